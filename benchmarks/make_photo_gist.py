@@ -13,7 +13,7 @@ from common import DATA
 from photos import distinct_photos, open_photo
 from PIL import Image
 
-from evohash.images.gist import SIDE, gist
+from evohash.pictures.gist import SIDE, gist
 
 
 def crop_vectors(path: Path, count: int, rng: np.random.Generator) -> list[np.ndarray]:

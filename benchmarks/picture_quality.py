@@ -22,10 +22,10 @@ from PIL import Image
 from scipy.sparse.csgraph import connected_components
 
 import evohash
-from evohash.collection.pictures import fit_on_features
 from evohash.hashers.registry import DEFAULT_METHOD
-from evohash.images.loading import load_picture
-from evohash.images.recipes import VERSIONS, describer_of, make_recipe
+from evohash.pictures.collection import fit_on_features
+from evohash.pictures.loading import load_picture
+from evohash.pictures.recipes import VERSIONS, describer_of, make_recipe
 
 PEERS = {"pHash": imagehash.phash, "dHash": imagehash.dhash}
 PEER_RADII = (2, 4, 6, 8, 10)

@@ -12,7 +12,7 @@ from sample_pictures import photo, save_photos
 
 import evohash
 from evohash.cli.app import run
-from evohash.images import gallery
+from evohash.pictures import gallery
 
 # As they lie on disk, and as they are shown.
 AWKWARD_NAMES = {

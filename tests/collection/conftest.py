@@ -17,6 +17,6 @@ def db(tmp_path, hasher):
 @pytest.fixture
 def small_segments(monkeypatch):
     """Gives a thousand rows what millions have: several segments, mapped files and look-up tables."""
-    monkeypatch.setattr("evohash.collection.segment.MAX_SEGMENT_ROWS", 700)
-    monkeypatch.setattr("evohash.collection.segment.TABLES_FROM_ROWS", 300)
-    monkeypatch.setattr("evohash.collection.parts.MAPPED_FROM_BYTES", 1)
+    monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 700)
+    monkeypatch.setattr("evohash.collection.storage.segment.TABLES_FROM_ROWS", 300)
+    monkeypatch.setattr("evohash.collection.storage.parts.MAPPED_FROM_BYTES", 1)

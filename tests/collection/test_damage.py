@@ -73,7 +73,7 @@ def test_every_byte_of_sqlites_header_is_covered(db, digits):
     ],
 )
 def test_a_catalog_too_large_for_a_seal_is_checked_by_its_content(folder, digits, statement, monkeypatch):
-    monkeypatch.setattr("evohash.collection.catalog.SEALED_UP_TO_BYTES", 0)
+    monkeypatch.setattr("evohash.collection.storage.catalog.SEALED_UP_TO_BYTES", 0)
     with closing(sqlite3.connect(folder / "collection.sqlite")) as sql, sql:
         sql.execute(statement)
     check_damage_is_found(folder, digits[0][:1])

@@ -10,7 +10,7 @@ from sklearn.base import clone
 
 import evohash
 from evohash import Collection
-from evohash.files.rows import LazyRows
+from evohash.vectors.rows import LazyRows
 
 
 def folder_size(db):

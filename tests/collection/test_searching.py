@@ -4,8 +4,8 @@ from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import Collection
-from evohash.collection.distances import exact_distances
 from evohash.collection.searching import RANKS, default_shortlist
+from evohash.vectors.metric import Metric
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
@@ -13,11 +13,11 @@ from evohash.collection.searching import RANKS, default_shortlist
 def test_the_distance_kernel_equals_scipy(metric, dtype):
     rows = np.random.default_rng(0).uniform(0, 120, (4 + 4 * 5, 37)).astype(dtype)
     expected = [cdist(rows[[n]], rows[4 + 5 * n :][:5], metric)[0] for n in range(4)]
-    np.testing.assert_allclose(exact_distances(rows[:4], rows[4:], metric), expected, rtol=1e-6)
+    np.testing.assert_allclose(Metric.named(metric).distances(rows[:4], rows[4:]), expected, rtol=1e-6)
 
 
 def test_a_zero_vector_is_at_cosine_distance_one():
-    assert exact_distances(np.eye(2) * [0, 1], np.zeros((2, 2)), "cosine").tolist() == [[1], [1]]
+    assert Metric.named("cosine").distances(np.eye(2) * [0, 1], np.zeros((2, 2))).tolist() == [[1], [1]]
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

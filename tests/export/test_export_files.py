@@ -13,8 +13,8 @@ from hashers.small_hashers import small_hasher
 
 import evohash
 from evohash.cli.app import run
-from evohash.collection import export_files
-from evohash.collection.export_sql import nearest_query
+from evohash.export import files as export_files
+from evohash.export.sql import nearest_query
 from evohash.files.spreadsheet import from_text
 
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from evohash import read_vectors
-from evohash.files.rows import take_rows
+from evohash.vectors.rows import take_rows
 
 X = np.random.default_rng(0).integers(0, 120, (7, 5))
 

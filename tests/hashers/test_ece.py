@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import evohash
+from evohash.export.python_source import python_source
 from evohash.gp.evaluator import to_blocks
 from evohash.gp.evolution import Settings
-from evohash.hashers.python_source import python_source
 from evohash.learning.boosting import Booster, EveryPair, PairList, bits_of
 from evohash.learning.supervision import Pairs
 from evohash.runtime.threads import Crew

@@ -9,8 +9,8 @@ from scipy.sparse import eye_array
 
 from evohash import AGH, CH, LLH, STH
 from evohash.hashers import llh, sth
+from evohash.hashers.llh_reconstruction import sparse_weights
 from evohash.learning.graphs import nearest_others, weight_matrix
-from evohash.learning.reconstruction import sparse_weights
 
 ROWS = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)
 SMALL_GRAPH = {"n_anchors": 30, "n_nearest_anchors": 5, "random_state": 0}

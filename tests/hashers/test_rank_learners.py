@@ -1,7 +1,7 @@
 import numpy as np
 
 import evohash
-from evohash.learning import tuning
+from evohash.hashers import rank_hash_tuning as tuning
 from evohash.learning.pairs import balanced_pairs
 
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evohash.learning import tuning
+from evohash.hashers import rank_hash_tuning as tuning
+from evohash.hashers.rank_ece_boosting import _sample_pairs
+from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network, Objective, _back_through_bits, add_gradient
 from evohash.learning.neighborhoods import _nearest_in_batch
-from evohash.learning.network import FEEDBACK_BITS, Network, Objective, _back_through_bits, add_gradient
 from evohash.learning.projection import project
-from evohash.learning.rank_boosting import _sample_pairs
 from evohash.learning.ranking_loss import LISTED_STRANGER_WEIGHT, PRESSURE, Batch, loss_gradient
 from evohash.learning.scaling import fit_scaling, scale_rows
 

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from evohash.files.rows import LazyRows
 from evohash.metrics import neighbors
 from evohash.metrics.neighbors import exact_neighbors
+from evohash.vectors.rows import LazyRows
 
 
 def assert_exact(base, queries, k, metric="euclidean"):

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-from evohash.files.atomic import atomic_path
-from evohash.files.rows import take_rows
+from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.threads import Crew, serial_blas, thread_map
+from evohash.vectors.rows import take_rows
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])

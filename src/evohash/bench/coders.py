@@ -9,13 +9,13 @@ from typing import Any, Protocol
 import numpy as np
 
 from evohash.bench.split import Split
-from evohash.files.rows import Rows
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
 from evohash.metrics.rankings import spherical_distances, weighted_distances
 from evohash.search.queries import Queries
 from evohash.search.scan import nearest
+from evohash.vectors.rows import Rows
 
 
 class Ranker(Protocol):

@@ -7,8 +7,8 @@ import numpy as np
 
 from evohash.bench.split import Split
 from evohash.bench.store import write_array
-from evohash.files.rows import Rows, as_rows
 from evohash.files.shared import SharedFiles
+from evohash.vectors.rows import Rows, as_rows
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import numpy as np
 
 from evohash.bench.inputs import Inputs, names_files
 from evohash.files.read import read_vectors
-from evohash.files.rows import as_rows
 from evohash.search.codes import MAX_BITS
+from evohash.vectors.rows import as_rows
 
 MAX_NAME_LENGTH = 60
 

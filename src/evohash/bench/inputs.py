@@ -11,11 +11,11 @@ from evohash.bench.protocols import Protocol, choose_protocol
 from evohash.files.datasets import dataset_name, load_dataset
 from evohash.files.labels import read_ground_truth, read_labels
 from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, stored_metric
-from evohash.files.rows import Rows, as_rows, column_names
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.learning.supervision import check_labels
 from evohash.metrics.neighbors import METRICS
+from evohash.vectors.rows import Rows, as_rows, column_names
 
 
 @dataclass

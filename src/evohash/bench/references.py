@@ -9,11 +9,11 @@ import numpy as np
 from evohash.bench.coders import BitRanker, Coded, timed
 from evohash.bench.split import Split
 from evohash.bench.store import row_blocks
-from evohash.files.rows import Rows
 from evohash.metrics.rankings import table_distances
 from evohash.runtime.extras import require
 from evohash.runtime.threads import thread_count
 from evohash.search.queries import Queries
+from evohash.vectors.rows import Rows
 
 REFERENCE_RANKS = {"faiss-itq": "hamming", "faiss-pq": "asymmetric", "faiss-opq": "asymmetric"}
 

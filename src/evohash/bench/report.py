@@ -11,8 +11,8 @@ from typing import Any
 from evohash.bench import tables
 from evohash.bench.results import COLUMNS, Results
 from evohash.bench.store import kept_record, to_json, write_text
-from evohash.files.atomic import atomic_path
 from evohash.files.spreadsheet import as_text
+from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
 
 CACHE = "cache"

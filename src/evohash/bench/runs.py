@@ -14,9 +14,9 @@ from evohash.bench.references import REFERENCE_RANKS, code_with_faiss, import_fa
 from evohash.bench.scoring import score
 from evohash.bench.split import Split
 from evohash.bench.store import digest, kept_record, to_json, write_text
-from evohash.files.rows import Rows
 from evohash.hashers.registry import make_hasher
 from evohash.runtime.progress import task
+from evohash.vectors.rows import Rows
 
 _TIMED_QUERIES = 200
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from evohash.bench.inputs import Inputs
-from evohash.files.rows import LazyRows, Rows, check_finite, take_rows
 from evohash.learning.supervision import UNLABELLED
+from evohash.vectors.rows import LazyRows, Rows, check_finite, take_rows
 
 MIN_ROWS = 20
 

@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.atomic import atomic_path
-from evohash.files.rows import Rows, check_finite
+from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
+from evohash.vectors.rows import Rows, check_finite
 
 
 def row_blocks(rows: Rows) -> list[slice]:

@@ -8,9 +8,9 @@ from scipy.spatial.distance import cdist
 
 from evohash.bench.experiment import Experiment
 from evohash.bench.store import kept_array, write_array
-from evohash.files.rows import Rows, take_rows
 from evohash.metrics.neighbors import exact_neighbors, neighbor_blocks
 from evohash.runtime.threads import spans
+from evohash.vectors.rows import Rows, take_rows
 
 _BLOCK_QUERIES = 1024
 _BLOCK_IDS = 2**26

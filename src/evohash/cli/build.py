@@ -67,7 +67,7 @@ def build(
             source.named_in_errors(),
         ):
             if source.is_pictures:
-                from evohash.collection.pictures import store_pictures
+                from evohash.pictures.collection import store_pictures
 
                 store_pictures(db, source.table)
             else:

@@ -11,8 +11,8 @@ from evohash.cli import options
 from evohash.cli.inputs import expand
 from evohash.cli.output import check_output, counted, say
 from evohash.cli.source import Source, load_model
-from evohash.files.atomic import atomic_path
 from evohash.files.spreadsheet import as_text
+from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
 
 BLOCK_VALUES = 1 << 24

@@ -25,8 +25,8 @@ def export(
     output.check_output(path, force, inputs=[source])
 
     from evohash.collection.collection import Collection
-    from evohash.collection.export import MODEL_FORMATS, export_collection, export_model, format_of
-    from evohash.collection.export_sql import nearest_query
+    from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of
+    from evohash.export.sql import nearest_query
     from evohash.hashers.loading import load_hasher
 
     format = format_of(path, format)

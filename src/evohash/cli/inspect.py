@@ -72,8 +72,8 @@ def _in_words(value: Any) -> str:
 
 def _open(path: Path) -> tuple["Hasher", dict[str, Any]]:
     from evohash.collection.collection import Collection
-    from evohash.collection.pictures import remembered_folders
     from evohash.hashers.loading import load_hasher
+    from evohash.pictures.collection import remembered_folders
 
     facts: dict[str, Any] = {}
     if path.is_dir():

@@ -66,7 +66,7 @@ class Lesson:
         say(f"{verb} {described(hasher)} from {counted(n_rows, 'vector')} of {counted(dimensions, 'dimension')}.")
         with _resumable(checkpoint), source.named_in_errors():
             if source.is_pictures:
-                from evohash.collection.pictures import fit_on_pictures
+                from evohash.pictures.collection import fit_on_pictures
 
                 fit_on_pictures(hasher, table, y, pairs=pairs, checkpoint=checkpoint)
             elif client is not None and fits_on_workers(hasher):

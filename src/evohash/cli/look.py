@@ -73,7 +73,7 @@ def duplicates(
         check_gallery(html, db, force)
         groups, columns = db.duplicates(radius=radius, threshold=threshold), ["group", "id"]
         if db.hasher.feature_recipe_:
-            from evohash.collection.pictures import best_copy_first
+            from evohash.pictures.collection import best_copy_first
 
             groups, columns = best_copy_first(db, groups), [*columns, "keep"]
         if html:

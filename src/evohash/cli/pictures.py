@@ -15,7 +15,7 @@ from evohash.cli.output import check_output, counted, note, say
 if TYPE_CHECKING:
     from evohash.collection.collection import Collection
     from evohash.hashers.base import Hasher
-    from evohash.images.describing import PictureTable
+    from evohash.pictures.describing import PictureTable
 
 PICTURES = "Pictures"
 PICTURE_SUFFIX = re.compile(
@@ -61,7 +61,7 @@ def _is_picture(path: Path) -> bool:
 
 
 def _picture_paths(sources: Sources) -> list[Path]:
-    from evohash.collection.catalog import is_collection
+    from evohash.collection.storage.catalog import is_collection
 
     paths = expand(sources)
     if len(paths) == 1 and is_collection(paths[0]):  # among others, a pattern may have caught it
@@ -73,10 +73,10 @@ def read_pictures(
     sources: Sources, *, features: str | None = None, hasher: "Hasher | None" = None, jobs: int = -1
 ) -> "PictureTable":
     """Describe pictures as `hasher`'s were described or, with no model yet, by `features`."""
-    from evohash.collection.pictures import recipe_of
-    from evohash.images.describing import describe_listing
-    from evohash.images.folders import list_files
-    from evohash.images.recipes import make_recipe
+    from evohash.pictures.collection import recipe_of
+    from evohash.pictures.describing import describe_listing
+    from evohash.pictures.folders import list_files
+    from evohash.pictures.recipes import make_recipe
 
     listing = list_files(_picture_paths(sources))
     table = describe_listing(listing, make_recipe(features) if hasher is None else recipe_of(hasher), jobs)
@@ -86,8 +86,8 @@ def read_pictures(
 
 def add_pictures(db: "Collection", sources: Sources, *, prune: bool = False, jobs: int = -1) -> None:
     """With no sources, every remembered folder is looked at again."""
-    from evohash.collection.pictures import remembered_folders, update_pictures
-    from evohash.images.folders import picture_path
+    from evohash.pictures.collection import remembered_folders, update_pictures
+    from evohash.pictures.folders import picture_path
 
     paths = _picture_paths(sources)
     if not paths:
@@ -117,14 +117,14 @@ def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int) ->
 
 
 def write_search_gallery(path: Path, db: "Collection", queries: Any, hits: Sequence[Any]) -> None:
-    from evohash.collection import galleries
+    from evohash.pictures import galleries
 
     galleries.write_search_gallery(path, db, queries, hits)
     say(f"Wrote {path}.")
 
 
 def write_duplicates_gallery(path: Path, db: "Collection", groups: Sequence[Any]) -> None:
-    from evohash.collection import galleries
+    from evohash.pictures import galleries
 
     galleries.write_duplicates_gallery(path, db, groups)
     say(f"Wrote {path}.")
@@ -142,9 +142,9 @@ def features(
     force: Force = False,
 ) -> None:
     """Write the feature vectors of pictures to a file."""
-    from evohash.images.folders import list_files
-    from evohash.images.sift import sift_of_listing
-    from evohash.images.writing import check_format, row_list_path, write_features
+    from evohash.pictures.folders import list_files
+    from evohash.pictures.sift import sift_of_listing
+    from evohash.pictures.writing import check_format, row_list_path, write_features
 
     is_sift = features.lower() == "sift"
     check_format(output, is_sift)

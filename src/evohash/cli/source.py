@@ -88,8 +88,8 @@ class Source:
 
     def blocks(self, hasher: "Hasher", size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
         """Row numbers and their checked rows, in the model's column order. `size` is asked before each block."""
-        from evohash.files.rows import check_finite
         from evohash.hashers.inputs import in_model_order
+        from evohash.vectors.rows import check_finite
 
         with self.named_in_errors():
             rows, start = in_model_order(hasher, self.rows()), 0
@@ -135,7 +135,7 @@ def stored_ids(db: "Collection", typed: Sequence[str] | None, path: Path | None)
             raise ValueError(f"The ids in {db.path} are whole numbers, and {words[0]!r} is not one.")
         return list(map(int, texts))
     if db.hasher.feature_recipe_:
-        from evohash.images.folders import picture_id
+        from evohash.pictures.folders import picture_id
 
         return [text if text in db else picture_id(Path(text).expanduser().resolve()) for text in texts]
     return texts

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.ids import (
+from evohash.collection.remote import encode_on_workers
+from evohash.collection.storage.ids import (
     LARGEST_ID,
     Ids,
     UnknownIdError,
@@ -16,16 +17,15 @@ from evohash.collection.ids import (
     kind_of,
     of_kind,
 )
-from evohash.collection.manifest import SegmentEntry
-from evohash.collection.merging import merge_tail
-from evohash.collection.parts import fresh_stem
-from evohash.collection.remote import encode_on_workers
-from evohash.collection.segment import encode_segment, segment_spans, with_ids
-from evohash.collection.snapshot import Snapshot
-from evohash.collection.store import Store
-from evohash.files.rows import Rows
+from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.storage.merging import merge_tail
+from evohash.collection.storage.parts import fresh_stem
+from evohash.collection.storage.segment import encode_segment, segment_spans, with_ids
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import Store
 from evohash.hashers.inputs import in_model_order
 from evohash.runtime.progress import task
+from evohash.vectors.rows import Rows
 
 ROWS_WORTH_A_PROGRESS_BAR = 50_000
 

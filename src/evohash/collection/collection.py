@@ -9,13 +9,13 @@ from typing import Any, Self
 import numpy as np
 
 from evohash.collection.changes import apply_change, require_found
-from evohash.collection.ids import Ids, as_ids, is_one_id, of_kind
-from evohash.collection.merging import compact
 from evohash.collection.refit import has_outgrown_model, refit
 from evohash.collection.searching import range_search, search
-from evohash.collection.snapshot import Snapshot
-from evohash.collection.store import Store, create_folder
-from evohash.collection.verify import verify
+from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
+from evohash.collection.storage.merging import compact
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import Store, create_folder
+from evohash.collection.storage.verify import verify
 from evohash.hashers.base import Hasher
 from evohash.runtime.threads import thread_count
 
@@ -185,7 +185,7 @@ class Collection:
         self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
     ) -> None:
         """Write the ids and codes for another tool. `format` follows the suffix of `path` unless it is given."""
-        from evohash.collection.export import export_collection
+        from evohash.export.formats import export_collection
 
         export_collection(self, path, format, table=table, force=force)
 

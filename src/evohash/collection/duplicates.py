@@ -1,17 +1,17 @@
 """Groups of near-identical rows: near in their codes, and confirmed on their vectors."""
 
 from collections.abc import Callable
-from math import ceil, sqrt
+from math import ceil
 from numbers import Real
 
 import numpy as np
 
-from evohash.collection.distances import exact_distances
-from evohash.collection.segment import block_rows
-from evohash.collection.snapshot import LiveVectors, Snapshot
+from evohash.collection.storage.segment import block_rows
+from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans
 from evohash.search.duplicates import linked_groups
+from evohash.vectors.metric import Metric
 
 RADIUS_PER_BIT = 3 / 64
 SHARE_OF_TYPICAL_DISTANCE = 0.05
@@ -45,7 +45,7 @@ def find_duplicates(state: Snapshot, radius: int | None, threshold: float | None
 
 def _usual_limits(state: Snapshot) -> tuple[int, float | None]:
     if state.hasher.feature_recipe_:
-        from evohash.collection.pictures import duplicate_limits
+        from evohash.pictures.collection import duplicate_limits
 
         radius, threshold = duplicate_limits(state.hasher)
     else:
@@ -56,37 +56,26 @@ def _usual_limits(state: Snapshot) -> tuple[int, float | None]:
 
 def _vector_checks(state: Snapshot, live: LiveVectors, threshold: float | None) -> dict:
     """The exact test of a pair, and short sketches whose distance is a lower bound that spares most tests."""
-    metric, size = state.hasher.metric, block_rows(live.shape[1])
-    is_cosine = metric == "cosine"
-    sample = _points(live[np.random.default_rng(0).permutation(len(live))[:SAMPLE_ROWS]], is_cosine)
+    metric, size = Metric.named(state.hasher.metric), block_rows(live.shape[1])
+    sample = metric.points(live[np.random.default_rng(0).permutation(len(live))[:SAMPLE_ROWS]])
     if threshold is None:
-        threshold = SHARE_OF_TYPICAL_DISTANCE * _typical_distance(sample)
-        threshold = threshold**2 / 2 if is_cosine else threshold
+        threshold = metric.distance_of(SHARE_OF_TYPICAL_DISTANCE * _typical_distance(sample))
     limit = np.float32(threshold)
 
     def confirm(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         is_near = np.empty(len(first), bool)
         for span in spans(len(first), size):
             left, right = (state.vectors_at(live.positions(numbers[span])) for numbers in (first, second))
-            is_near[span] = exact_distances(left, right, metric)[:, 0] <= limit
-            if is_cosine:  # zero vectors have no angle, but they are copies of each other
+            is_near[span] = metric.distances(left, right)[:, 0] <= limit
+            if metric.ignores_length:  # zero vectors have no angle, but they are copies of each other
                 is_near[span] |= ~left.any(axis=1) & ~right.any(axis=1)
         return is_near
 
     sketch = _sketcher(sample)
-    sketches = np.concatenate([sketch(_points(live[span], is_cosine)) for span in spans(len(live), size)])
+    sketches = np.concatenate([sketch(metric.points(live[span])) for span in spans(len(live), size)])
     rounding = 1e-6 * np.abs(sketches).max()
-    tolerance = (sqrt(2 * threshold) if is_cosine else threshold) * (1 + 1e-5) + rounding
+    tolerance = metric.gap_of(threshold) * (1 + 1e-5) + rounding
     return {"confirm": confirm, "sketches": sketches, "tolerance": float(tolerance)}
-
-
-def _points(vectors: np.ndarray, is_cosine: bool) -> np.ndarray:
-    """Unit vectors at Euclidean distance d are at 1 - cosine = d² / 2."""
-    points = vectors.astype(np.float64)
-    if is_cosine:
-        lengths = np.linalg.norm(points, axis=1, keepdims=True)
-        points /= np.where(lengths > 0, lengths, 1)
-    return points
 
 
 def _typical_distance(shuffled: np.ndarray) -> float:

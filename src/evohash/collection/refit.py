@@ -5,10 +5,10 @@ from typing import Any
 
 from sklearn.base import clone
 
-from evohash.collection.parts import fresh_stem
-from evohash.collection.segment import encoded_blocks, with_tables, write_rows
-from evohash.collection.snapshot import LiveVectors, Snapshot
-from evohash.collection.store import Store, load_model, write_model
+from evohash.collection.storage.parts import fresh_stem
+from evohash.collection.storage.segment import encoded_blocks, with_tables, write_rows
+from evohash.collection.storage.snapshot import LiveVectors, Snapshot
+from evohash.collection.storage.store import Store, load_model, write_model
 from evohash.hashers.base import Hasher
 from evohash.runtime.progress import task
 
@@ -44,7 +44,7 @@ def refit(store: Store, template: Hasher | None, y: Any) -> None:
 def _fit(state: Snapshot, hasher: Hasher, y: Any) -> Hasher:
     rows, checkpoint = LiveVectors(state), state.folder / CHECKPOINT_NAME
     if recipe := state.hasher.feature_recipe_:
-        from evohash.collection.pictures import fit_on_features
+        from evohash.pictures.collection import fit_on_features
 
         return fit_on_features(hasher, rows, recipe, y, checkpoint=checkpoint)
     return hasher.fit(rows, y, checkpoint=checkpoint)

@@ -8,16 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.manifest import SegmentEntry
-from evohash.collection.parts import OpenPart, Part, fresh_stem
-from evohash.collection.segment import MAX_SEGMENT_ROWS, encode_segment
-from evohash.collection.snapshot import Snapshot
-from evohash.collection.store import load_model
-from evohash.files.rows import Rows
+from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.storage.parts import OpenPart, Part, fresh_stem
+from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, encode_segment
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import load_model
 from evohash.hashers.inputs import in_model_order
 from evohash.runtime.remote import check_visible, remote_map, worker_threads
 from evohash.runtime.threads import spans
 from evohash.search.queries import Queries
+from evohash.vectors.rows import Rows
 
 TASKS_PER_THREAD = 2  # few, since each leaves a segment; more than one, so that a slow worker takes fewer
 LEAST_TASK_ROWS = 1024

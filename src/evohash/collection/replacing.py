@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from evohash.collection.catalog import FILE_NAME, is_collection
-from evohash.collection.parts import PART_NAME
 from evohash.collection.refit import CHECKPOINT_NAME
-from evohash.collection.store import LOCK_NAME, lock_for_writing
-from evohash.files.atomic import sync_folder
+from evohash.collection.storage.catalog import FILE_NAME, is_collection
+from evohash.collection.storage.parts import PART_NAME
+from evohash.collection.storage.store import LOCK_NAME, lock_for_writing
 from evohash.files.writing import check_parent
+from evohash.runtime.atomic import sync_folder
 
 _SCRATCH = ".writing-"
 _OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, CHECKPOINT_NAME, ".DS_Store"}

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.distances import exact_distances
 from evohash.collection.remote import nearest_on_workers
-from evohash.collection.segment import TABLES_FROM_ROWS
-from evohash.collection.snapshot import Snapshot
-from evohash.files.rows import check_finite
+from evohash.collection.storage.segment import TABLES_FROM_ROWS
+from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, prepare_queries
 from evohash.runtime.parameters import check_choice, check_integer
@@ -17,6 +15,8 @@ from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_map
 from evohash.search import lookup, multi_index
 from evohash.search.queries import Queries
+from evohash.vectors.metric import Metric
+from evohash.vectors.rows import check_finite
 
 RANKS = (*CODE_RANKS, "exact")
 LONGEST_DEFAULT_SHORTLIST = 20_000
@@ -73,14 +73,14 @@ def _nearest(
 
 def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The k candidates nearest to each point, ties by position."""
-    hasher, at_once = state.hasher, max(1, GATHERED_VALUES // points.shape[1])
+    metric, at_once = Metric.named(state.hasher.metric), max(1, GATHERED_VALUES // points.shape[1])
     distances, positions = np.empty((len(points), k), np.float32), np.empty((len(points), k), np.int64)
 
     def rank(span: slice) -> None:
         ordered = np.sort(candidates[span], axis=1)
         measured = np.hstack(
             [
-                exact_distances(points[span], state.vectors_at(ordered[:, part].ravel()), hasher.metric)
+                metric.distances(points[span], state.vectors_at(ordered[:, part].ravel()))
                 for part in spans(ordered.shape[1], at_once)
             ]
         )

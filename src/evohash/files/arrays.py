@@ -9,8 +9,8 @@ from evohash.files import binary, suspects
 from evohash.files.columns import find_column, sample_size
 from evohash.files.containers import Stored
 from evohash.files.opening import format_suffix
-from evohash.files.rows import as_rows
 from evohash.files.table import Choices, VectorTable, id_array, listed, note
+from evohash.vectors.rows import as_rows
 
 ANN_BENCHMARKS_ARRAYS = {"train", "test"}
 _PLACES = ("first", "last", "none")

@@ -11,9 +11,9 @@ from typing import IO, NoReturn
 import numpy as np
 
 from evohash.files.opening import format_suffix, opener
-from evohash.files.rows import MAX_DIMENSIONS
 from evohash.files.spill import mapped, spill_blocks, spill_bytes
 from evohash.files.table import VectorTable
+from evohash.vectors.rows import MAX_DIMENSIONS
 
 VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1", ".fvec": "<f4", ".ivec": "<i4", ".bvec": "u1"}
 BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4", ".f16bin": "<f2"}

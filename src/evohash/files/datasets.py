@@ -10,9 +10,9 @@ from urllib.parse import urlsplit
 
 import numpy as np
 
-from evohash.files.atomic import atomic_path
 from evohash.files.labels import read_labels
 from evohash.files.read import read_vectors
+from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import require
 from evohash.runtime.progress import task
 

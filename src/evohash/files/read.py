@@ -13,9 +13,9 @@ from evohash.files.containers import attribute_text, list_arrays, open_hdf5
 from evohash.files.delimited import read_delimited
 from evohash.files.json_lines import read_json
 from evohash.files.opening import first_bytes, format_suffix, reading
-from evohash.files.rows import as_rows
 from evohash.files.stacked import stack_tables
 from evohash.files.table import Choices, VectorTable, id_array
+from evohash.vectors.rows import as_rows
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

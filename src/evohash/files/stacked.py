@@ -6,38 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.rows import LazyRows, gather
 from evohash.files.table import VectorTable, listed
-
-
-class IndexedRows(LazyRows):
-    """Gives NumPy's ways of indexing to a subclass that can read ascending, distinct row numbers."""
-
-    def _read(self, numbers: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray:
-        if isinstance(rows, tuple):
-            block = self[rows[0]]
-            return block[(slice(None),) * (block.ndim - 1) + rows[1:]]
-        numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
-        if numbers.dtype == bool and numbers.shape == (len(self),):
-            numbers = np.flatnonzero(numbers)
-        if numbers.size == 0:
-            return np.empty((*numbers.shape, self.shape[1]), self.dtype)
-        if numbers.dtype.kind not in "iu" or numbers.min() < -len(self) or numbers.max() >= len(self):
-            raise IndexError(f"Row numbers must be whole numbers below {len(self)}.")
-        numbers = numbers.astype(np.int64) % len(self)
-        if numbers.ndim == 1 and (np.diff(numbers) > 0).all():
-            return self._read(numbers)
-        distinct, places = np.unique(numbers, return_inverse=True)
-        return self._read(distinct)[places]
-
-
-def as_slice(numbers: np.ndarray) -> Any:
-    """Ascending, distinct numbers as a slice if they have no gaps: a slice is read without a gather."""
-    first, last = int(numbers[0]), int(numbers[-1])
-    return slice(first, last + 1) if last - first + 1 == len(numbers) else numbers
+from evohash.vectors.rows import IndexedRows, as_slice, gather
 
 
 class StackedRows(IndexedRows):

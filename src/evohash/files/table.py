@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.rows import LazyRows
+from evohash.vectors.rows import LazyRows
 
 # A number as a program writes it. "007" and "+7" stay text, so that they are printed as they were given.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evohash.files.atomic import atomic_path
+from evohash.runtime.atomic import atomic_path
 
 
 def check_parent(path: Path) -> None:

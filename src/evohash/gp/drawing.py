@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.atomic import atomic_path
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, QUOTIENT, SUBTRACT, Forest
+from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import require
 
 FORMATS = (".png", ".svg", ".pdf")

@@ -12,8 +12,8 @@ import numpy as np
 from evohash.gp.expressions import ADD, ARITY, CONSTANT, FEATURE, IF, MAX_NODES, MULTIPLY, QUOTIENT, SUBTRACT, Forest
 from evohash.gp.nodes import OPCODE, NodeTable
 from evohash.runtime.jit import callee, claim, kernel
-from evohash.runtime.simd import LANES, if_negative, load, mark_positive, splat, square_root, store, transpose_tile
 from evohash.runtime.threads import Crew
+from evohash.simd.floats import LANES, if_negative, load, mark_positive, splat, square_root, store, transpose_tile
 
 ALONE = Crew(1)
 NO_VALUES = np.empty((0, 0), np.float32)

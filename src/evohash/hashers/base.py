@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
-from evohash.files.rows import as_rows, check_finite, column_names
 from evohash.hashers.inputs import encode_lazily, in_model_order
 from evohash.hashers.model_file import StoredModel, checksum, to_json, write_model
 from evohash.hashers.registry import method_of
@@ -23,6 +22,7 @@ from evohash.runtime.parameters import check_choice, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
 from evohash.search.codes import MAX_BITS
+from evohash.vectors.rows import as_rows, check_finite, column_names
 
 CALIBRATION_ROWS = 8000
 BLOCK_VALUES = 2**19

@@ -10,8 +10,8 @@ from evohash.gp.rendering import formulas
 from evohash.hashers.base import Hasher, LinearHasher
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.rank_hash import RankHash
+from evohash.hashers.rank_hash_network import FEEDBACK_BITS
 from evohash.hashers.registry import method_of
-from evohash.learning.network import FEEDBACK_BITS
 
 SHOWN_TERMS = 4
 _OPERATORS = "AQ(a, b) = a / sqrt(1 + b^2). IF(a, b, c) = b if a < 0, else c."

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evohash.files.rows import LazyRows, Rows, as_rows, check_finite, column_names
+from evohash.vectors.rows import LazyRows, Rows, as_rows, check_finite, column_names
 
 if TYPE_CHECKING:
     from evohash.hashers.base import Hasher

@@ -5,10 +5,10 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array, eye_array
 
 from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.llh_reconstruction import anchor_weights, sparse_weights
 from evohash.learning.anchors import MAX_ANCHORS, central_anchors
 from evohash.learning.axes import itq_rotation
 from evohash.learning.graphs import check_graph_bits, leading_eigenvectors, nearest_others, weight_matrix
-from evohash.learning.reconstruction import anchor_weights, sparse_weights
 from evohash.learning.training import TrainingSet
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.runtime.parameters import check_integer, check_number

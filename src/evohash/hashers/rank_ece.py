@@ -3,8 +3,8 @@ import numpy as np
 from evohash.gp.expressions import Forest
 from evohash.hashers.base import Seed
 from evohash.hashers.evolved import EvolvedHasher
+from evohash.hashers.rank_ece_boosting import DISTINCT_BATCHES, PAIRS_PER_BATCH, RankBooster
 from evohash.learning.neighborhoods import WIDE_SHARE
-from evohash.learning.rank_boosting import DISTINCT_BATCHES, PAIRS_PER_BATCH, RankBooster
 from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_choice, check_integer

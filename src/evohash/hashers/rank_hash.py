@@ -1,11 +1,11 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
-from evohash.learning.network import Network
+from evohash.hashers.rank_hash_network import Network
+from evohash.hashers.rank_hash_tuning import Budget, Tuner
 from evohash.learning.projection import project
 from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
-from evohash.learning.tuning import Budget, Tuner
 from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.threads import Crew, thread_count
 

@@ -7,7 +7,7 @@ import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
-from evohash.files.atomic import atomic_path
+from evohash.runtime.atomic import atomic_path
 
 SECONDS_BETWEEN_WRITES = 10
 

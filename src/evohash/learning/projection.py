@@ -7,7 +7,7 @@ Here every result is one chain of multiply-adds in the order of the features.
 import numpy as np
 
 from evohash.runtime.jit import kernel
-from evohash.runtime.simd import load, load_splat, multiply_add, store
+from evohash.simd.floats import load, load_splat, multiply_add, store
 
 PANEL = 16
 TILE_ROWS = 6

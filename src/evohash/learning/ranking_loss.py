@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evohash.runtime.jit import kernel
-from evohash.runtime.simd import LANES, lane_sum, load, splat
+from evohash.simd.floats import LANES, lane_sum, load, splat
 
 PRESSURE = 2.0
 LISTED_STRANGER_WEIGHT = 30.0  # a pair that the user listed as not neighbours counts as this many unlisted ones

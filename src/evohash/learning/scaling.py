@@ -8,22 +8,10 @@ import numpy as np
 
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans
+from evohash.vectors.metric import unit_rows
 
 # Far beyond real data, and small enough that squared distances fit in float32.
 LARGEST_SCALED = 1e15
-
-
-def unit_rows(rows: np.ndarray) -> np.ndarray:
-    """Rows of length 1, in float64. A row of zeros stays as it is."""
-    rows = np.array(rows, np.float64, order="C")
-    with np.errstate(all="ignore"):
-        lengths = np.sqrt(np.square(rows).sum(axis=1))
-        extreme = ~((lengths > 1e-140) & (lengths < 1e140))  # their squares overflow or vanish
-        if extreme.any():
-            rows[extreme] /= np.maximum(np.abs(rows[extreme]).max(axis=1, keepdims=True), 1e-300)
-            lengths[extreme] = np.sqrt(np.square(rows[extreme]).sum(axis=1))
-        rows /= np.where(lengths == 0, 1, lengths)[:, None]
-    return rows
 
 
 def fit_scaling(rows: np.ndarray, cosine: bool) -> tuple[np.ndarray, float]:

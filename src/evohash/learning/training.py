@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evohash.files.rows import Rows, check_finite, gather
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.scaling import fit_scaling, scale_rows
 from evohash.learning.supervision import UNLABELLED, Pairs
 from evohash.runtime.threads import spans
+from evohash.vectors.rows import Rows, check_finite, gather
 
 MAX_SAMPLE_VALUES = 80_000_000  # 320 MB of float32
 MAX_CHECKED_VALUES = 2**30  # a larger input is checked where it is sampled, and in full when it is encoded

@@ -13,10 +13,10 @@ import numba
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from evohash.files.rows import Rows, as_rows, check_finite
 from evohash.runtime.jit import kernel
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
+from evohash.vectors.rows import Rows, as_rows, check_finite
 
 METRICS = ("euclidean", "cosine")
 MAX_ROWS = 2**32 - 1  # a candidate is one sortable word: the bits of its float32 distance, then its row number

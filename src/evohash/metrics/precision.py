@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evohash.files.rows import Rows, as_rows
 from evohash.metrics.neighbors import neighbor_blocks
 from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, as_words
 from evohash.runtime.threads import spans, thread_map
+from evohash.vectors.rows import Rows, as_rows
 
 _MAX_QUERIES = 1000
 

@@ -25,10 +25,8 @@ def inlined(function: Callable[..., Any]) -> Any:
     return numba.njit(function, error_model="numpy", inline="always")
 
 
-def callee(function: Callable[..., Any]) -> Any:
-    """A function for kernels to call. It may not allocate, which spares it Numba's atomic reference counts."""
-    options: dict[str, Any] = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return numba.njit(function, error_model="numpy", **options)
+# A part of a kernel. It may not allocate, which spares it Numba's atomic reference counts.
+callee: Any = extending.register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 
 
 @intrinsic

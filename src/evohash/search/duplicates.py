@@ -16,7 +16,7 @@ from evohash.runtime.progress import task
 from evohash.runtime.threads import thread_map
 from evohash.search import join_kernels
 from evohash.search.codes import as_codes, as_words
-from evohash.search.simd_pairs import LANES
+from evohash.simd.pairs import LANES
 
 Confirm = Callable[[np.ndarray, np.ndarray], np.ndarray]
 

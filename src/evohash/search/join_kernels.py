@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from evohash.runtime.jit import kernel
+from evohash.runtime.jit import callee, kernel
 from evohash.search.hits import POSITION_MASK
-from evohash.search.simd import callee, lowest_bit, popcount, prefetch
-from evohash.search.simd_pairs import LANES, near_codes, near_points
+from evohash.simd.pairs import LANES, near_codes, near_points
+from evohash.simd.words import lowest_bit, popcount, prefetch
 
 _TRIAL_PAIRS = 64
 _MIX = 0x2545F4914F6CDD1D

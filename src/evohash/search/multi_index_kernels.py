@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from evohash.runtime.jit import kernel
+from evohash.runtime.jit import callee, kernel
 from evohash.search.hits import QUERY_SHIFT
-from evohash.search.simd import callee, load_word, lowest_bit, popcount, prefetch
-from evohash.search.simd_pairs import LANES, near_signatures
+from evohash.simd.pairs import LANES, near_signatures
+from evohash.simd.words import load_word, lowest_bit, popcount, prefetch
 
 HEADER = 3
 # Costs on the scale of scan.nanoseconds: finding a bucket, reading its entries, and visiting a code.

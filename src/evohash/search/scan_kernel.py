@@ -13,21 +13,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evohash.runtime.jit import kernel
-from evohash.search.simd import (
+from evohash.runtime.jit import callee, kernel
+from evohash.simd.tiles import (
     COUNTED_WIDTHS,
     LOAD_BYTES,
     TILE,
     any_at_most,
     at_most,
-    callee,
     count_differences,
-    lowest_bit,
-    popcount,
     sum_tables,
     transpose,
     widen,
 )
+from evohash.simd.words import lowest_bit, popcount
 
 HAMMING, WEIGHTED, SPHERICAL = range(3)
 INFINITY = 0x7F800000

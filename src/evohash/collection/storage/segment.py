@@ -1,0 +1,138 @@
+"""A segment: the codes, vectors and ids of a run of rows, in immutable files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from copy import copy
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evohash.collection.storage.ids import Ids, IntegerIds, TextIds, write_ids
+from evohash.collection.storage.manifest import IdKind, SegmentEntry
+from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_stem, write_part, writing_part
+from evohash.hashers.base import Hasher
+from evohash.runtime.progress import Advance
+from evohash.runtime.threads import spans, thread_count, thread_imap
+from evohash.vectors.rows import Rows, check_finite
+
+MAX_SEGMENT_ROWS = 2**24
+TABLES_FROM_ROWS = 2**17  # a scan of fewer codes takes microseconds
+TABLES_UP_TO_BITS = 256
+
+Block = tuple[np.ndarray, np.ndarray | None]
+
+
+def fits_one_segment(n_rows: int) -> bool:
+    return n_rows <= MAX_SEGMENT_ROWS
+
+
+def segment_spans(n_rows: int) -> list[slice]:
+    return spans(n_rows, MAX_SEGMENT_ROWS)
+
+
+def block_rows(n_dimensions: int) -> int:
+    """How many rows are held at once while they stream through."""
+    return min(2**14, max(2**21 // n_dimensions, 128))
+
+
+def stored_dtype(dtype: np.dtype) -> np.dtype:
+    """The input's type, little-endian. A long double has no portable layout."""
+    return np.dtype("<f8") if dtype.itemsize > 8 else dtype.newbyteorder("<")
+
+
+class Segment:
+    def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None) -> None:
+        self.entry, self._folder = entry, folder
+        self._files: list[OpenPart] = []
+        self.codes = self._array(entry.codes, "u1")
+        self.vectors = self._array(entry.vectors, entry.dtype) if entry.vectors else None
+        id_file = self._open(entry.ids) if entry.ids else None
+        self.ids: TextIds | IntegerIds = (
+            TextIds(entry.n_rows, id_file)
+            if id_file and id_kind == "str"
+            else IntegerIds(entry.n_rows, entry.first_id, id_file)
+        )
+        self._tables_file: OpenPart | None = None
+        self.tables: np.ndarray | None = None
+        self.scanned_queries = 0
+        if entry.tables:
+            with suppress(DamageError):  # the scan gives the same answers; `verify` tells
+                self._tables_file = OpenPart(folder, entry.tables)
+                self.tables = np.frombuffer(self._tables_file.data, "<u4")
+
+    def _open(self, part: Part) -> OpenPart:
+        self._files.append(OpenPart(self._folder, part))
+        return self._files[-1]
+
+    def _array(self, part: Part, dtype: Any) -> np.ndarray:
+        return np.frombuffer(self._open(part).data, dtype).reshape(self.entry.n_rows, -1)
+
+    def check_still_whole(self) -> None:
+        for file in self._files:
+            file.check_still_whole()
+        if self._tables_file:
+            try:
+                self._tables_file.check_still_whole()
+            except DamageError:
+                self._tables_file = self.tables = None
+
+    def check_content(self) -> None:
+        """Called before rows are copied, since the copy would give damage a valid checksum."""
+        for file in self._files:
+            file.check_content()
+
+
+def encoded_blocks(hasher: Hasher, rows: Rows, span: slice, advance: Advance) -> Iterator[Block]:
+    """Each thread reads and encodes a block of its own, so reading, encoding and the caller's writing overlap."""
+    size, one_thread = block_rows(rows.shape[1]), copy(hasher)
+    one_thread.n_jobs = 1
+
+    def encode(start: int) -> Block:
+        block = rows[start : min(start + size, span.stop)]
+        check_finite(block, range(start, span.stop))
+        return one_thread._encode(block), block
+
+    for block in thread_imap(encode, range(span.start, span.stop, size), hasher.n_jobs):
+        yield block
+        advance(len(block[0]))
+
+
+def write_rows(folder: Path, stem: str, blocks: Iterable[Block], dtype: np.dtype | None) -> SegmentEntry:
+    """Write codes, and vectors as `dtype` unless that is None. Repeating the call replaces the files by equal ones."""
+    n_rows = 0
+    with ExitStack() as stack:
+        codes = stack.enter_context(writing_part(folder, f"{stem}.codes"))
+        vectors = None if dtype is None else stack.enter_context(writing_part(folder, f"{stem}.vectors"))
+        for block_codes, block_vectors in blocks:
+            codes.write(block_codes)
+            if vectors:
+                vectors.write(np.asarray(block_vectors, dtype))
+            n_rows += len(block_codes)
+    return SegmentEntry(n_rows, codes.part, vectors.part if vectors else None, None if dtype is None else dtype.str)
+
+
+def with_ids(folder: Path, entry: SegmentEntry, ids: Ids, counted: tuple[int, int] | None) -> SegmentEntry:
+    part, first_id = write_ids(folder, fresh_stem(), ids)
+    return replace(entry, ids=part, first_id=first_id, counted=counted)
+
+
+def with_tables(folder: Path, entry: SegmentEntry, hasher: Hasher, stem: str) -> SegmentEntry:
+    """The entry with newly built look-up tables, if it is a segment that gains from them."""
+    if entry.n_rows < TABLES_FROM_ROWS or hasher.n_bits > TABLES_UP_TO_BITS:
+        return entry
+    from evohash.search.multi_index import build_tables
+
+    codes = np.frombuffer(OpenPart(folder, entry.codes).data, np.uint8).reshape(entry.n_rows, -1)
+    tables = build_tables(codes, hasher.n_bits, n_jobs=thread_count(hasher.n_jobs))
+    return replace(entry, tables=write_part(folder, f"{stem}.tables", tables))
+
+
+def encode_segment(
+    folder: Path, stem: str, hasher: Hasher, rows: Rows, span: slice, keeps_vectors: bool, advance: Advance
+) -> SegmentEntry:
+    """All files of a new segment but its ids. Tables outweigh the codes, so they come only with the vectors."""
+    dtype = stored_dtype(rows.dtype) if keeps_vectors else None
+    entry = write_rows(folder, stem, encoded_blocks(hasher, rows, span, advance), dtype)
+    return with_tables(folder, entry, hasher, stem) if keeps_vectors else entry

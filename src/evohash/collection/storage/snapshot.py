@@ -1,0 +1,145 @@
+"""One committed state of a collection. It never changes, whatever a writer does to the folder afterwards.
+
+A *position* counts through the segments' rows in order, removed ones included. Only `compact` changes positions.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.ids import IntegerIds
+from evohash.collection.storage.manifest import Manifest
+from evohash.collection.storage.segment import Segment, block_rows
+from evohash.hashers.base import Hasher
+from evohash.runtime.threads import spans, thread_count
+from evohash.vectors.rows import IndexedRows, as_slice
+
+
+class Snapshot:
+    def __init__(
+        self, folder: Path, manifest: Manifest, hasher: Hasher, segments: list[Segment], removed_bits: np.ndarray
+    ) -> None:
+        self.folder, self.manifest, self.hasher, self.segments = folder, manifest, hasher, segments
+        self.id_kind, self.keeps_vectors = manifest.id_kind, manifest.keeps_vectors
+        self.starts = np.cumsum([0, *(segment.entry.n_rows for segment in segments)])
+        self.n_positions = int(self.starts[-1])
+        self.n_removed = int(np.bitwise_count(removed_bits).sum())
+        self.n_threads, self._removed_bits = thread_count(hasher.n_jobs), removed_bits
+
+    def __len__(self) -> int:
+        return self.n_positions - self.n_removed
+
+    @cached_property
+    def vector_dtype(self) -> np.dtype:
+        """A type that holds every stored vector."""
+        return np.result_type(*{segment.entry.dtype for segment in self.segments} - {None} or [np.float32])
+
+    def need_vectors(self, purpose: str) -> None:
+        if not self.keeps_vectors:
+            raise ValueError(f"{purpose} needs the vectors, but {self.folder} was created to store codes alone.")
+
+    @cached_property
+    def live_masks(self) -> list[np.ndarray | None]:
+        """For each segment, the rows that are not removed, or None for all."""
+        masks: list[np.ndarray | None] = []
+        for start, stop in zip(self.starts[:-1], self.starts[1:], strict=True):
+            bits = self._removed_bits[start // 8 : stop // 8 + 1]
+            mask = np.unpackbits(~bits)[start % 8 :][: stop - start].view(bool) if bits.any() else None
+            masks.append(None if mask is None or mask.all() else mask)
+        return masks
+
+    def removed_positions(self) -> np.ndarray:
+        places = np.flatnonzero(self._removed_bits)
+        byte, bit = np.nonzero(np.unpackbits(self._removed_bits[places, None], axis=1))
+        return places[byte] * 8 + bit
+
+    def masks_of(self, positions: np.ndarray) -> list[np.ndarray | None]:
+        mask = np.zeros(self.n_positions, bool)
+        mask[positions] = True
+        return list(np.split(mask, self.starts[1:])[:-1])
+
+    def find(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
+        """The position of each id, or -1. The catalog must be in this snapshot's state."""
+        if not len(ids) or not self.n_positions:
+            return np.full(len(ids), -1)
+        positions = catalog.listed_positions(ids)
+        if not -1 <= positions.min() <= positions.max() < self.n_positions:
+            raise catalog.damage("has a broken index of ids")
+        positions = self.with_counted(ids, positions)
+        is_removed = self._removed_bits[positions >> 3] >> (7 - (positions & 7)) & 1
+        return np.where(is_removed, -1, positions)
+
+    def with_counted(self, ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
+        """Fills in the `positions` that are -1 for ids which the catalog need not list."""
+        for start, segment in zip(self.starts, self.segments, strict=False):
+            if isinstance(segment.ids, IntegerIds) and segment.entry.counted:
+                low, high = segment.entry.counted
+                if len(places := np.flatnonzero((positions < 0) & (low <= ids) & (ids <= high))):
+                    rows = segment.ids.counted_rows(ids[places])
+                    positions[places] = np.where(rows < 0, -1, rows + start)
+        return positions
+
+    def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        dtype = object if self.id_kind == "str" else np.int64
+        if self._id_shift is not None:
+            return positions + self._id_shift
+        ids = self._gather(positions.ravel(), (), dtype, lambda segment, rows: segment.ids[rows])
+        return ids.reshape(positions.shape)
+
+    @cached_property
+    def _id_shift(self) -> int | None:
+        """id - position, if that is the same for all rows, as it is for default ids."""
+        entries = zip(self.manifest.segments, self.starts.tolist(), strict=False)
+        shifts = {None if entry.first_id is None else entry.first_id - start for entry, start in entries}
+        return shifts.pop() if len(shifts) == 1 else None
+
+    def vectors_at(self, positions: np.ndarray) -> np.ndarray:
+        shape, dtype = (self.hasher.n_features_in_,), self.vector_dtype
+        return self._gather(positions, shape, dtype, lambda segment, rows: segment.vectors.take(rows, axis=0))
+
+    def _gather(self, positions: np.ndarray, shape: tuple, dtype: Any, read: Callable[..., np.ndarray]) -> np.ndarray:
+        if len(self.segments) == 1:
+            return read(self.segments[0], positions)
+        out = np.empty((len(positions), *shape), dtype)
+        owners = (np.searchsorted(self.starts, positions, "right") - 1).astype(np.min_scalar_type(len(self.starts)))
+        order, counts = np.argsort(owners, kind="stable"), np.bincount(owners)
+        ends = counts.cumsum()
+        for owner in np.flatnonzero(counts):
+            places = as_slice(order[ends[owner] - counts[owner] : ends[owner]])
+            out[places] = read(self.segments[owner], positions[places] - self.starts[owner])
+        return out
+
+    def live_rows(self, index: int) -> Iterator[np.ndarray]:
+        """The rows of one segment that are not removed, in blocks."""
+        mask = self.live_masks[index]
+        for span in spans(self.segments[index].entry.n_rows, block_rows(self.hasher.n_features_in_)):
+            rows = np.arange(span.start, span.stop)
+            if len(rows := rows if mask is None else rows[mask[span]]):
+                yield rows
+
+    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
+        """Ids, codes and vectors of the live rows, in stored order."""
+        for index, segment in enumerate(self.segments):
+            for rows in self.live_rows(index):
+                vectors = None if segment.vectors is None else segment.vectors[as_slice(rows)]
+                yield segment.ids[rows], segment.codes[as_slice(rows)], vectors
+
+
+class LiveVectors(IndexedRows):
+    """The vectors that are not removed, numbered from 0, under the model's column names."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.shape, self.dtype = (len(snapshot), snapshot.hasher.n_features_in_), snapshot.vector_dtype
+        self.columns = list(getattr(snapshot.hasher, "feature_names_in_", ()))
+        removed = snapshot.removed_positions()
+        self._snapshot, self._live_before_gap = snapshot, removed - np.arange(len(removed))
+
+    def positions(self, numbers: np.ndarray) -> np.ndarray:
+        return numbers + np.searchsorted(self._live_before_gap, numbers, "right")
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        return self._snapshot.vectors_at(self.positions(numbers))

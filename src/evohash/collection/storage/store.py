@@ -1,0 +1,161 @@
+"""A collection's folder: its latest snapshot for readers, and the lock and the clearing up for its one writer."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
+from evohash.collection.storage.manifest import Manifest
+from evohash.collection.storage.parts import PART_NAME, Part, damage, fresh_stem, measure_part, part_problem
+from evohash.collection.storage.segment import Segment
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.hashers.base import Hasher
+from evohash.hashers.loading import load_hasher
+from evohash.runtime.atomic import atomic_path, sync_folder
+
+LOCK_NAME = "writer.lock"
+
+
+def write_model(folder: Path, hasher: Hasher) -> Part:
+    name = f"{fresh_stem()}.safetensors"
+    hasher.save(folder / name)
+    return measure_part(folder, name)
+
+
+def load_model(folder: Path, model: Part, n_jobs: int | None) -> Hasher:
+    if problem := part_problem(folder, model):
+        raise damage(folder, problem)
+    return load_hasher(folder / model.name).set_params(n_jobs=n_jobs)
+
+
+def create_folder(folder: Path, hasher: Hasher, keep_vectors: bool) -> None:
+    """An empty collection. It exists from the moment that its catalog is renamed into place."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        remedy = "Open it with writable=True" if is_collection(folder) else "Give a new or an empty folder"
+        raise FileExistsError(f"{folder} exists already. {remedy}.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / LOCK_NAME).touch(exist_ok=False)  # of two processes that create the same collection, one stops here
+    try:
+        sync_folder(folder.parent)
+        manifest = Manifest(write_model(folder, hasher), keep_vectors)
+        with (
+            atomic_path(folder / FILE_NAME) as scratch,
+            closing(Catalog(folder, new_file=scratch)) as catalog,
+            catalog.writing(),
+        ):
+            catalog.create_tables()
+            catalog.put_manifest(manifest)
+    except BaseException:
+        for name in [*_unlisted(folder, set()), FILE_NAME, LOCK_NAME]:
+            (folder / name).unlink(missing_ok=True)
+        if is_new:
+            folder.rmdir()
+        raise
+
+
+def _unlisted(folder: Path, listed: set[str]) -> list[str]:
+    """Files of ours that no manifest names. Whatever else lies in the folder is left alone."""
+    ours = (name for name in os.listdir(folder) if PART_NAME.fullmatch(name) or name.startswith(".writing-"))
+    return [name for name in ours if name not in listed]
+
+
+def lock_for_writing(folder: Path, timeout: float) -> Any:
+    from filelock import FileLock, Timeout  # late: it takes a while to import, and readers need no lock
+
+    lock = FileLock(folder / LOCK_NAME, thread_local=False)
+    try:
+        lock.acquire(timeout)
+    except Timeout as error:
+        raise TimeoutError(
+            f"{folder} is locked: another writer has it open. Close that one, or try again when it has finished."
+        ) from error
+    return lock
+
+
+class Store:
+    def __init__(self, folder: Path, writable: bool, n_jobs: int | None, timeout: float) -> None:
+        if not is_collection(folder):
+            reason = f"it has no {FILE_NAME}" if folder.exists() else "there is no such folder"
+            raise FileNotFoundError(f"{folder} is not a collection: {reason}.")
+        self.folder, self.n_jobs, self.is_closed = folder, n_jobs, False
+        self._latest: Snapshot | None = None
+        self._latest_json = b""
+        self._one_change = threading.Lock()
+        self.catalog = Catalog(folder)
+        self._writer_lock, self._locked_as = None, self.catalog.identity()
+        try:
+            if writable:
+                self._writer_lock = lock_for_writing(folder, timeout)
+                self._locked_as = self.catalog.identity()
+                self._sweep()
+            self.snapshot()
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        with self._one_change:
+            self.is_closed, self._latest = True, None
+            self.catalog.close()
+            if self._writer_lock and self._locked_as[0] == os.getpid():  # a forked child shares its parent's lock
+                self._writer_lock.release()
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
+
+    @contextmanager
+    def reading(self) -> Iterator[Snapshot]:
+        """The latest state, with the catalog held at it. Keep the block short: a writer's commit waits for it."""
+        self.check_open()
+        with self.catalog.reading():
+            text = self.catalog.manifest_json()
+            if self._latest is None or text != self._latest_json:
+                self._latest, self._latest_json = self.load(self.catalog, Manifest.from_json(text)), text
+            for segment in self._latest.segments:
+                segment.check_still_whole()
+            yield self._latest
+
+    def snapshot(self) -> Snapshot:
+        with self.reading() as snapshot:
+            return snapshot
+
+    def load(self, catalog: Catalog, manifest: Manifest) -> Snapshot:
+        """Opens only what the previous snapshot lacks."""
+        previous = self._latest
+        if previous is not None and previous.manifest.model == manifest.model:
+            hasher = previous.hasher
+        else:
+            hasher = load_model(self.folder, manifest.model, self.n_jobs)
+        opened = {} if previous is None else {segment.entry: segment for segment in previous.segments}
+        segments = [opened.get(entry) or Segment(self.folder, entry, manifest.id_kind) for entry in manifest.segments]
+        n_positions = sum(entry.n_rows for entry in manifest.segments)
+        removed_bits = catalog.removed_bits(n_positions, manifest.removed_checksum)
+        return Snapshot(self.folder, manifest, hasher, segments, removed_bits)
+
+    @contextmanager
+    def changing(self) -> Iterator[Snapshot]:
+        """The state to change. The block writes its files, then commits once through `catalog.writing`."""
+        self.check_open()
+        if self._writer_lock is None or self._locked_as != self.catalog.identity():
+            raise ValueError(f"{self.folder} is open for reading only. Use Collection.open(path, writable=True).")
+        with self._one_change:
+            try:
+                yield self.snapshot()
+            finally:
+                with suppress(OSError, ValueError):  # the next change sweeps again
+                    self._sweep()
+
+    def _sweep(self) -> None:
+        """Delete what a change replaced or a failed one left. Only the catalog knows whether a commit happened."""
+        with self.catalog.reading():
+            listed = {part.name for part in Manifest.from_json(self.catalog.manifest_json()).parts}
+        if names := _unlisted(self.folder, listed):
+            sync_folder(self.folder)  # the commit must outlast a power cut before the old files may go
+        for name in names:
+            with suppress(OSError):  # Windows keeps a file that a reader has mapped
+                (self.folder / name).unlink()

@@ -1,0 +1,65 @@
+"""Checking every stored byte against its checksum, and the index of ids against the segments."""
+
+from contextlib import closing
+
+import numpy as np
+
+from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.manifest import Manifest
+from evohash.collection.storage.parts import DamageError, Part, damage, part_problem
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import Store
+from evohash.runtime.progress import task
+
+
+def verify(store: Store) -> None:
+    store.check_open()
+    # A connection of its own reads the disk, not pages that were cached before the damage.
+    with closing(Catalog(store.folder)) as catalog:
+        problems: dict[Part, str | None] = {}
+        while True:  # again for the files that a writer has brought meanwhile
+            with catalog.reading():
+                manifest = Manifest.from_json(catalog.manifest_json())
+            if not (unchecked := [part for part in manifest.parts if part not in problems]):
+                break
+            problems |= _check_parts(store, unchecked)
+            if not any(problems[part] for part in manifest.parts):
+                break
+        found = {part: problem for part in manifest.parts if (problem := problems[part])}
+        if any(not part.name.endswith(".tables") for part in found):
+            raise damage(store.folder, *found.values())
+        with catalog.reading():
+            catalog.check_file()
+            state = store.load(catalog, Manifest.from_json(catalog.manifest_json()))
+            _check_ids(catalog, state)
+            if catalog.notes_checksum() != state.manifest.notes_checksum:
+                raise catalog.damage("has notes that do not match their checksum")
+    if found:
+        raise DamageError(
+            f"The look-up tables of {store.folder} are damaged: {'; '.join(found.values())}. "
+            "No rows are lost, and compact rebuilds the tables."
+        )
+
+
+def _check_parts(store: Store, parts: list[Part]) -> dict[Part, str | None]:
+    problems = {}
+    with task("Verifying", sum(part.size for part in parts)) as advance:
+        for part in parts:
+            problems[part] = part_problem(store.folder, part)
+            advance(part.size)
+    return problems
+
+
+def _check_ids(catalog: Catalog, state: Snapshot) -> None:
+    """Each live row is found by its id, and the catalog lists no other."""
+    unexplained = catalog.count_listed()
+    for index, segment in enumerate(state.segments):
+        for rows in state.live_rows(index):
+            ids = segment.ids[rows]
+            listed = catalog.listed_positions(ids) if unexplained else np.full(len(ids), -1)
+            expected = rows + state.starts[index]
+            if not np.array_equal(state.with_counted(ids, listed.copy()), expected):
+                raise catalog.damage("has a broken index of ids")
+            unexplained -= int((listed >= 0).sum())
+    if unexplained:
+        raise catalog.damage("lists ids that no row has")

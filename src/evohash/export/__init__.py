@@ -1,0 +1,1 @@
+"""Codes and encoders for other tools."""

@@ -1,0 +1,95 @@
+"""Exports of a collection or a model: the choice of format, and outputs that are whole or absent."""
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evohash.export import files, sql
+from evohash.export.rows import ExportRows
+from evohash.hashers.base import Hasher
+from evohash.runtime.atomic import atomic_path
+
+if TYPE_CHECKING:
+    from evohash.collection.collection import Collection
+
+SUFFIXES = {
+    "npy": [".npy"],
+    "csv": [".csv"],
+    "parquet": [".parquet", ".pq"],
+    "faiss": [".faiss", ".index"],
+    "sqlite-vec": [".sqlite", ".sqlite3", ".db"],
+    "pgvector": [".sql"],
+    "model": [".safetensors"],
+    "python": [".py"],
+}
+MODEL_FORMATS = ("model", "python")
+
+_WRITERS: dict[str, Callable[[ExportRows, Path], None]] = {
+    "npy": files.write_npy,
+    "csv": files.write_csv,
+    "parquet": files.write_parquet,
+    "faiss": files.write_faiss,
+    "sqlite-vec": sql.write_sqlite_vec,
+    "pgvector": sql.write_pgvector,
+}
+
+
+def format_of(path: Path, format: str | None) -> str:
+    if format is None:
+        for name, suffixes in SUFFIXES.items():
+            if path.suffix.lower() in suffixes:
+                return name
+    elif (name := str(format).lower().replace("_", "-")) in SUFFIXES:
+        return name
+    cause = f"The name {path.name!r} does not tell the format" if format is None else f"There is no format {format!r}"
+    choices = ", ".join(f"{name} ({suffixes[0]})" for name, suffixes in SUFFIXES.items())
+    raise ValueError(f"{cause}. Choose one of {choices}.")
+
+
+def export_collection(
+    db: "Collection", path: str | os.PathLike[str], format: str | None, *, table: str = "codes", force: bool = False
+) -> list[Path]:
+    """Write one state of the collection. Returns the files: `path`, then the ids if the format cannot hold them."""
+    path, state = Path(path), db._snapshot()
+    format = format_of(path, format)
+    if path.parent.resolve().is_relative_to(state.folder.resolve()):
+        raise ValueError(f"{path} is inside the collection, which keeps only its own files. Choose another place.")
+    if format in MODEL_FORMATS:
+        return export_model(state.hasher, path, format, force=force)
+
+    rows = ExportRows(state, table)
+    id_files = [Path(f"{path}.ids.npy"), Path(f"{path}.ids.json")] if format in ("npy", "faiss") else []
+    written = [path, id_files[rows.has_text_ids]] if format == "npy" or (id_files and rows.has_text_ids) else [path]
+    stale = [file for file in id_files if file not in written]  # an earlier export's ids would be taken for these
+    for file in written + stale:
+        _check_free(file, force)
+    with ExitStack() as renames:
+        for file, write in zip(written, [_WRITERS[format], files.write_ids], strict=False):
+            write(rows, renames.enter_context(atomic_path(file)))
+    for file in stale:
+        file.unlink(missing_ok=True)
+    return written
+
+
+def export_model(hasher: Hasher, path: Path, format: str | None, *, force: bool = False) -> list[Path]:
+    format = format_of(path, format)
+    if format not in MODEL_FORMATS:
+        raise ValueError(f"A model holds no codes to write as {format}. Export a collection, or choose python.")
+    _check_free(path, force)
+    if format == "model":
+        hasher.save(path)
+    else:
+        from evohash.export.python_source import python_source
+
+        with atomic_path(path) as scratch:
+            scratch.write_text(python_source(hasher), encoding="utf-8")
+    return [path]
+
+
+def _check_free(path: Path, force: bool) -> None:
+    if path.exists() and not path.is_file():
+        raise ValueError(f"{path} is a folder, a pipe or a device. Name a file to write.")
+    if os.path.lexists(path) and not force:
+        raise FileExistsError(f"{path} exists. Add --force (in Python, force=True) to replace it.")

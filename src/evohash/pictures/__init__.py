@@ -1,0 +1,1 @@
+"""Pictures: loading, features, collections of them, and galleries."""

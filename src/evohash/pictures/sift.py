@@ -1,0 +1,49 @@
+"""Local SIFT descriptors (Lowe, 2004), through OpenCV."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evohash.files.spill import spill_blocks
+from evohash.pictures.describing import describe_files
+from evohash.pictures.folders import Listing
+from evohash.runtime.extras import require
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+DIMENSIONS = 128
+LONGEST_SIDE = 2048  # OpenCV's memory grows with the pixels, to about 1 GB at this size
+
+
+@dataclass(frozen=True)
+class SiftTable:
+    """A uint8 row for each keypoint. `row_counts` names the pictures in order; a plain one has no rows."""
+
+    vectors: np.ndarray
+    row_counts: dict[str, int]
+    skipped: dict[str, str]
+
+
+def sift_of_listing(listing: Listing, n_jobs: int | None = -1) -> SiftTable:
+    cv2 = require("cv2", "sift", "Writing SIFT descriptors")
+    cv2.setNumThreads(1)  # pictures run in parallel instead
+    row_counts, skipped = {}, dict(listing.skipped)
+
+    def describe(image: "Image") -> np.ndarray:
+        grey = image.convert("L")
+        grey.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
+        descriptors = cv2.SIFT_create().detectAndCompute(np.asarray(grey), None)[1]
+        return np.empty((0, DIMENSIONS), np.uint8) if descriptors is None else descriptors.astype(np.uint8)
+
+    def blocks() -> Iterator[np.ndarray]:
+        for outcome, descriptors in describe_files(list(listing.files.values()), describe, LONGEST_SIDE, n_jobs):
+            if descriptors is None:
+                skipped[outcome.file.id] = str(outcome.problem)
+            else:
+                row_counts[outcome.file.id] = len(descriptors)
+                yield descriptors
+
+    return SiftTable(spill_blocks(blocks()), row_counts, skipped)

@@ -1,0 +1,1 @@
+"""Every vector instruction that a kernel uses."""

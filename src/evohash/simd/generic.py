@@ -1,0 +1,107 @@
+"""Writing LLVM vector code that compiles for any processor. An instruction set's file overrides what it does better."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar
+
+from llvmlite import ir
+from numba.core import cgutils
+
+I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
+F32, F64 = ir.FloatType(), ir.DoubleType()
+TABLE_BYTES = 16
+
+
+class Emitter:
+    """Emits operations into one intrinsic. Nothing is checked: an address is used as it is given."""
+
+    features: ClassVar[frozenset[str]] = frozenset()  # as LLVM names them
+    register_bytes: ClassVar[int] = 16
+
+    def __init__(self, context: Any, builder: Any) -> None:
+        self.context, self.builder = context, builder
+
+    def look_up(self, table: Any, indices: Any) -> Any:
+        """table[indices] within each 16 bytes of a register, for indices below 16."""
+        builder, result = self.builder, indices.type(ir.Undefined)
+        for lane in range(indices.type.count):  # on x86, LLVM turns this pattern into one shuffle
+            index = builder.zext(builder.extract_element(indices, I32(lane)), I64)
+            result = builder.insert_element(result, builder.extract_element(table, index), I32(lane))
+        return result
+
+    def look_up_nibbles(self, high_table: Any, low_table: Any, codes: Any) -> tuple[Any, Any]:
+        """The entries for each byte's high and low nibble. The tables come from `load_table`."""
+        high = self.builder.lshr(codes, self.constant(4, codes.type))
+        low = self.builder.and_(codes, self.constant(15, codes.type))
+        return self.look_up(high_table, high), self.look_up(low_table, low)
+
+    def load_table(self, pointer: Any) -> Any:
+        """16 bytes, repeated to fill a register."""
+        table = self.load(pointer, ir.VectorType(I8, TABLE_BYTES))
+        return self.pick(table, table, [lane % TABLE_BYTES for lane in range(self.register_bytes)])
+
+    def start(self, array_type: Any, array: Any, offset: Any = 0) -> Any:
+        """The address of an element of a C-contiguous array, by its flat index."""
+        return self.advance(self.context.make_array(array_type)(self.context, self.builder, array).data, offset)
+
+    def bytes_at(self, address: Any) -> Any:
+        return self.builder.inttoptr(address, I8.as_pointer())
+
+    def advance(self, pointer: Any, offset: Any) -> Any:
+        return self.builder.gep(pointer, [I64(offset) if isinstance(offset, int) else offset])
+
+    def load(self, pointer: Any, vector_type: Any) -> Any:
+        return self.builder.load(self.builder.bitcast(pointer, vector_type.as_pointer()), align=1)
+
+    def store(self, vector: Any, pointer: Any) -> None:
+        self.builder.store(vector, self.builder.bitcast(pointer, vector.type.as_pointer()), align=1)
+
+    def call(self, name: str, *arguments: Any) -> Any:
+        """An LLVM intrinsic whose result has the type of its first argument."""
+        signature = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), arguments)
+
+    def lanewise(self, name: str, *arguments: Any) -> Any:
+        """One of LLVM's own, such as "fmuladd" or "ctpop", for the type of the vectors."""
+        kind = arguments[0].type
+        return self.call(f"llvm.{name}.v{kind.count}{kind.element.intrinsic_name}", *arguments)
+
+    def pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
+        return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
+
+    def constant(self, value: float, vector_type: Any) -> Any:
+        return vector_type([value] * vector_type.count)
+
+    def repeat(self, value: Any, count: int) -> Any:
+        single = self.builder.insert_element(ir.VectorType(value.type, count)(None), value, I32(0))
+        return self.pick(single, single, [0] * count)
+
+    def fold(self, vector: Any, combine: Any) -> Any:
+        """All lanes as one scalar, combined in a fixed order. Their number is a power of two."""
+        while (half := vector.type.count // 2) > 0:
+            vector = combine(*(self.pick(vector, vector, list(range(at, at + half))) for at in (0, half)))
+        return self.builder.extract_element(vector, I32(0))
+
+    def prefetch(self, pointer: Any) -> None:
+        pointer = self.builder.bitcast(pointer, I8.as_pointer())
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
+        function = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
+        self.builder.call(function, [pointer, I32(0), I32(3), I32(1)])
+
+    @contextmanager
+    def steps(self, stop: Any, step: int) -> Iterator[Any]:
+        stop = I64(stop) if isinstance(stop, int) else stop
+        with cgutils.for_range_slice(self.builder, I64(0), stop, I64(step)) as (index, _):
+            yield index
+
+    def variable(self, value: Any) -> Any:
+        """A place for a value that changes in a loop. It ends up in registers."""
+        return cgutils.alloca_once_value(self.builder, value)
+
+    def as_bits(self, flags: Any) -> Any:
+        """An int64 with one bit for each lane, lowest first."""
+        return self.builder.zext(self.builder.bitcast(flags, ir.IntType(flags.type.count)), I64)
+
+    def at_most(self, vector: Any, limit: Any) -> Any:
+        limits = self.repeat(self.builder.trunc(limit, vector.type.element), vector.type.count)
+        return self.as_bits(self.builder.icmp_unsigned("<=", vector, limits))

@@ -1,0 +1,1 @@
+"""Rows read in blocks, and the distances between them."""

@@ -1,0 +1,164 @@
+"""Rows of vectors, wherever they lie, seen through one small interface and never loaded whole."""
+
+import mmap
+import sys
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+
+MAX_DIMENSIONS = 65_536
+SCATTERED_BYTES = 2**16
+
+
+@runtime_checkable
+class Rows(Protocol):
+    """An (n, d) table. A slice, or an ascending array of distinct row numbers, gives a NumPy array."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray: ...
+
+
+class LazyRows:
+    """Base of the `Rows` that are not arrays. A subclass sets `shape` and `dtype` and defines `__getitem__`."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    ndim = 2
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        raise NotImplementedError
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.asarray(self[:], dtype)
+
+
+class IndexedRows(LazyRows):
+    """Gives NumPy's ways of indexing to a subclass that can read ascending, distinct row numbers."""
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        raise NotImplementedError
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        if isinstance(rows, tuple):
+            block = self[rows[0]]
+            return block[(slice(None),) * (block.ndim - 1) + rows[1:]]
+        numbers = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else np.asarray(rows)
+        if numbers.dtype == bool and numbers.shape == (len(self),):
+            numbers = np.flatnonzero(numbers)
+        if numbers.size == 0:
+            return np.empty((*numbers.shape, self.shape[1]), self.dtype)
+        if numbers.dtype.kind not in "iu" or numbers.min() < -len(self) or numbers.max() >= len(self):
+            raise IndexError(f"Row numbers must be whole numbers below {len(self)}.")
+        numbers = numbers.astype(np.int64) % len(self)
+        if numbers.ndim == 1 and (np.diff(numbers) > 0).all():
+            return self._read(numbers)
+        distinct, places = np.unique(numbers, return_inverse=True)
+        return self._read(distinct)[places]
+
+
+def as_slice(numbers: np.ndarray) -> Any:
+    """Ascending, distinct numbers as a slice if they have no gaps: a slice is read without a gather."""
+    first, last = int(numbers[0]), int(numbers[-1])
+    return slice(first, last + 1) if last - first + 1 == len(numbers) else numbers
+
+
+class _ConvertedRows(LazyRows):
+    """A sparse matrix, an HDF5 data set or a Dask array, made dense a block at a time."""
+
+    def __init__(self, source: Any) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        block = self.source[rows]
+        return block.toarray() if hasattr(block, "toarray") else np.asarray(block)
+
+
+def column_names(X: Any) -> list[str] | None:
+    """The names of a DataFrame's columns, if they are all text."""
+    names = list(getattr(X, "columns", ()))
+    return names if names and all(isinstance(name, str) for name in names) else None
+
+
+def as_rows(X: Any, name: str = "X") -> Rows:
+    """Check that `X` is a two-dimensional table of real numbers. Values are checked later, block by block."""
+    rows = _without_loading(X, name)
+    if len(rows.shape) != 2:
+        raise ValueError(
+            f"{name} must have the shape (rows, dimensions), not {rows.shape}. "
+            f"Reshape your data: one vector is {name}.reshape(1, -1)."
+        )
+    if rows.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if rows.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, not {rows.dtype}.")
+    if rows.shape[1] == 0:
+        raise ValueError(f"{name} has 0 feature(s) (shape={rows.shape}) while a minimum of 1 is required.")
+    if rows.shape[1] > MAX_DIMENSIONS:
+        raise ValueError(
+            f"{name} has {rows.shape[1]:,} dimensions; the limit is {MAX_DIMENSIONS:,}. "
+            "If its vectors are columns, transpose it."
+        )
+    return rows
+
+
+def _without_loading(X: Any, name: str) -> Rows:
+    if isinstance(X, LazyRows):
+        return X
+    sparse = sys.modules.get("scipy.sparse")
+    if sparse and sparse.issparse(X):
+        return _ConvertedRows(X.tocsr())
+    if hasattr(X, "chunks") and hasattr(X, "dtype") and not hasattr(X, "dims"):
+        return _ConvertedRows(X)
+    if np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked values. Fill or drop them first.")
+    if hasattr(X, "iloc") and hasattr(X, "columns"):
+        for column, dtype in X.dtypes.items():
+            if dtype.kind not in "biuf":
+                raise ValueError(f"Column {column!r} of {name} holds {dtype}, not numbers. Drop it first.")
+    try:
+        array = np.asarray(X)
+        return array.astype(np.float64) if array.dtype == object else array
+    except ValueError as error:
+        raise ValueError(f"{name} must be rows of numbers of one length: {error}") from error
+
+
+def gather(rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    """rows[numbers] for ascending numbers. Far apart in a mapped file, read-ahead would fetch all that lies between."""
+    mapping: Any = rows
+    while isinstance(mapping, np.ndarray):
+        mapping = mapping.base
+    if not (isinstance(mapping, mmap.mmap) and hasattr(mmap, "MADV_RANDOM") and len(numbers) > 1):
+        return np.asarray(rows[numbers])
+    gap = int(numbers[-1] - numbers[0]) // len(numbers) * rows.shape[1] * rows.dtype.itemsize
+    mapping.madvise(mmap.MADV_RANDOM if gap > SCATTERED_BYTES else mmap.MADV_NORMAL)
+    try:
+        return np.asarray(rows[numbers])
+    finally:
+        mapping.madvise(mmap.MADV_NORMAL)
+
+
+def take_rows(rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    """The rows with these numbers, in any order and with repeats, read in one forward pass."""
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return gather(rows, distinct)[places]
+
+
+def check_finite(block: np.ndarray, row_numbers: np.ndarray | range, name: str = "X") -> None:
+    """Refuse NaN and infinity, naming the first row that holds one."""
+    if block.dtype.kind == "f" and not np.isfinite(block).all():
+        row, column = np.argwhere(~np.isfinite(block))[0]
+        what = "NaN" if np.isnan(block[row, column]) else "infinity"
+        raise ValueError(
+            f"{name} holds {what} in row {row_numbers[row]}, column {column} (counting from 0). "
+            "Remove or fill that row."
+        )
