@@ -8,14 +8,17 @@ import numpy as np
 from evohash.runtime.jit import callee, kernel
 from evohash.runtime.parameters import check_choice
 
-EUCLIDEAN, COSINE = range(2)
+EUCLIDEAN, COSINE, DOT = range(3)
 
 _KERNEL_TYPES = (np.uint8, np.float32, np.float64)
 
 
 @dataclass(frozen=True)
 class Metric:
-    """Euclidean distance, or 1 - cosine with a zero vector at 1 from everything. Kernels are given the `opcode`."""
+    """Euclidean distance, 1 - cosine with a zero vector at 1 from everything, or minus the inner product.
+
+    Kernels are given the `opcode`.
+    """
 
     name: str
     opcode: int
@@ -29,7 +32,7 @@ class Metric:
         return self.opcode == COSINE
 
     def points(self, rows: np.ndarray) -> np.ndarray:
-        """float64 rows whose Euclidean distances, their *gaps*, rank as this metric does."""
+        """float64 rows, of length 1 if length is ignored. Their Euclidean distances are called *gaps*."""
         return unit_rows(rows) if self.ignores_length else np.array(rows, np.float64, order="C")
 
     def gap_of(self, distance: float) -> float:
@@ -47,7 +50,7 @@ class Metric:
         return distances
 
 
-METRICS = {metric.name: metric for metric in (Metric("euclidean", EUCLIDEAN), Metric("cosine", COSINE))}
+METRICS = {name: Metric(name, opcode) for name, opcode in (("euclidean", EUCLIDEAN), ("cosine", COSINE), ("dot", DOT))}
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:
@@ -63,7 +66,7 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-# These two sum in any order so that they vectorise; in float64 the order is lost in rounding to float32.
+# These sum in any order so that they vectorise; in float64 the order is lost in rounding to float32.
 @numba.njit(fastmath={"reassoc"}, error_model="numpy")
 def _euclidean(point: np.ndarray, other: np.ndarray) -> float:
     total = 0.0
@@ -83,8 +86,18 @@ def _cosine(point: np.ndarray, other: np.ndarray) -> float:
     return max(0.0, 1 - product / np.sqrt(own * theirs)) if own * theirs > 0 else 1.0
 
 
+@numba.njit(fastmath={"reassoc"}, error_model="numpy")
+def _dot(point: np.ndarray, other: np.ndarray) -> float:
+    product = 0.0
+    for column in range(len(point)):
+        product += point[column] * np.float64(other[column])
+    return product
+
+
 @callee
 def distance(opcode: int, query: np.ndarray, row: np.ndarray) -> float:
+    if opcode == DOT:
+        return 0.0 - _dot(query, row)
     return _cosine(query, row) if opcode == COSINE else _euclidean(query, row)
 
 
