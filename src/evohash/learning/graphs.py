@@ -41,8 +41,13 @@ def leading_eigenvectors(
     """The algebraically largest eigenvalues, descending, and unit columns of the matrix that `times` applies."""
     if size <= max(LARGEST_DENSE, 5 * count):
         return top_eigenvectors(times(np.eye(size)), count)
-    operator = LinearOperator((size, size), lambda vector: times(vector.reshape(size, 1)), dtype=np.float64)
-    values, vectors = eigsh(operator, count, which="LA", tol=tolerance, rng=0)
+    # Equal eigenvalues can make ARPACK restart from an unseeded vector, so a slight stretch of the axes parts them.
+    stretch = np.linspace(1, 1 + 1e-10, size)[:, None]
+    operator = LinearOperator(
+        (size, size), lambda vector: stretch * times(stretch * vector.reshape(size, 1)), dtype=np.float64
+    )
+    start = np.random.default_rng(0).uniform(-1, 1, size)
+    values, vectors = eigsh(operator, count, which="LA", tol=tolerance, v0=start)
     return values[::-1], vectors[:, ::-1]
 
 
