@@ -32,6 +32,13 @@ def test_help_and_version_load_nothing_heavy():
     assert lines[0] == f"evohash {evohash.__version__}" and lines[-1] == "[]"
 
 
+def test_help_shows_no_value_beside_a_flag(capsys):
+    for command in [[], *([name] for group in COMMANDS.values() for name in group)]:
+        assert run([*command, "--help"]) == 0
+        shown = capsys.readouterr().out
+        assert "--help" in shown and "<bool>" not in shown
+
+
 def test_a_closed_pipe_ends_the_command_in_silence(tmp_path, digits):
     hasher = evohash.make_hasher("lsh", n_bits=8, random_state=0).fit(digits[0][:50])
     with evohash.Collection.create(tmp_path / "db", hasher) as db:

@@ -8,9 +8,10 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup
 
 from evohash import __version__
 from evohash.cli import output, progress
@@ -34,7 +35,27 @@ COMMANDS = {
     "Comparing methods": {"bench": "bench"},
 }
 
+
+def _with_bare_flags(parameters: list[Any]) -> list[Any]:
+    """Typer would show `<bool>` beside a flag, as if it took a value."""
+    for parameter in parameters:
+        if getattr(parameter, "is_flag", False):
+            parameter.metavar = ""
+    return parameters
+
+
+class _Command(TyperCommand):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
+class _Group(TyperGroup):
+    def get_params(self, ctx: Any) -> list[Any]:
+        return _with_bare_flags(super().get_params(ctx))
+
+
 app = typer.Typer(
+    cls=_Group,
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -52,9 +73,7 @@ def _print_version(wanted: bool) -> None:
 def _options(
     version: Annotated[
         bool,
-        typer.Option(
-            "--version", metavar="", callback=_print_version, is_eager=True, help="Show the version and exit."
-        ),
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
     """Learn short binary codes for vectors and pictures, and search them by Hamming distance."""
@@ -62,7 +81,8 @@ def _options(
 
 for _heading, _modules in COMMANDS.items():
     for _name, _module in _modules.items():
-        app.command(_name, rich_help_panel=_heading)(getattr(import_module(f"evohash.cli.{_module}"), _name))
+        _function = getattr(import_module(f"evohash.cli.{_module}"), _name)
+        app.command(_name, cls=_Command, rich_help_panel=_heading)(_function)
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
