@@ -10,8 +10,9 @@ import numpy as np
 from common import load, seconds
 
 import evohash
-from evohash.search import scan
+from evohash.search import lookup
 from evohash.search.queries import Queries
+from evohash.search.segments import Selection
 
 N_ROWS = int(sys.argv[1]) if len(sys.argv) > 1 else 10_000_000
 N_QUERIES, N_SCANNED, RADIUS = 2000, 256, 2
@@ -53,20 +54,20 @@ def compare(name: str, codes: np.ndarray, queries: np.ndarray) -> None:
     building = seconds(lambda: index.range_search(queries[:1], RADIUS))
     found = index.range_search(queries, RADIUS)
     hits = sum(len(ids) for _, ids in found)
-    assert all(map(np.array_equal, found, scan.within([codes], 64, few, RADIUS)))
+    assert all(map(np.array_equal, found, lookup.within(Selection.of([codes], 64), few, RADIUS)))
     print(f"{name}: first look-up, with the tables' building, {building:.1f} s; {hits / len(queries):.1f} hits a query")
 
     ours = 1e6 * seconds(lambda: index.range_search(queries, RADIUS), 5) / len(queries)
-    scanned = 1e6 * seconds(lambda: scan.within([codes], 64, few, RADIUS), 2) / len(few)
+    scanned = 1e6 * seconds(lambda: lookup.within(Selection.of([codes], 64), few, RADIUS), 2) / len(few)
     peer = faiss_microseconds(codes, queries, hits)
     print(f"  radius {RADIUS}: {ours:.1f} us; scan {scanned:.0f} us, {scanned / ours:.0f}x; ", end="")
     print(f"Faiss {peer:.1f} us, {peer / ours:.1f}x")
     ours = 1e6 * seconds(lambda: [index.range_search(code[None], RADIUS) for code in few], 2) / len(few)
-    scanned = 1e6 * seconds(lambda: scan.within([codes], 64, few[:1], RADIUS), 5)
+    scanned = 1e6 * seconds(lambda: lookup.within(Selection.of([codes], 64), few[:1], RADIUS), 5)
     print(f"  radius {RADIUS}, one query a call: {ours:.0f} us; scan {scanned:.0f} us, {scanned / ours:.0f}x")
     for k in (1, 10):
         ours = 1e6 * seconds(lambda k=k: index.search(few, k), 2) / len(few)
-        scanned = 1e6 * seconds(lambda k=k: scan.nearest([codes], 64, Queries(few), k), 2) / len(few)
+        scanned = 1e6 * seconds(lambda k=k: lookup.nearest(Selection.of([codes], 64), Queries(few), k), 2) / len(few)
         print(f"  k = {k}: {ours:.1f} us; scan {scanned:.0f} us, {scanned / ours:.1f}x", flush=True)
 
 

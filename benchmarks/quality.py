@@ -11,8 +11,9 @@ from common import Split, fitted, split_of
 
 import evohash
 from evohash.hashers.ranking import CODE_RANKS, prepare_queries
+from evohash.search.lookup import nearest
 from evohash.search.queries import Queries
-from evohash.search.scan import nearest
+from evohash.search.segments import Selection
 
 LARGE_BUDGET = {"neighborhood": 0.02, "n_terms": 2048, "n_steps": 15_000}
 SHORTLIST = 100
@@ -25,7 +26,7 @@ def row(*cells: Any) -> None:
 
 
 def recall(split: Split, codes: np.ndarray, n_bits: int, queries: Queries) -> float:
-    return split.recall(nearest([codes], n_bits, queries, SHORTLIST)[1])
+    return split.recall(nearest(Selection.of([codes], n_bits), queries, SHORTLIST)[1])
 
 
 def compare(name: str, method: str, n_bits: int, **params: Any) -> None:

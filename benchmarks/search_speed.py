@@ -13,7 +13,8 @@ from common import load, seconds
 
 import evohash
 from evohash.hashers.ranking import prepare_queries
-from evohash.search import scan
+from evohash.search import lookup
+from evohash.search.segments import Selection
 
 N_ROWS, N_QUERIES, N_SINGLE, K = 1_000_000, 256, 16, 100
 # AVX2 on Zen 3: two byte shuffles a cycle, each looking up one nibble of 32 codes.
@@ -84,7 +85,9 @@ def asymmetric() -> None:
         index.add(rows)
 
     def ours(rows: slice, k: int, threads: int) -> tuple:
-        return scan.nearest([codes], 64, prepare_queries(hasher, QUERIES[rows], "asymmetric"), k, n_jobs=threads)
+        return lookup.nearest(
+            Selection.of([codes], 64), prepare_queries(hasher, QUERIES[rows], "asymmetric"), k, n_jobs=threads
+        )
 
     print("Time a query at 8 bytes a row, preparing the query included, and our speed as a multiple")
     print("| k | queries | threads | asymmetric | IndexPQ 8x8 | IndexPQFastScan 16x4 |")

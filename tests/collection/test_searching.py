@@ -112,7 +112,7 @@ def test_look_up_tables_change_no_result(tmp_path, keep_vectors):
         db.add(X)
         db.remove(range(0, 140_000, 2))
         hits = db.range_search(X[:3000], 1)
-        assert db._snapshot().segments[0].tables is not None
+        assert "tables" in db._snapshot().segments[0].sides
         assert len(list(tmp_path.glob("*.tables"))) == keep_vectors
     for code, (_, ids) in zip(codes[:100], hits, strict=False):
         assert sorted(ids) == (2 * np.flatnonzero(np.bitwise_count(codes[1::2] ^ code) <= 1) + 1).tolist()

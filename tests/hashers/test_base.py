@@ -18,7 +18,8 @@ from evohash.hashers.model_file import StoredModel, read_model, write_model
 from evohash.hashers.ranking import prepare_queries
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.runtime.progress import reporting_to
-from evohash.search.scan import nearest
+from evohash.search.lookup import nearest
+from evohash.search.segments import Selection
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -95,7 +96,7 @@ def test_asymmetric_ranking_finds_more_neighbours_than_hamming(method, digits):
     truth = exact_neighbors(base, queries, 10)[1]
 
     def recall(rank):
-        found = nearest([hasher.transform(base)], 24, prepare_queries(hasher, queries, rank), 20)[1]
+        found = nearest(Selection.of([hasher.transform(base)], 24), prepare_queries(hasher, queries, rank), 20)[1]
         return (found[:, :, None] == truth[:, None]).sum() / truth.size
 
     assert recall("asymmetric") > recall("hamming") + 0.03

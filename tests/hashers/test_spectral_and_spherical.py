@@ -2,7 +2,8 @@ import numpy as np
 
 from evohash import SpectralHash, SphericalHash
 from evohash.hashers.ranking import prepare_queries
-from evohash.search.scan import nearest
+from evohash.search.lookup import nearest
+from evohash.search.segments import Selection
 
 
 def test_spectral_hashing_takes_the_lowest_modes_of_a_box():
@@ -39,6 +40,8 @@ def test_the_weighted_rank_is_the_spherical_distance(digits):
     rows = digits[0][:100]
     hasher = SphericalHash(16, random_state=0).fit(rows)
     bits = hasher.decision_function(rows) > 0
-    distances, ids = nearest([hasher.transform(rows)], 16, prepare_queries(hasher, rows[:1], "weighted"), 100)
+    distances, ids = nearest(
+        Selection.of([hasher.transform(rows)], 16), prepare_queries(hasher, rows[:1], "weighted"), 100
+    )
     expected = (bits ^ bits[0]).sum(axis=1) / ((bits & bits[0]).sum(axis=1) + 0.1)
     np.testing.assert_allclose(distances[0], expected[ids[0]], rtol=1e-6)

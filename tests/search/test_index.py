@@ -1,5 +1,6 @@
 import doctest
 import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import faiss
 import numpy as np
@@ -76,18 +77,26 @@ def test_small_adds_strided_codes_and_later_changes_to_them():
     assert_nearest(index.search(codes[::500], 20), codes, Queries(codes[::500]), 20)
 
 
+def test_threads_that_add_lose_no_row():
+    codes, index = np.arange(400_000, dtype=">u4").view(np.uint8).reshape(-1, 4), evohash.HammingIndex(32)
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(index.add, np.split(codes, 400)))
+    assert len(index) == len(codes)
+    assert not index.search(codes[::1000], k=1)[0].any()
+
+
 def test_tables_are_built_when_they_pay_and_change_no_result():
     rng = np.random.default_rng(2)
     codes = random_codes(rng, 101_000, 32)
     by_radius, by_nearest, queries = index_of(codes[:100_000], 32), index_of(codes, 32), codes[99_990:100_010]
     by_radius.range_search(queries, 9)
     by_nearest.search(codes[:2000], k=100)
-    assert by_radius._parts[0].tables is by_nearest._parts[0].tables is None
+    assert by_radius._rows.segments[0].sides == by_nearest._rows.segments[0].sides == {}
     by_radius.range_search(queries, 1)
     by_nearest.search(codes[:2000], k=1)
     by_radius.add(codes[100_000:])
     for index in (by_radius, by_nearest):
-        assert index._parts[0].tables is not None
+        assert "tables" in index._rows.segments[0].sides
         assert_within(index.range_search(queries, 3), codes, queries, 3)
         assert_nearest(index.search(queries, 1), codes, Queries(queries), 1)
 

@@ -4,7 +4,14 @@ from search_twin import assert_nearest, assert_within, clustered_codes, random_c
 
 from evohash.search import hits, lookup, multi_index, scan
 from evohash.search.queries import Queries
-from evohash.search.segments import Segment
+from evohash.search.segments import Segment, Selection, Stretch, TablePolicy
+
+
+def with_tables(arrays, n_bits, tables, masks=None):
+    rows = Selection.of(arrays, n_bits, masks)
+    for segment, table in zip(rows.segments, tables, strict=True):
+        segment.sides["tables"] = table
+    return rows
 
 
 def skewed_codes(rng, n_rows, n_bits):
@@ -21,7 +28,7 @@ def test_tables_alone_find_every_row_once(n_bits, make):
     rng = np.random.default_rng(n_bits)
     codes = make(rng, 3000, n_bits)
     mask, query_codes = rng.random(len(codes)) < 0.8, codes[:7] ^ random_codes(rng, 7, n_bits, 0.5 / n_bits)
-    segment, tables = Segment(codes, mask, 0), multi_index.build_tables(codes, n_bits, n_jobs=2)
+    segment, tables = Stretch(codes, mask, 0), multi_index.build_tables(codes, n_bits, n_jobs=2)
     for radius in {min(radius, n_bits) for radius in (0, 1, 2, 3, 7, 1024)}:
         keys, answered = multi_index.look_up(segment, tables, n_bits, query_codes, 0, radius, 1e12)
         assert answered.all()
@@ -43,19 +50,18 @@ def test_any_mix_of_tables_and_scan_gives_the_scan_s_result(budget, share, monke
     tables = [multi_index.build_tables(codes, 64) if len(codes) > 50 else None for codes in segments]
     allowed = [rng.random(len(codes)) < share for codes in segments]
     codes, mask = np.concatenate(segments), np.concatenate(allowed)
-    queries, options = Queries(codes[np.arange(300) % 4 * 2 + np.arange(300) * 3]), {"allowed": allowed, "n_jobs": 2}
+    rows = with_tables(segments, 64, tables, allowed)
+    queries = Queries(codes[np.arange(300) % 4 * 2 + np.arange(300) * 3])
     for k in (1, 80):
-        assert_nearest(lookup.nearest(segments, 64, queries, k, tables=tables, **options), codes, queries, k, mask)
-    assert_within(
-        lookup.within(segments, 64, queries.codes, 3, tables=tables, **options), codes, queries.codes, 3, mask
-    )
+        assert_nearest(lookup.nearest(rows, queries, k, n_jobs=2), codes, queries, k, mask)
+    assert_within(lookup.within(rows, queries.codes, 3, n_jobs=2), codes, queries.codes, 3, mask)
 
 
 def test_only_a_query_in_a_huge_bucket_is_given_up():
     codes = random_codes(np.random.default_rng(1), 70_000, 64)
     codes[:40_000, :4] = 0
     tables, budget = multi_index.build_tables(codes, 64), scan.nanoseconds(len(codes), 64, 256)
-    _, answered = multi_index.look_up(Segment(codes, None, 0), tables, 64, codes[[0, -1]], 0, 2, budget)
+    _, answered = multi_index.look_up(Stretch(codes, None, 0), tables, 64, codes[[0, -1]], 0, 2, budget)
     assert answered.tolist() == [False, True]
 
 
@@ -67,8 +73,8 @@ def test_damaged_tables_never_crash_or_invent_a_hit(monkeypatch):
         tables = multi_index.build_tables(codes, 32)
         damaged = 3 + np.flatnonzero(rng.random(len(tables) - 3) < share)
         tables[damaged] = rng.integers(top, size=len(damaged))
-        found = lookup.within([codes], 32, codes[:50], 4, tables=[tables])
-        found += zip(*lookup.nearest([codes], 32, Queries(codes[:50]), 5, tables=[tables]), strict=True)
+        found = lookup.within(with_tables([codes], 32, [tables]), codes[:50], 4)
+        found += zip(*lookup.nearest(with_tables([codes], 32, [tables]), Queries(codes[:50]), 5), strict=True)
         for number, (distances, positions) in enumerate(found):
             assert np.array_equal(distances, np.bitwise_count(codes[positions] ^ codes[number % 50]).sum(1))
 
@@ -80,7 +86,7 @@ def test_tables_that_do_not_fit_are_passed_over(monkeypatch):
     assert multi_index.fits(good, 500, 32)
     for tables in (good[:-1], good[:0], good + 1, good.view(np.int32), multi_index.build_tables(codes[:400], 32)):
         assert not multi_index.fits(tables, 500, 32)
-        assert_within(lookup.within([codes], 32, codes[:5], 2, tables=[tables]), codes, codes[:5], 2)
+        assert_within(lookup.within(with_tables([codes], 32, [tables]), codes[:5], 2), codes, codes[:5], 2)
 
 
 def test_the_stored_layout_is_fixed():
@@ -92,7 +98,12 @@ def test_the_stored_layout_is_fixed():
     assert tables.tolist() == [*header, *by_first, 3 << 28, 1, 1 << 28, 0, *by_second, 4 << 28, 0, 1 << 28, 1]
 
 
-def test_building_pays_only_for_many_queries_of_a_small_radius():
-    assert multi_index.worth_building(10**7, 64, 2, 100_000)
-    assert not multi_index.worth_building(10**7, 64, 2, 1)
-    assert not multi_index.worth_building(10**7, 64, 20, 100_000)
+def test_tables_are_built_once_scans_of_a_small_radius_have_cost_as_much():
+    codes = random_codes(np.random.default_rng(4), 200_000, 32)
+    first, second = segments = [Segment(half) for half in np.split(codes, 2)]
+    rows = Selection(segments, 32, policy=TablePolicy(n_rows=150_000))
+    for n_queries, radius in [(1, 1), (3000, 7)]:
+        lookup.within(rows, codes[:n_queries], radius)
+        assert not first.sides
+    lookup.within(rows, codes[:3000], 1)
+    assert (list(first.sides), list(second.sides)) == (["tables"], [])

@@ -11,8 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from search_twin import assert_nearest, assert_within, clustered_codes, random_codes
 
-from evohash.search import scan
+from evohash.search import lookup, scan
 from evohash.search.queries import Queries
+from evohash.search.segments import Selection
 
 KINDS = ["hamming", "weighted", "spherical"]
 LENGTHS = [1, 7, 8, 12, 24, 32, 33, 48, 56, 64, 65, 96, 128, 129, 200, 255, 256, 520, 1023, 1024]
@@ -36,12 +37,12 @@ def test_every_distance_at_every_length(n_bits):
     for kind in KINDS:
         queries = queries_of(kind, rng, query_codes, n_bits)
         for k in (1, 70):
-            assert_nearest(scan.nearest([codes], n_bits, queries, k), codes, queries, k)
+            assert_nearest(lookup.nearest(Selection.of([codes], n_bits), queries, k), codes, queries, k)
     for k in (1, 70, len(codes)):  # one query has a loop of its own
         lone = Queries(codes[-1:] ^ np.packbits(np.ones(n_bits, bool)))
-        assert_nearest(scan.nearest([codes], n_bits, lone, k), codes, lone, k)
+        assert_nearest(lookup.nearest(Selection.of([codes], n_bits), lone, k), codes, lone, k)
     for radius in (0, 3, n_bits // 2, 10**30):
-        assert_within(scan.within([codes], n_bits, query_codes, radius), codes, query_codes, radius)
+        assert_within(lookup.within(Selection.of([codes], n_bits), query_codes, radius), codes, query_codes, radius)
 
 
 @settings(max_examples=60)
@@ -63,8 +64,8 @@ def test_segments_masks_and_threads_change_nothing(sizes, n_bits, kind, k, share
     mask = np.concatenate([np.zeros(0, bool), *masks])
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(scan, "_THREAD_NANOSECONDS", 1)
-        found = scan.nearest(segments, n_bits, queries, k, allowed=allowed, n_jobs=n_jobs)
-        inside = scan.within(segments, n_bits, queries.codes, 4, allowed=allowed, n_jobs=n_jobs)
+        found = lookup.nearest(Selection.of(segments, n_bits, allowed), queries, k, n_jobs=n_jobs)
+        inside = lookup.within(Selection.of(segments, n_bits, allowed), queries.codes, 4, n_jobs=n_jobs)
     assert_nearest(found, codes, queries, k, mask)
     assert_within(inside, codes, queries.codes, 4, mask)
 
@@ -73,8 +74,8 @@ def test_many_batches_of_queries(eager_threads):
     rng = np.random.default_rng(0)
     codes = clustered_codes(rng, 1000, 40)
     queries = queries_of("weighted", rng, codes[:601], 40)
-    assert_nearest(scan.nearest([codes], 40, queries, 5, n_jobs=2), codes, queries, 5)
-    assert_within(scan.within([codes], 40, queries.codes, 3, n_jobs=2), codes, queries.codes, 3)
+    assert_nearest(lookup.nearest(Selection.of([codes], 40), queries, 5, n_jobs=2), codes, queries, 5)
+    assert_within(lookup.within(Selection.of([codes], 40), queries.codes, 3, n_jobs=2), codes, queries.codes, 3)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -84,7 +85,7 @@ def test_a_sample_that_misleads_costs_no_hit(kind, share):
     codes = random_codes(rng, 40_000, 64)
     codes[np.arange(len(codes)) % 256 < 1] = codes[0]  # all in the sample, but fewer than k
     queries, mask = queries_of(kind, rng, codes[:4], 64), rng.random(len(codes)) < share
-    assert_nearest(scan.nearest([codes], 64, queries, 300, allowed=[mask]), codes, queries, 300, mask)
+    assert_nearest(lookup.nearest(Selection.of([codes], 64, [mask]), queries, 300), codes, queries, 300, mask)
 
 
 @pytest.mark.parametrize("n_bits", [20, 64, 400])
@@ -95,29 +96,29 @@ def test_extreme_weights(n_bits):
     weights[4, 0], weights[5, 3:] = 2.0**24, 0
     queries = Queries(codes[:6], weights)
     with np.errstate(over="ignore"):
-        assert_nearest(scan.nearest([codes], n_bits, queries, 200), codes, queries, 200)
+        assert_nearest(lookup.nearest(Selection.of([codes], n_bits), queries, 200), codes, queries, 200)
 
 
 def test_rows_that_keep_getting_nearer():
     codes = random_codes(np.random.default_rng(3), 20_000, 64)
     codes = codes[np.argsort(-np.bitwise_count(codes).sum(1, dtype=int))]
     queries = Queries(np.zeros((1, 8), np.uint8))
-    assert_nearest(scan.nearest([codes], 64, queries, 100), codes, queries, 100)
+    assert_nearest(lookup.nearest(Selection.of([codes], 64), queries, 100), codes, queries, 100)
 
 
 @pytest.mark.parametrize("weights", [np.full((1, 8), np.nan), np.full((1, 8), -1), np.full((1, 8), np.inf), np.ones(8)])
 def test_unsound_weights_are_refused(weights):
     codes = np.zeros((1, 1), np.uint8)
     with pytest.raises(ValueError, match="Bit weights"):
-        scan.nearest([codes], 8, Queries(codes, weights), 1)
+        lookup.nearest(Selection.of([codes], 8), Queries(codes, weights), 1)
 
 
 def test_segments_and_masks_of_another_shape_are_refused():
     codes = np.zeros((5, 2), np.uint8)
     with pytest.raises(ValueError, match="not packed 16-bit codes"):
-        scan.within([codes[:, :1]], 16, codes, 1)
+        lookup.within(Selection.of([codes[:, :1]], 16), codes, 1)
     with pytest.raises(ValueError, match="does not fit 5 rows"):
-        scan.within([codes], 16, codes, 1, allowed=[np.ones(4, bool)])
+        lookup.within(Selection.of([codes], 16, [np.ones(4, bool)]), codes, 1)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
@@ -131,7 +132,7 @@ def test_nothing_is_read_past_the_last_code(n_bits, n_rows):
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
     codes = memory[size - n_rows * n_bits // 8 : size].reshape(n_rows, -1)
     codes[:] = random_codes(np.random.default_rng(0), n_rows, n_bits)
-    assert_nearest(scan.nearest([codes], n_bits, Queries(codes[-1:]), 3), codes, Queries(codes[-1:]), 3)
+    assert_nearest(lookup.nearest(Selection.of([codes], n_bits), Queries(codes[-1:]), 3), codes, Queries(codes[-1:]), 3)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors take this path in every test")

@@ -13,8 +13,9 @@ from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
 from evohash.metrics.rankings import spherical_distances, weighted_distances
+from evohash.search.lookup import nearest
 from evohash.search.queries import Queries
-from evohash.search.scan import nearest
+from evohash.search.segments import Selection
 from evohash.vectors.rows import Rows
 
 
@@ -53,7 +54,7 @@ class BitRanker:
         return weighted_distances(self.codes, self.queries.codes[query], self.queries.weights[query])
 
     def search(self, n_queries: int, k: int, n_jobs: int | None) -> None:
-        nearest([self.codes], self.n_bits, self.queries[:n_queries], k, n_jobs=n_jobs or 1)
+        nearest(Selection.of([self.codes], self.n_bits), self.queries[:n_queries], k, n_jobs=n_jobs or 1)
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -79,11 +79,12 @@ def nearest_on_workers(
 
 
 def _nearest(folder: Path, n_bits: int, queries: Queries, k: int, share: _Share) -> tuple[np.ndarray, np.ndarray]:
-    from evohash.search.scan import nearest
+    from evohash.search.lookup import nearest
+    from evohash.search.segments import Selection
 
     codes = np.frombuffer(OpenPart(folder, share.entry.codes).data, np.uint8).reshape(share.entry.n_rows, -1)[
         share.rows
     ]
     allowed = None if share.allowed is None else [np.unpackbits(share.allowed, count=len(codes)).view(bool)]
-    distances, rows = nearest([codes], n_bits, queries, k, allowed=allowed)
+    distances, rows = nearest(Selection.of([codes], n_bits, allowed), queries, k)
     return distances, rows + share.first_position

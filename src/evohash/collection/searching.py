@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.remote import nearest_on_workers
-from evohash.collection.storage.segment import TABLES_FROM_ROWS
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, prepare_queries
 from evohash.runtime.parameters import check_choice, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_map
-from evohash.search import lookup, multi_index
+from evohash.search import lookup
 from evohash.search.queries import Queries
+from evohash.search.segments import Selection, TablePolicy
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import check_finite
 
@@ -67,8 +67,7 @@ def _nearest(
 ) -> tuple[np.ndarray, np.ndarray]:
     if client is not None:
         return nearest_on_workers(client, state, queries, k, masks)
-    codes, tables = [each.codes for each in state.segments], [each.tables for each in state.segments]
-    return lookup.nearest(codes, state.hasher.n_bits, queries, k, allowed=masks, tables=tables, n_jobs=state.n_threads)
+    return lookup.nearest(_selection(state, masks), queries, k, state.n_threads)
 
 
 def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -98,27 +97,13 @@ def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int)
 def range_search(state: Snapshot, X: Any, radius: int, among: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray]]:
     hasher, radius = state.hasher, check_integer("radius", radius, 0)
     query_codes = hasher._encode(X)
-    _build_tables_that_pay(state, radius, len(query_codes))
-    hits = lookup.within(
-        [segment.codes for segment in state.segments],
-        hasher.n_bits,
-        query_codes,
-        radius,
-        allowed=state.live_masks if among is None else state.masks_of(among),
-        tables=[segment.tables for segment in state.segments],
-        n_jobs=state.n_threads,
-    )
+    masks = state.live_masks if among is None else state.masks_of(among)
+    hits = lookup.within(_selection(state, masks), query_codes, radius, state.n_threads)
     if not hits:
         return []
     ids, end = state.ids_at(np.concatenate([positions for _, positions in hits])), 0
     return [(distances, ids[end : (end := end + len(distances))]) for distances, _ in hits]
 
 
-def _build_tables_that_pay(state: Snapshot, radius: int, n_queries: int) -> None:
-    """A segment without stored tables gets them in memory once its scans have cost as much as building them."""
-    n_bits = state.hasher.n_bits
-    for segment, end in zip(state.segments, state.starts[1:], strict=True):
-        if segment.tables is None and segment.entry.n_rows >= TABLES_FROM_ROWS and end <= ROWS_FOR_TABLES_IN_MEMORY:
-            segment.scanned_queries += n_queries
-            if multi_index.worth_building(segment.entry.n_rows, n_bits, radius, segment.scanned_queries):
-                segment.tables = multi_index.build_tables(segment.codes, n_bits, n_jobs=state.n_threads)
+def _selection(state: Snapshot, masks: list[np.ndarray | None]) -> Selection:
+    return Selection(state.segments, state.hasher.n_bits, masks, TablePolicy(ROWS_FOR_TABLES_IN_MEMORY))

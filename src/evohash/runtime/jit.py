@@ -5,6 +5,11 @@ from typing import Any
 
 import numba
 from numba import extending, types
+from numba.core.compiler_lock import global_compiler_lock
+
+from evohash.runtime.locks import free_at_forks
+
+free_at_forks(global_compiler_lock)  # held while a kernel is compiled or loaded
 
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context among a caller's arguments
 

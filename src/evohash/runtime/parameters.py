@@ -7,7 +7,8 @@ from typing import Any
 
 
 def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not low <= int(value) <= high:
+    is_whole = type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
+    if not is_whole or not low <= int(value) <= high:
         bounds = f"of {low:,} or more" if high == math.inf else f"from {low:,} to {high:,}"
         raise ValueError(f"{name} must be a whole number {bounds}, not {value!r}.")
     return int(value)
@@ -20,6 +21,13 @@ def check_number(name: str, value: Any, low: float, high: float = math.inf, *, a
         bounds = (f"above {low}" if above else f"of at least {low}") + (f" and at most {high}" * (high < math.inf))
         raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")
     return float(value)
+
+
+def check_flag(name: str, value: Any) -> bool:
+    """Python's or NumPy's True or False, or 1 or 0. Text is refused, since "no" would count as true."""
+    if not (isinstance(value, Integral) or type(value).__name__ == "bool") or value not in (0, 1):
+        raise ValueError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
 
 
 def check_choice(name: str, value: Any, choices: Sequence[Any]) -> Any:

@@ -1,16 +1,18 @@
 """Threads that never change a result: work is cut the same way for any `n_jobs`."""
 
-import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from numbers import Integral
 from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import threadpool_limits
+
+from evohash.runtime.locks import fork_safe_lock
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -20,10 +22,17 @@ def thread_count(n_jobs: int | None) -> int:
     """Threads for `n_jobs`, read as scikit-learn does: -1 is every core, -2 all but one, None is 1."""
     if n_jobs is None:
         return 1
-    if not isinstance(n_jobs, Integral) or n_jobs == 0:
+    if (type(n_jobs) is not int and not isinstance(n_jobs, Integral)) or n_jobs == 0:
         raise ValueError(f"n_jobs must be a number of threads, or -1 for all cores, not {n_jobs!r}.")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return int(n_jobs) if n_jobs > 0 else max(1, cores + 1 + int(n_jobs))
+    return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
+
+
+@cache
+def _cores() -> int:
+    """Within the process's affinity and its container's quota. Asking reads files, which a query cannot afford."""
+    from joblib import cpu_count
+
+    return cpu_count()
 
 
 def spans(total: int, size: int) -> list[slice]:
@@ -101,7 +110,7 @@ class Crew:
         return results
 
 
-_blas_lock = threading.Lock()
+_blas_lock = fork_safe_lock()
 _blas_limits: list[Any] = []
 
 
@@ -109,7 +118,7 @@ _blas_limits: list[Any] = []
 def serial_blas() -> Iterator[None]:
     """Hold BLAS to one thread, since its sums depend on its thread count. May nest and overlap.
 
-    Only libraries that are loaded already are held, so import a solver before entering.
+    Only libraries that are loaded already are held, so import a solver before entering. Apple's Accelerate cannot be.
     """
     with _blas_lock:
         _blas_limits.append(threadpool_limits(1, user_api="blas"))

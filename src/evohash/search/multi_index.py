@@ -14,10 +14,9 @@ from math import comb, log2
 import numpy as np
 
 from evohash.runtime.threads import thread_map
-from evohash.search import scan
 from evohash.search.codes import as_words, code_bytes
 from evohash.search.multi_index_kernels import ENTRIES_PER_NS, HEADER, PROBE_NS, VISIT_NS, fill, find
-from evohash.search.segments import Segment, read_only
+from evohash.search.segments import Stretch, read_only
 
 MIN_ROWS = 1 << 16
 
@@ -69,26 +68,20 @@ def reach(n_rows: int, n_bits: int, budget: float) -> int:
     return n_bits
 
 
-def worth_building(n_rows: int, n_bits: int, radius: int, n_queries: int) -> bool:
-    """Whether tables would repay their building within these radius queries."""
-    saving = scan.nanoseconds(n_rows, n_bits, n_queries) - build_nanoseconds(n_rows, n_bits) / max(n_queries, 1)
-    return n_rows >= MIN_ROWS and radius <= reach(n_rows, n_bits, saving / 4)
-
-
 def look_up(
-    segment: Segment, tables: np.ndarray, n_bits: int, query_codes: np.ndarray, k: int, radius: int, budget: float
+    stretch: Stretch, tables: np.ndarray, n_bits: int, query_codes: np.ndarray, k: int, radius: int, budget: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Radius keys in no order, and whether each query was answered. One that was not has no keys.
 
     With k = 0 the answer is every row within the radius. Otherwise it holds at least the k nearest, which must lie
     within the radius. A query is given up once it would cost more than `budget` nanoseconds.
     """
-    most_hits = min(len(segment), int(budget) // VISIT_NS)
+    most_hits = min(len(stretch), int(budget) // VISIT_NS)
     keys, answered, found = np.empty(most_hits + 65_536, np.int64), np.zeros(len(query_codes), bool), []
-    n_tables, key_bits = layout(len(segment), n_bits)
+    n_tables, key_bits = layout(len(stretch), n_bits)
     rows = (
-        *segment.for_kernel(),
-        segment.offset,
+        *stretch.for_kernel,
+        stretch.offset,
         read_only(tables),
         n_bits,
         key_bits,

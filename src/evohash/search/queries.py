@@ -7,7 +7,7 @@ import numpy as np
 from evohash.search.codes import as_codes
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Queries:
     """Packed query codes, uint8 (queries, bytes), and one of three distances to a stored code.
 

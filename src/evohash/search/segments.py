@@ -1,10 +1,11 @@
-"""The rows of a search: arrays of codes, their masks and their positions."""
+"""The rows of a search: segments of codes, and the selection of their rows that may be found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from evohash.runtime.locks import cached
 from evohash.search.codes import code_bytes
 
 MAX_ROWS = 2**32 - 1
@@ -24,81 +25,136 @@ def read_only(array: np.ndarray) -> np.ndarray:
 _NO_MASK = read_only(np.empty(0, np.uint8))
 
 
-@dataclass(frozen=True)
 class Segment:
-    """Consecutive rows. The first has the position `offset`; `mask` is None where all are allowed."""
+    """Codes that never change, and by kind the `sides` that speed up their search, such as "tables"."""
 
-    codes: np.ndarray
-    mask: np.ndarray | None
-    offset: int
+    def __init__(self, codes: np.ndarray) -> None:
+        self.codes = codes
+        self.sides: dict[str, Any] = {}
+        self.nanoseconds_lost = 0.0  # by scans that tables would have spared
 
     def __len__(self) -> int:
         return len(self.codes)
 
-    def count_allowed(self) -> int:
+
+class Stretch:
+    """Consecutive rows as a kernel reads them. The first has the position `offset`; no `mask` allows them all."""
+
+    def __init__(self, codes: np.ndarray, mask: np.ndarray | None, offset: int) -> None:
+        self.codes, self.mask, self.offset = codes, mask, offset
+        self.for_kernel = read_only(codes), _NO_MASK if mask is None else read_only(mask.view(np.uint8))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @cached
+    def n_allowed(self) -> int:
         return len(self) if self.mask is None else int(np.count_nonzero(self.mask))
 
-    def for_kernel(self) -> tuple[np.ndarray, np.ndarray]:
-        return read_only(self.codes), _NO_MASK if self.mask is None else read_only(self.mask.view(np.uint8))
+
+class TablePolicy(NamedTuple):
+    """A segment gets tables in memory once its scans have lost as much time as building them takes.
+
+    Only segments within the first `n_rows` positions do. With `at_first_radius`, one small radius is reason enough.
+    """
+
+    n_rows: int = 0
+    at_first_radius: bool = False
 
 
-def as_segments(arrays: Sequence[np.ndarray], n_bits: int, allowed: Masks) -> list[Segment]:
-    segments, offset, row_shape = [], 0, (code_bytes(n_bits),)
-    for codes, mask in zip(arrays, [None] * len(arrays) if allowed is None else allowed, strict=True):
-        if codes.dtype != np.uint8 or codes.shape[1:] != row_shape:
-            raise ValueError(f"Codes of type {codes.dtype} and shape {codes.shape} are not packed {n_bits}-bit codes.")
-        if mask is not None and (mask.dtype != bool or mask.shape != (len(codes),)):
-            raise ValueError(f"A mask of type {mask.dtype} and shape {mask.shape} does not fit {len(codes)} rows.")
-        segments.append(Segment(np.asarray(codes), mask, offset))
-        offset += len(codes)
-    if offset > MAX_ROWS:
-        raise ValueError(f"One search reads at most {MAX_ROWS:,} codes, not {offset:,}. Split the collection.")
-    return segments
+_NO_NEW_TABLES = TablePolicy()
 
 
-def join_small(segments: Sequence[Segment]) -> list[Segment]:
-    """Copy each run of small neighbours into one segment, since a kernel call costs more than the copy."""
-    runs: list[list[Segment]] = []
+class Selection:
+    """Segments, with a bool mask or None for each. Positions count through them in order.
+
+    It holds what every search would otherwise work out again, so keep it for as long as its rows stay the same.
+    """
+
+    def __init__(
+        self, segments: Sequence[Segment], n_bits: int, masks: Masks = None, policy: TablePolicy = _NO_NEW_TABLES
+    ) -> None:
+        self.segments, self.n_bits, self.policy = segments, n_bits, policy
+        self.masks = [None] * len(segments) if masks is None else masks
+        self.n_rows, row_shape = sum(map(len, segments)), (code_bytes(n_bits),)
+        for segment, mask in zip(segments, self.masks, strict=True):
+            codes = segment.codes
+            if codes.dtype != np.uint8 or codes.shape[1:] != row_shape:
+                raise ValueError(
+                    f"Codes of type {codes.dtype} and shape {codes.shape} are not packed {n_bits}-bit codes."
+                )
+            if mask is not None and (mask.dtype != bool or mask.shape != (len(codes),)):
+                raise ValueError(f"A mask of type {mask.dtype} and shape {mask.shape} does not fit {len(codes)} rows.")
+        if self.n_rows > MAX_ROWS:
+            raise ValueError(f"One search reads at most {MAX_ROWS:,} codes, not {self.n_rows:,}. Split the collection.")
+
+    @classmethod
+    def of(cls, arrays: Sequence[np.ndarray], n_bits: int, masks: Masks = None) -> "Selection":
+        """Bare arrays of codes, which are always scanned."""
+        return cls([Segment(np.asarray(codes)) for codes in arrays], n_bits, masks)
+
+    @cached
+    def stretches(self) -> list[Stretch]:
+        """One for each segment."""
+        stretches, offset = [], 0
+        for segment, mask in zip(self.segments, self.masks, strict=True):
+            stretches.append(Stretch(segment.codes, mask, offset))
+            offset += len(segment)
+        return stretches
+
+    @cached
+    def joined(self) -> list[Stretch]:
+        """The same rows in as few stretches as is cheap."""
+        return join_small(self.stretches)
+
+    @cached
+    def n_allowed(self) -> int:
+        return sum(stretch.n_allowed for stretch in self.stretches)
+
+
+def join_small(stretches: Sequence[Stretch]) -> list[Stretch]:
+    """Copy each run of small neighbours into one stretch, since a kernel call costs more than the copy."""
+    runs: list[list[Stretch]] = []
     end, size = -1, 0  # of the last run, if it is open
-    for segment in segments:
-        is_small = segment.codes.nbytes < _SMALL_BYTES
-        if not is_small or segment.offset != end or size > _JOINED_BYTES:
+    for stretch in stretches:
+        is_small = stretch.codes.nbytes < _SMALL_BYTES
+        if not is_small or stretch.offset != end or size > _JOINED_BYTES:
             runs.append([])
             size = 0
-        runs[-1].append(segment)
-        end, size = segment.offset + len(segment) if is_small else -1, size + segment.codes.nbytes
+        runs[-1].append(stretch)
+        end, size = stretch.offset + len(stretch) if is_small else -1, size + stretch.codes.nbytes
     return list(map(_joined, runs))
 
 
-def _joined(run: list[Segment]) -> Segment:
+def _joined(run: list[Stretch]) -> Stretch:
     if len(run) == 1:
         return run[0]
-    codes, mask = np.concatenate([segment.codes for segment in run]), None
-    for segment in run:
-        if segment.mask is not None:
+    codes, mask = np.concatenate([stretch.codes for stretch in run]), None
+    for stretch in run:
+        if stretch.mask is not None:
             mask = np.ones(len(codes), bool) if mask is None else mask
-            mask[segment.offset - run[0].offset :][: len(segment)] = segment.mask
-    return Segment(codes, mask, run[0].offset)
+            mask[stretch.offset - run[0].offset :][: len(stretch)] = stretch.mask
+    return Stretch(codes, mask, run[0].offset)
 
 
-def divide(segments: Sequence[Segment], parts: int) -> list[list[Segment]]:
+def divide(stretches: Sequence[Stretch], parts: int) -> list[list[Stretch]]:
     """Runs of about equal numbers of rows, in order."""
     if parts == 1:
-        return [list(segments)]
-    share = -(-sum(map(len, segments)) // parts)
-    runs: list[list[Segment]] = [[] for _ in range(parts)]
+        return [list(stretches)]
+    share = -(-sum(map(len, stretches)) // parts)
+    runs: list[list[Stretch]] = [[] for _ in range(parts)]
     done = 0
-    for segment in segments:
+    for stretch in stretches:
         start = 0
-        while start < len(segment):
-            rows = slice(start, min(len(segment), start + share - done % share))
-            mask = None if segment.mask is None else segment.mask[rows]
-            runs[done // share].append(Segment(segment.codes[rows], mask, segment.offset + start))
+        while start < len(stretch):
+            rows = slice(start, min(len(stretch), start + share - done % share))
+            mask = None if stretch.mask is None else stretch.mask[rows]
+            runs[done // share].append(Stretch(stretch.codes[rows], mask, stretch.offset + start))
             done, start = done + rows.stop - start, rows.stop
     return runs
 
 
-def sample(segments: Sequence[Segment], one_in: int) -> list[Segment]:
+def sample(stretches: Sequence[Stretch], one_in: int) -> list[Stretch]:
     """Evenly spread rows, taken eight at a time to read whole cache lines. Positions are lost."""
 
     def thinned(array: np.ndarray) -> np.ndarray:
@@ -106,7 +162,7 @@ def sample(segments: Sequence[Segment], one_in: int) -> list[Segment]:
         return array[: whole * 8 * one_in].reshape(whole, 8 * one_in, *row_shape)[:, :8].reshape(-1, *row_shape)
 
     picked, offset = [], 0
-    for segment in segments:
-        picked.append(Segment(thinned(segment.codes), None if segment.mask is None else thinned(segment.mask), offset))
+    for stretch in stretches:
+        picked.append(Stretch(thinned(stretch.codes), None if stretch.mask is None else thinned(stretch.mask), offset))
         offset += len(picked[-1])
     return join_small(picked)

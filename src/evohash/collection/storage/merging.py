@@ -10,7 +10,7 @@ from evohash.collection.storage.manifest import Manifest, SegmentEntry
 from evohash.collection.storage.parts import fresh_stem, part_problem
 from evohash.collection.storage.segment import (
     Block,
-    Segment,
+    StoredSegment,
     block_rows,
     fits_one_segment,
     with_ids,
@@ -43,7 +43,7 @@ def merge_tail(folder: Path, manifest: Manifest, hasher: Hasher, added_bytes: in
             first = index
     if first is None:
         return manifest
-    sources = [Segment(folder, entry, manifest.id_kind) for entry in entries[first:]]
+    sources = [StoredSegment(folder, entry, manifest.id_kind) for entry in entries[first:]]
     joined = _join(folder, sources, [None] * len(sources), hasher)
     if manifest.keeps_vectors or any(source.entry.tables for source in sources):
         joined = with_tables(folder, joined, hasher, fresh_stem())
@@ -92,7 +92,9 @@ def _groups(entries: Sequence[SegmentEntry], masks: Sequence[np.ndarray | None])
     return groups
 
 
-def _join(folder: Path, sources: list[Segment], masks: Sequence[np.ndarray | None], hasher: Hasher) -> SegmentEntry:
+def _join(
+    folder: Path, sources: list[StoredSegment], masks: Sequence[np.ndarray | None], hasher: Hasher
+) -> SegmentEntry:
     ids = []
 
     def blocks() -> Iterator[Block]:

@@ -15,6 +15,7 @@ from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_
 from evohash.hashers.base import Hasher
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_count, thread_imap
+from evohash.search.segments import Segment
 from evohash.vectors.rows import Rows, check_finite
 
 MAX_SEGMENT_ROWS = 2**24
@@ -42,11 +43,11 @@ def stored_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype("<f8") if dtype.itemsize > 8 else dtype.newbyteorder("<")
 
 
-class Segment:
+class StoredSegment(Segment):
     def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None) -> None:
         self.entry, self._folder = entry, folder
         self._files: list[OpenPart] = []
-        self.codes = self._array(entry.codes, "u1")
+        super().__init__(self._array(entry.codes, "u1"))
         self.vectors = self._array(entry.vectors, entry.dtype) if entry.vectors else None
         id_file = self._open(entry.ids) if entry.ids else None
         self.ids: TextIds | IntegerIds = (
@@ -55,12 +56,10 @@ class Segment:
             else IntegerIds(entry.n_rows, entry.first_id, id_file)
         )
         self._tables_file: OpenPart | None = None
-        self.tables: np.ndarray | None = None
-        self.scanned_queries = 0
         if entry.tables:
             with suppress(DamageError):  # the scan gives the same answers; `verify` tells
                 self._tables_file = OpenPart(folder, entry.tables)
-                self.tables = np.frombuffer(self._tables_file.data, "<u4")
+                self.sides["tables"] = np.frombuffer(self._tables_file.data, "<u4")
 
     def _open(self, part: Part) -> OpenPart:
         self._files.append(OpenPart(self._folder, part))
@@ -76,7 +75,8 @@ class Segment:
             try:
                 self._tables_file.check_still_whole()
             except DamageError:
-                self._tables_file = self.tables = None
+                self._tables_file = None
+                del self.sides["tables"]
 
     def check_content(self) -> None:
         """Called before rows are copied, since the copy would give damage a valid checksum."""

@@ -13,7 +13,7 @@ import numpy as np
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.ids import IntegerIds
 from evohash.collection.storage.manifest import Manifest
-from evohash.collection.storage.segment import Segment, block_rows
+from evohash.collection.storage.segment import StoredSegment, block_rows
 from evohash.hashers.base import Hasher
 from evohash.runtime.threads import spans, thread_count
 from evohash.vectors.rows import IndexedRows, as_slice
@@ -21,7 +21,7 @@ from evohash.vectors.rows import IndexedRows, as_slice
 
 class Snapshot:
     def __init__(
-        self, folder: Path, manifest: Manifest, hasher: Hasher, segments: list[Segment], removed_bits: np.ndarray
+        self, folder: Path, manifest: Manifest, hasher: Hasher, segments: list[StoredSegment], removed_bits: np.ndarray
     ) -> None:
         self.folder, self.manifest, self.hasher, self.segments = folder, manifest, hasher, segments
         self.id_kind, self.keeps_vectors = manifest.id_kind, manifest.keeps_vectors

@@ -10,7 +10,7 @@ from typing import Any
 from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.parts import PART_NAME, Part, damage, fresh_stem, measure_part, part_problem
-from evohash.collection.storage.segment import Segment
+from evohash.collection.storage.segment import StoredSegment
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.base import Hasher
 from evohash.hashers.loading import load_hasher
@@ -132,7 +132,9 @@ class Store:
         else:
             hasher = load_model(self.folder, manifest.model, self.n_jobs)
         opened = {} if previous is None else {segment.entry: segment for segment in previous.segments}
-        segments = [opened.get(entry) or Segment(self.folder, entry, manifest.id_kind) for entry in manifest.segments]
+        segments = [
+            opened.get(entry) or StoredSegment(self.folder, entry, manifest.id_kind) for entry in manifest.segments
+        ]
         n_positions = sum(entry.n_rows for entry in manifest.segments)
         removed_bits = catalog.removed_bits(n_positions, manifest.removed_checksum)
         return Snapshot(self.folder, manifest, hasher, segments, removed_bits)
