@@ -17,8 +17,8 @@ from evohash.runtime.jit import callee, kernel
 from evohash.simd.tiles import (
     COUNTED_WIDTHS,
     LOAD_BYTES,
+    QUERY_REPEATS,
     TILE,
-    any_at_most,
     at_most,
     count_differences,
     sum_tables,
@@ -52,11 +52,10 @@ class Batch(NamedTuple):
 
 
 class Block(NamedTuple):
-    """Scratch for the tiles in the cache: their planes, first rows, and a bit for each row that is allowed."""
+    """Scratch for the tiles in the cache: their planes and first rows, and one tile's sums."""
 
     planes: np.ndarray
     firsts: np.ndarray
-    live: np.ndarray
     order: np.ndarray
     repeated: np.ndarray
     padded: np.ndarray
@@ -88,9 +87,8 @@ def new_block(batch: Batch, n_bits: int) -> Block:
     return Block(
         planes=aligned.reshape(tiles, tile_bytes),
         firsts=np.empty(tiles, np.int64),
-        live=np.empty((tiles, TILE // 64), np.int64),
         order=_column_order(width, per_load),
-        repeated=batch.codes.repeat(16 * counted, axis=0).ravel(),
+        repeated=batch.codes.repeat(QUERY_REPEATS * counted, axis=0).ravel(),
         padded=np.zeros(TILE * width + LOAD_BYTES, np.uint8),
         narrow=np.empty(TILE, np.uint8),
         sums=np.empty(TILE, np.uint16),
@@ -197,6 +195,17 @@ def _live_rows(allowed: np.ndarray, first: int, n_rows: int) -> int:
 
 
 @callee
+def _any_live(allowed: np.ndarray, first: int) -> bool:
+    """False if the tile from `first` surely has no allowed row."""
+    if first + TILE > len(allowed):
+        return True
+    barred = -1
+    for word in range(TILE // 64):
+        barred &= at_most(allowed, first + 64 * word, 0)
+    return barred != -1
+
+
+@callee
 def _tile_address(codes: np.ndarray, at: int, padded: np.ndarray) -> np.int64:
     """Where the tile at byte `at` can be read whole: at the end of the codes, from a copy."""
     if at + len(padded) <= len(codes):
@@ -214,7 +223,7 @@ def _sum_long(planes: np.ndarray, tile: int, batch: Batch, query: int, narrow: n
     byte, step = 0, 16 if batch.kind == HAMMING else _GROUP_WIDTH
     while byte < width:
         group = step if byte + step < width else width - byte
-        sum_tables(planes, plane + 2 * TILE * byte, batch.tables, table + 32 * byte, group, narrow)
+        sum_tables(planes, plane + 2 * TILE * byte, batch.tables, table + 32 * byte, group, narrow, 0)
         widen(narrow, sums, byte > 0)
         byte += step
 
@@ -234,23 +243,19 @@ def scan(
         _fill_costs(queries[query], weights[query if kind == WEIGHTED else 0], costs[query])
         limits[query] = _fill_tables(kind, queries[query], costs[query], ceilings[query], tables[query])
 
-    planes, firsts, live, order, repeated, padded, narrow, sums = block
+    planes, firsts, order, repeated, padded, narrow, sums = block
     n_rows, full = len(codes) // width, False
     while row < n_rows and not full:
-        laid, direct = 0, len(repeated) > 0 and limits[0] <= _NARROW_LIMIT
+        laid, limit = 0, limits[0]
+        direct = len(repeated) > 0 and 0 <= limit <= _NARROW_LIMIT
         while laid < len(planes) and row < n_rows:
-            any_live = 0
-            for word in range(TILE // 64):
-                live[laid, word] = _live_rows(allowed, row + 64 * word, n_rows)
-                any_live |= live[laid, word]
-            if any_live:
-                address = _tile_address(codes, row * width, padded)
+            if _any_live(allowed, row):
+                address, firsts[laid] = _tile_address(codes, row * width, padded), row
                 if direct:
-                    count_differences(address, width, repeated, narrow)
+                    laid += count_differences(address, width, repeated, narrow, limit)
                 else:
                     transpose(address, width, order, planes, laid * planes.shape[1])
-                firsts[laid] = row
-                laid += 1
+                    laid += 1
             row += TILE
 
         for query in range(n_queries):
@@ -261,14 +266,13 @@ def scan(
                 if limit > _NARROW_LIMIT:
                     _sum_long(planes, tile, batch, query, narrow, sums)
                 else:
-                    if not direct:
-                        sum_tables(planes, tile * planes.shape[1], tables, query * tables.shape[1], width, narrow)
-                    if not any_at_most(narrow, limit):
+                    plane, table = tile * planes.shape[1], query * tables.shape[1]
+                    if not (direct or sum_tables(planes, plane, tables, table, width, narrow, limit)):
                         continue
                     widen(narrow, sums, False)
                 count, ceiling = counts[query], ceilings[query]
                 for word in range(TILE // 64):
-                    passed = at_most(sums, 64 * word, limit) & live[tile, word]
+                    passed = at_most(sums, 64 * word, limit) & _live_rows(allowed, firsts[tile] + 64 * word, n_rows)
                     while passed:
                         lane = 64 * word + lowest_bit(passed)
                         passed &= passed - 1
@@ -282,6 +286,9 @@ def scan(
                 elif count >= 2 * k:
                     # Rows come in order, so one that only ties with the k-th has lost.
                     ceilings[query], count = _select(keys[query], count, k) >> 32, k
-                    limits[query] = _fill_tables(kind, queries[query], costs[query], ceilings[query], tables[query])
+                    if kind == HAMMING:  # its tables are not scaled
+                        limits[query] = ceilings[query] - 1
+                    else:
+                        limits[query] = _fill_tables(kind, queries[query], costs[query], ceilings[query], tables[query])
                 counts[query] = count
     return row

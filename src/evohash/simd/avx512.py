@@ -11,6 +11,7 @@ from evohash.simd.generic import I16
 class Avx512(Avx2):
     features = Avx2.features | {"avx512bw", "avx512vbmi", "avx512vpopcntdq"}
     register_bytes = 64
+    pack = "llvm.x86.avx512.{}.512"
 
     def look_up(self, table: Any, indices: Any) -> Any:
         if indices.type.count < self.register_bytes:
@@ -19,7 +20,10 @@ class Avx512(Avx2):
 
     def look_up_nibbles(self, high_table: Any, low_table: Any, codes: Any) -> tuple[Any, Any]:
         # vpermb reads six bits of each index. A table is there four times, so the other nibble need not be cleared.
-        pairs = self.builder.bitcast(codes, ir.VectorType(I16, self.register_bytes // 2))
+        pairs = self.view(codes, I16)
         high = self.builder.bitcast(self.builder.lshr(pairs, self.constant(4, pairs.type)), codes.type)
         permute = "llvm.x86.avx512.permvar.qi.512"
         return self.call(permute, high_table, high), self.call(permute, low_table, codes)
+
+    def count_word_bits(self, register: Any, word: int) -> Any:
+        return self.lanewise("ctpop", self.view(register, ir.IntType(8 * word)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial, reduce
 from typing import Any, ClassVar
 
 from llvmlite import ir
@@ -20,6 +21,7 @@ class Emitter:
 
     def __init__(self, context: Any, builder: Any) -> None:
         self.context, self.builder = context, builder
+        self.register = ir.VectorType(I8, self.register_bytes)
 
     def look_up(self, table: Any, indices: Any) -> Any:
         """table[indices] within each 16 bytes of a register, for indices below 16."""
@@ -31,9 +33,26 @@ class Emitter:
 
     def look_up_nibbles(self, high_table: Any, low_table: Any, codes: Any) -> tuple[Any, Any]:
         """The entries for each byte's high and low nibble. The tables come from `load_table`."""
-        high = self.builder.lshr(codes, self.constant(4, codes.type))
-        low = self.builder.and_(codes, self.constant(15, codes.type))
+        high, low = self.nibbles(codes)
         return self.look_up(high_table, high), self.look_up(low_table, low)
+
+    def nibbles(self, codes: Any) -> tuple[Any, Any]:
+        high = self.builder.lshr(codes, self.constant(4, codes.type))
+        return high, self.builder.and_(codes, self.constant(15, codes.type))
+
+    def count_bits(self, registers: list[Any]) -> Any:
+        """For 4 or 8 registers, one of bytes: the 1 bits in each run of that many of their bytes."""
+        return self.add_runs([self.lanewise("ctpop", register) for register in registers], self.builder.add)
+
+    def add_runs(self, registers: list[Any], add: Any = None) -> Any:
+        """For n registers, one: the sum of each run of n of their bytes. It stops at 255, unless `add` is given."""
+        add, count, size = add or partial(self.lanewise, "uadd.sat"), len(registers), self.register_bytes
+        if count % 2 == 0:
+            pairs = zip(registers[::2], registers[1::2], strict=True)
+            halves = [add(*(self.pick(*pair, list(range(n, 2 * size, 2))) for n in (0, 1))) for pair in pairs]
+            return self.add_runs(halves, add)
+        whole = self.join(registers)
+        return reduce(add, [self.pick(whole, whole, list(range(n, count * size, count))) for n in range(count)])
 
     def load_table(self, pointer: Any) -> Any:
         """16 bytes, repeated to fill a register."""
@@ -56,9 +75,14 @@ class Emitter:
     def store(self, vector: Any, pointer: Any) -> None:
         self.builder.store(vector, self.builder.bitcast(pointer, vector.type.as_pointer()), align=1)
 
-    def call(self, name: str, *arguments: Any) -> Any:
-        """An LLVM intrinsic whose result has the type of its first argument."""
-        signature = ir.FunctionType(arguments[0].type, [argument.type for argument in arguments])
+    def view(self, vector: Any, element: Any) -> Any:
+        """The same bits as lanes of another integer type."""
+        count = vector.type.count * vector.type.element.width // element.width
+        return self.builder.bitcast(vector, ir.VectorType(element, count))
+
+    def call(self, name: str, *arguments: Any, result: Any = None) -> Any:
+        """An LLVM intrinsic. Its result has the type of its first argument, unless another is given."""
+        signature = ir.FunctionType(result or arguments[0].type, [argument.type for argument in arguments])
         return self.builder.call(cgutils.get_or_insert_function(self.builder.module, signature, name), arguments)
 
     def lanewise(self, name: str, *arguments: Any) -> Any:
@@ -68,6 +92,13 @@ class Emitter:
 
     def pick(self, first: Any, second: Any, lanes: list[int]) -> Any:
         return self.builder.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(lanes))
+
+    def join(self, vectors: list[Any]) -> Any:
+        """Vectors of one type, end to end. The last is repeated until their number is a power of two."""
+        while len(vectors) > 1:
+            pairs = zip(vectors[::2], [*vectors[1::2], vectors[-1]], strict=False)
+            vectors = [self.pick(*pair, list(range(2 * vectors[0].type.count))) for pair in pairs]
+        return vectors[0]
 
     def constant(self, value: float, vector_type: Any) -> Any:
         return vector_type([value] * vector_type.count)

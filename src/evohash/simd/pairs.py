@@ -4,66 +4,51 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
 
-from evohash.simd.tiles import Vectors, intrinsic
+from evohash.simd.generic import F32, I32, I64, Emitter
+from evohash.simd.operation import Array, Float, Int, Matrix, operation
 
 LANES = 32
 
 
-def _summed(v: Vectors, table_type: Any, values: Any, term: Callable[[Any, Any], Any], add: Callable[..., Any]) -> Any:
-    """Add up term(own, others) over a table stored column by column, for its rows `first` and `second` onwards."""
-    builder, (table, first, second) = v.builder, values[:3]
-    n_columns, length = cgutils.unpack_tuple(builder, v.context.make_array(table_type)(v.context, builder, table).shape)
-    lanes = ir.VectorType(v.context.get_data_type(table_type.dtype), LANES)
-    total = cgutils.alloca_once_value(builder, lanes(None))
+def _summed(v: Emitter, table: Any, element: Any, first: Any, second: Any, add_term: Callable[..., Any]) -> Any:
+    """Run add_term(total, own, others) over a table stored column by column, for its rows `first` and `second` on."""
+    builder, (data, n_columns, length), lanes = v.builder, table, ir.VectorType(element, LANES)
+    total = v.variable(lanes(None))
     with v.steps(n_columns, 1) as column:
-        start = v.start(table_type, table, builder.mul(column, length))
+        start = v.advance(data, builder.mul(column, length))
         own, others = v.repeat(builder.load(v.advance(start, first)), LANES), v.load(v.advance(start, second), lanes)
-        builder.store(add(builder.load(total), term(own, others)), total)
+        builder.store(add_term(builder.load(total), own, others), total)
     return builder.load(total)
 
 
-@intrinsic
-def near_codes(typing: Any, words: Any, first: Any, second: Any, radius: Any) -> Any:
+@operation
+def near_codes(v: Emitter, words: Matrix, first: Int, second: Int, radius: Int) -> Int:
     """`words` is int64 (words, rows)."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        v = Vectors(context, builder)
+    def add_differing(total: Any, own: Any, others: Any) -> Any:
+        return v.builder.add(total, v.lanewise("ctpop", v.builder.xor(own, others)))
 
-        def differing(own: Any, others: Any) -> Any:
-            return v.call(f"llvm.ctpop.v{LANES}i64", builder.xor(own, others))
-
-        distances = _summed(v, words, values, differing, builder.add)
-        return v.at_most(builder.trunc(distances, ir.VectorType(ir.IntType(32), LANES)), values[3])
-
-    return types.int64(words, types.int64, types.int64, types.int64), emit
+    distances = _summed(v, words, I64, first, second, add_differing)
+    return v.at_most(v.builder.trunc(distances, ir.VectorType(I32, LANES)), radius)
 
 
-@intrinsic
-def near_points(typing: Any, points: Any, first: Any, second: Any, most_squared: Any) -> Any:
+@operation
+def near_points(v: Emitter, points: Matrix, first: Int, second: Int, most_squared: Float) -> Int:
     """`points` is float32 (dimensions, rows)."""
 
-    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        v = Vectors(context, builder)
-        squares = _summed(
-            v, points, values, lambda own, others: builder.fmul(*[builder.fsub(own, others)] * 2), builder.fadd
-        )
-        return v.as_bits(builder.fcmp_ordered("<=", squares, v.repeat(values[3], LANES)))
+    def add_square(total: Any, own: Any, others: Any) -> Any:
+        difference = v.builder.fsub(own, others)
+        return v.builder.fadd(total, v.builder.fmul(difference, difference))
 
-    return types.int64(points, types.int64, types.int64, types.float32), emit
+    squares = _summed(v, points, F32, first, second, add_square)
+    return v.as_bits(v.builder.fcmp_ordered("<=", squares, v.repeat(most_squared, LANES)))
 
 
-@intrinsic
-def near_signatures(typing: Any, tables: Any, at: Any, signature: Any, most: Any) -> Any:
+@operation
+def near_signatures(v: Emitter, tables: Array, at: Int, signature: Int, most: Int) -> Int:
     """`tables` is uint32, with (signature, row) pairs from `at` on."""
-
-    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        v = Vectors(context, builder)
-        pairs = v.load(v.start(tables, *values[:2]), ir.VectorType(ir.IntType(32), 2 * LANES))
-        own = v.repeat(builder.trunc(values[2], ir.IntType(32)), LANES)
-        differing = builder.xor(v.pick(pairs, pairs, list(range(0, 2 * LANES, 2))), own)
-        return v.at_most(v.call(f"llvm.ctpop.v{LANES}i32", differing), values[3])
-
-    return types.int64(tables, types.int64, types.int64, types.int64), emit
+    pairs = v.load(v.advance(tables, at), ir.VectorType(I32, 2 * LANES))
+    own = v.repeat(v.builder.trunc(signature, I32), LANES)
+    differing = v.builder.xor(v.pick(pairs, pairs, list(range(0, 2 * LANES, 2))), own)
+    return v.at_most(v.lanewise("ctpop", differing), most)
