@@ -25,7 +25,7 @@ def load(name: str) -> np.ndarray:
     for folder in (DATA, Path(os.environ.get("EVOHASH_TEST_DATA", DATA))):
         if (folder / f"{name}.npy").exists():
             return np.load(folder / f"{name}.npy", mmap_mode="r")
-    raise SystemExit(f"{name}.npy is not in {DATA}. See docs/benchmarks.md for how to build the sets.")
+    raise SystemExit(f"{name}.npy is not in {DATA}. See docs/measurements/index.md for how to build the sets.")
 
 
 @dataclass(frozen=True)

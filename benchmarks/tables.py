@@ -155,18 +155,18 @@ def plot() -> None:
     axes.set_title("photo-sift: a million SIFT vectors, Hamming ranking, nearest 2% relevant", fontsize=10, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(axis="y", color="0.92")
-    figure.savefig(DOCS / "map-by-bits.png", dpi=110)
+    figure.savefig(DOCS / "images" / "map-by-bits.png", dpi=110)
 
 
 def publish() -> None:
     """A set with no results here keeps the table that the page has."""
-    page = (DOCS / "benchmarks.md").read_text(encoding="utf-8")
+    page = (DOCS / "measurements" / "methods.md").read_text(encoding="utf-8")
     for name in SETS:
         if any(finished(name, method) for method in evohash.METHODS):
             page = re.sub(f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", f"\\g<1>\n{table(name)}\n\\g<2>", page)
             if name == "photo-sift":
                 plot()
-    write_text(DOCS / "benchmarks.md", page)
+    write_text(DOCS / "measurements" / "methods.md", page)
 
 
 if __name__ == "__main__":
@@ -178,7 +178,7 @@ if __name__ == "__main__":
     parser.add_argument("--jobs", type=int, default=-1)
     arguments = parser.parse_args()
     if unknown := set(arguments.sets.split(",")) - set(SETS):
-        parser.error(f"unknown set {unknown.pop()!r}; choose from {', '.join(SETS)}. See docs/benchmarks.md.")
+        parser.error(f"unknown set {unknown.pop()!r}; choose from {', '.join(SETS)}. See docs/measurements/index.md.")
     RESULTS.mkdir(exist_ok=True)
     try:
         for name in arguments.sets.split(","):

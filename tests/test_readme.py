@@ -1,4 +1,4 @@
-"""The README's examples run, and the links of the manual lead somewhere."""
+"""The examples of the README, the tutorial and the guides run, and the manual's links lead somewhere."""
 
 import re
 import shlex
@@ -12,18 +12,28 @@ from PIL import Image
 from evohash.cli.app import run
 
 ROOT = Path(__file__).parent.parent
+BLOCK = re.compile(r"^(<!-- not run -->\n)?```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
-def examples(page, language):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    return blocks
+def pages(*patterns):
+    return [path.relative_to(ROOT).as_posix() for pattern in patterns for path in sorted(ROOT.glob(pattern))]
 
 
-def test_the_readmes_commands(digits, tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    np.save("base.npy", digits[0][:300])
-    np.save("queries.npy", digits[0][7:9])
+def text_of(page):
+    return (ROOT / page).read_text(encoding="utf-8")
+
+
+def write_sample_files(rows):
+    """The files that the examples speak of."""
+    for name, part in {"base": rows[:300], "queries": rows[7:9], "more": rows[300:320]}.items():
+        np.save(f"{name}.npy", part)
+    Path("shards").mkdir()
+    for number, part in enumerate(np.split(rows[:300], 2)):
+        np.save(f"shards/{number}.npy", part)
+    table = [["sku", *(f"f{column}" for column in range(64))]]
+    table += [[f"item-{number}", *map(str, row)] for number, row in enumerate(rows[:300])]
+    Path("items.csv").write_text("".join(",".join(cells) + "\n" for cells in table))
+
     Path("Pictures").mkdir()
     for number in range(3):
         pixels = np.random.default_rng(number).integers(256, size=(8, 8, 3), dtype=np.uint8)
@@ -31,28 +41,65 @@ def test_the_readmes_commands(digits, tmp_path, monkeypatch, capsys):
     for copy in ("cat.jpg", "Pictures/copy.jpg"):
         shutil.copy("Pictures/1.jpg", copy)
 
-    printed = {}
-    for line in "".join(examples("README.md", "sh")).splitlines():
-        _, *arguments = shlex.split(line, comments=True)
-        assert run(arguments) == 0, capsys.readouterr().err
-        printed[tuple(arguments[:2])] = capsys.readouterr().out.splitlines()
-    assert printed["search", "db"][1].split()[:3] == ["0", "1", "7"]
-    assert "1.jpg" in printed["search", "photos"][1] and "copy.jpg" in "".join(printed["duplicates", "photos"])
-    assert all(Path(name).stat().st_size for name in ("codes.csv", "similar.html", "results/results.csv"))
 
-
-@pytest.mark.parametrize("page, expected", [("README.md", r"\[0 1 2 3 4\]"), ("docs/hashers.md", r"0\.\d+ 0\.\d+")])
-def test_python_examples(page, expected, tmp_path, monkeypatch, capsys):
+@pytest.fixture
+def follow(digits, tmp_path, monkeypatch, capsys):
+    """Run a page's blocks in order, hold each to the `text` block after it, and return each command's lines."""
     monkeypatch.chdir(tmp_path)
-    exec("".join(examples(page, "python")), {})
-    assert re.fullmatch(expected, capsys.readouterr().out.strip())
+    write_sample_files(digits[0])
+
+    def follow(page):
+        names, printed, latest = {}, {}, None
+        for not_run, language, code in BLOCK.findall(text_of(page)):
+            if not_run:
+                continue
+            if language == "text":
+                assert latest.split() == code.split()
+            elif language == "python":
+                exec(code, names)
+                latest = capsys.readouterr().out
+            else:
+                assert language == "sh"
+                for program, *arguments in filter(None, (shlex.split(line, True) for line in code.splitlines())):
+                    assert program == "evohash"
+                    assert run(arguments) == 0, capsys.readouterr().err
+                    latest = capsys.readouterr().out
+                    printed[tuple(arguments[:2])] = latest.splitlines()
+                    for flag in {"-o", "--html"} & set(arguments):
+                        assert Path(arguments[arguments.index(flag) + 1]).exists()
+        assert latest is not None
+        return printed
+
+    return follow
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
+def test_the_readme(follow):
+    printed = follow("README.md")
+    assert printed["search", "db"][1].split()[:3] == ["0", "1", "7"]
+    assert "copy.jpg" in "".join(printed["duplicates", "photos"])
+
+
+def test_the_tutorial(follow):
+    printed = "\n".join(follow("docs/tutorial.md")["bench", "base.npy"])
+    itq, lsh = (np.float64(re.search(rf"^{name} +(\S+) +(\S+)", printed, re.M).groups()) for name in ("itq", "lsh"))
+    assert (itq > lsh).all() and itq[1] > itq[0] and lsh[1] > lsh[0]
+
+
+def test_the_guide_to_photos(follow):
+    printed = follow("docs/guides/find-duplicate-photos.md")
+    assert "1.jpg" in printed["search", "photos"][1] and "copy.jpg" in "".join(printed["duplicates", "photos"])
+
+
+@pytest.mark.parametrize("page", [page for page in pages("docs/guides/*.md") if "photos" not in page])
+def test_the_other_guides(page, follow):
+    follow(page)
+
+
+@pytest.mark.parametrize("page", pages("README.md", "docs/**/*.md"))
 def test_links(page):
-    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", page.read_text(encoding="utf-8")):
-        target = page.parent / name if name else page
+    for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", text_of(page)):
+        target = (ROOT / page).parent / name if name else ROOT / page
         assert target.exists(), name
         if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", BLOCK.sub("", text_of(target)), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings], name

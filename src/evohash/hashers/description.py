@@ -41,7 +41,7 @@ class Description:
         elif isinstance(hasher, LinearHasher):
             self.formulas = self._sums(hasher.directions_, self.features)
         else:
-            self.legend = [f"The bits of {method_of(hasher)} have no short formulas. See docs/methods.md."]
+            self.legend = [f"The bits of {method_of(hasher)} have no short formulas. See docs/how-it-works/methods.md."]
 
     def _sums(self, weights: np.ndarray, symbols: list[str]) -> list[str]:
         """For each column, the sum of weight * symbol. The symbol "" stands for 1."""

@@ -33,7 +33,7 @@ LEAST_TRAINING_ROWS = 300
 LEAST_TUNING_ROWS = 5000
 PICTURES_PER_CHANGE = 1000
 
-# Cosine distances; docs/pictures.md says how they were chosen.
+# Cosine distances; docs/measurements/pictures.md says how they were chosen.
 DUPLICATE_THRESHOLDS = {"gist": 0.02, "dinov2": 0.03}
 
 _FOLDER, _PICTURE, _SKIPPED = "folder:", "picture:", "skipped:"

@@ -1,0 +1,71 @@
+site_name: evohash
+site_description: Learn short binary codes for vectors and pictures, and search them.
+
+theme:
+  name: material
+  font: false  # the site loads nothing from other hosts
+  features: [navigation.tabs, navigation.footer, content.code.copy]
+  palette:
+    - { media: "(prefers-color-scheme: light)", scheme: default }
+    - { media: "(prefers-color-scheme: dark)", scheme: slate }
+extra_css: [styles/tables.css]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences
+  - toc: { permalink: true }
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Start:
+      - Overview: index.md
+      - tutorial.md
+  - Guides:
+      - guides/search-embeddings.md
+      - guides/update-a-collection.md
+      - guides/use-a-database.md
+      - guides/find-duplicate-photos.md
+      - guides/train-a-model.md
+      - guides/compare-methods.md
+      - guides/read-files.md
+      - guides/large-inputs.md
+  - Reference:
+      - reference/installing.md
+      - Python:
+          - reference/python.md
+          - reference/hasher-classes.md
+          - reference/hashers.md
+          - reference/parameters.md
+          - reference/collections.md
+      - Command line:
+          - reference/commands.md
+          - reference/command-output.md
+          - Protocols and measures: reference/bench.md
+      - Files:
+          - reference/files.md
+          - reference/pictures.md
+          - reference/exports.md
+          - reference/stored-formats.md
+      - reference/limits.md
+      - reference/glossary.md
+  - How it works:
+      - how-it-works/methods.md
+      - how-it-works/rank-hash.md
+      - how-it-works/ece.md
+      - how-it-works/search.md
+      - how-it-works/storage.md
+      - how-it-works/pictures.md
+      - how-it-works/architecture.md
+  - Measurements:
+      - Machines, method and data: measurements/index.md
+      - measurements/methods.md
+      - measurements/learners.md
+      - measurements/search.md
+      - measurements/collections.md
+      - measurements/pictures.md
+      - measurements/scale.md

@@ -1,0 +1,164 @@
+"""Write the manual's reference pages from the docstrings and the commands' help.
+
+The pages are committed, so that they can be read in the repository. With --check, only fail if one is out of date.
+"""
+
+import argparse
+import inspect
+import re
+import sys
+import textwrap
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import evohash
+from evohash.cli.app import app
+from evohash.hashers.base import Hasher
+
+ROOT = Path(__file__).parent.parent
+NOTICE = "<!-- Written by `make reference`. Edit the docstrings or the commands' help, not this page. -->"
+LINE_WIDTH = 80
+
+
+def escaped(text: str) -> str:
+    """Prose in which only `code` is markup, with links for the manual's pages."""
+
+    def link(match: re.Match[str]) -> str:
+        return f"[{match[1]}](../{match[1]})" if (ROOT / match[0]).exists() else match[0]
+
+    parts = re.split(r"(`[^`]*`)", text)
+    for place in range(0, len(parts), 2):
+        plain = re.sub(r"[*\[\]]|\b_|_\b", r"\\\g<0>", parts[place]).replace("<", "&lt;")
+        parts[place] = re.sub(r"docs/([\w/-]+\.md)", link, plain)
+    return "".join(parts)
+
+
+def entries(text: str) -> str:
+    """A list from lines of "name: meaning", whose indented lines continue them."""
+    items = []
+    for entry in re.split(r"\n(?=\S)", textwrap.dedent(text)):
+        entry = " ".join(entry.split())
+        named = re.fullmatch(r"([\w*]+(?:, [\w*]+)*) ?: (.*)", entry)
+        items.append(f"- `{named[1]}`: {escaped(named[2])}" if named else f"- {escaped(entry)}")
+    return "\n".join(items)
+
+
+def paragraph(text: str) -> str:
+    if text.lstrip().startswith(">>>"):
+        return f"```pycon\n{textwrap.dedent(text)}\n```"
+    # A section in NumPy's style, or in Google's.
+    if section := re.fullmatch(r"(\w[\w ]*)(?:\n-{3,}|:(?=\n ))\n(.*)", text, re.DOTALL):
+        title, body = section[1].replace("Args", "Parameters"), section[2]
+        return f"**{title}**\n\n{paragraph(body) if '>>>' in body else entries(body)}"
+    return f"```text\n{textwrap.dedent(text)}\n```" if text.startswith("    ") else escaped(text)
+
+
+def prose(docstring: str | None) -> list[str]:
+    return [paragraph(text) for text in re.split(r"\n{2,}", inspect.cleandoc(docstring or "")) if text]
+
+
+def call(name: str, function: Any) -> str:
+    """The signature without its types, wrapped to fit a page."""
+    parameters = inspect.signature(function).parameters.values()
+    bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters if one.name != "self"])
+    lines = textwrap.wrap(f"{name}{bare}", LINE_WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+    return "```py3\n" + "\n".join(lines) + "\n```"
+
+
+def members(cls: type, skipped: Any = ()) -> list[str]:
+    """The public methods and properties that evohash defines, in the order of the source."""
+    own = (base for base in cls.__mro__ if base.__module__.startswith("evohash"))
+    blocks = []
+    for name in dict.fromkeys(name for base in own for name in vars(base)):
+        member = getattr(cls, name)
+        if name.startswith("_") or name in skipped:
+            continue
+        if isinstance(member, property):
+            blocks += [f"### {cls.__name__}.{name}", "A property.", *prose(inspect.getdoc(member))]
+        elif inspect.isroutine(member) and member.__module__.startswith("evohash"):
+            blocks += [f"### {cls.__name__}.{name}", call(name, member), *prose(inspect.getdoc(member))]
+    return blocks
+
+
+def python_page() -> list[str]:
+    blocks = ["# Functions and classes", "All are in `evohash`. The [hasher classes](hasher-classes.md) have a page."]
+    for name in sorted(evohash.__all__):
+        thing = getattr(evohash, name)
+        if inspect.isfunction(thing):
+            blocks += [f"## {name}", call(name, thing), *prose(thing.__doc__)]
+        elif inspect.isclass(thing) and not issubclass(thing, Hasher):
+            constructor = [] if hasattr(thing, "open") else [call(name, thing)]
+            blocks += [f"## {name}", *constructor, *prose(thing.__doc__), *members(thing)]
+    return blocks
+
+
+def hashers_page() -> list[str]:
+    blocks = [
+        "# Hasher classes",
+        "See also the [rules for all hashers](hashers.md) and the tables of [parameters](parameters.md).",
+        "## What every hasher has",
+        *members(Hasher),
+    ]
+    for method, cls in evohash.METHODS.items():
+        blocks += [f"## {cls.__name__}", f"The method `{method}`.", call(cls.__name__, cls), *prose(cls.__doc__)]
+    return blocks
+
+
+def option_row(option: Any) -> str:
+    names = [] if option.param_type_name == "argument" else [*option.opts, *option.secondary_opts]
+    written = f"{', '.join(names)} {option.metavar or ''}".strip()
+    meaning = option.help or ""
+    if option.required and names:
+        meaning += " Required."
+    elif isinstance(option.show_default, str):
+        meaning += f" Default: {option.show_default}."
+    elif option.show_default and option.default is not None and option.default is not False:
+        meaning += f" Default: {option.default}."
+    cells = (f"`{written}`", escaped(" ".join(meaning.split())))
+    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+
+
+def usage(name: str, command: Any) -> str:
+    words = ["evohash", name]
+    for option in command.params:
+        if option.param_type_name == "argument":
+            word = option.metavar + "..." * (option.nargs == -1)
+            words.append(word if option.required else f"[{word}]")
+        elif option.required:
+            words += [min(option.opts, key=len), option.metavar]
+    return f"```text\n{' '.join(words)} [OPTIONS]\n```"
+
+
+def commands_page() -> list[str]:
+    commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
+    rows = [f"| [`{name}`](#{name}) | {escaped(one.help.splitlines()[0])} |" for name, one in commands.items()]
+    blocks = [
+        "# Commands",
+        "`evohash COMMAND --help` prints the same. See also [arguments, output and errors](command-output.md).",
+        "\n".join(["| Command | What it does |", "|---|---|", *rows]),
+    ]
+    for name, command in commands.items():
+        blocks += [f"## {name}", usage(name, command), *prose(command.help)]
+        options = [option for option in command.params if not option.hidden]
+        panels = list(dict.fromkeys([None, *(option.rich_help_panel for option in options)]))
+        options.sort(key=lambda option: panels.index(option.rich_help_panel))
+        for panel, group in groupby(options, lambda option: option.rich_help_panel):
+            blocks.append("\n".join([f"| {panel or 'Argument'} | Meaning |", "|---|---|", *map(option_row, group)]))
+    return blocks
+
+
+PAGES = {"python.md": python_page, "hasher-classes.md": hashers_page, "commands.md": commands_page}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--check", action="store_true", help="write nothing, and fail if a page is out of date")
+    check = parser.parse_args().check
+    for file_name, page in PAGES.items():
+        path, text = ROOT / "docs" / "reference" / file_name, "\n\n".join([*page(), NOTICE]) + "\n"
+        if not check:
+            path.write_text(text, encoding="utf-8", newline="\n")
+        elif not path.exists() or path.read_text(encoding="utf-8") != text:
+            sys.exit(f"{path.relative_to(ROOT)} is out of date. Run: make reference")
