@@ -25,13 +25,13 @@ def text_of(page):
 
 def write_sample_files(rows):
     """The files that the examples speak of."""
-    for name, part in {"base": rows[:300], "queries": rows[7:9], "more": rows[300:320]}.items():
+    for name, part in {"base": rows[:100], "queries": rows[7:9], "more": rows[100:120]}.items():
         np.save(f"{name}.npy", part)
     Path("shards").mkdir()
-    for number, part in enumerate(np.split(rows[:300], 2)):
+    for number, part in enumerate(np.split(rows[:100], 2)):
         np.save(f"shards/{number}.npy", part)
     table = [["sku", *(f"f{column}" for column in range(64))]]
-    table += [[f"item-{number}", *map(str, row)] for number, row in enumerate(rows[:300])]
+    table += [[f"item-{number}", *map(str, row)] for number, row in enumerate(rows[:100])]
     Path("items.csv").write_text("".join(",".join(cells) + "\n" for cells in table))
 
     Path("Pictures").mkdir()
