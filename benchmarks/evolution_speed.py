@@ -13,7 +13,8 @@ import evohash
 from evohash.gp.evaluator import Program, to_blocks
 from evohash.gp.evolution import Outcome, Settings, evolve
 from evohash.gp.fitness import ListedPairs
-from evohash.learning.pairs import balanced_pairs, cluster_labels
+from evohash.learning.clustering import cluster_labels
+from evohash.learning.pairs import balanced_pairs
 from evohash.runtime.threads import Crew
 
 N_ROWS, N_PAIRS, SEEDS = 10_240, 40_000, range(3)

@@ -18,8 +18,8 @@ from filelock import FileLock
 from matplotlib.figure import Figure
 
 import evohash
+from evohash.bench.cache import write_text
 from evohash.bench.plan import OWN_DISTANCE
-from evohash.bench.store import write_text
 
 DOCS = Path(__file__).parent.parent / "docs"
 RESULTS = DATA / "results"

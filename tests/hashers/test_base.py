@@ -118,8 +118,8 @@ def test_a_newer_format_and_a_foreign_file_are_refused_by_name(itq, tmp_path):
     with safe_open(path, "numpy") as file:
         metadata = file.metadata()
     assert (metadata["method"], json.loads(metadata["params"])["n_bits"]) == ("itq", 16)
-    safetensors.numpy.save_file({}, path, metadata | {"format_version": "2"})
-    with pytest.raises(ValueError, match=r"version 2.*Upgrade"):
+    safetensors.numpy.save_file({}, path, metadata | {"format_version": "3"})
+    with pytest.raises(ValueError, match=r"version 3.*Upgrade"):
         evohash.load_hasher(path)
     safetensors.numpy.save_file({"embeddings": np.eye(2)}, path)
     with pytest.raises(ValueError, match="not an evohash model"):

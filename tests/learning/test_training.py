@@ -2,11 +2,13 @@ import numpy as np
 import pytest
 
 from evohash.learning.axes import itq_rotation, principal_axes
+from evohash.learning.clustering import k_means
 from evohash.learning.label_spreading import spread_labels
 from evohash.learning.neighborhoods import GivenPairs, NearestShare, NearGroups, SameLabel
-from evohash.learning.pairs import balanced_pairs, k_means
+from evohash.learning.pairs import balanced_pairs
 from evohash.learning.supervision import Pairs, check_labels, check_pairs
 from evohash.learning.training import draw_training_set
+from evohash.vectors.metric import Metric
 
 
 def rng():
@@ -65,14 +67,16 @@ def test_bad_pairs(pairs, message):
 def test_a_sample_keeps_the_labelled_and_paired_rows_with_their_meaning():
     source = np.arange(5000.0)[:, None]
     labels = np.where(np.arange(5000) % 100 == 0, np.arange(5000) // 100, -1)
-    train, mean, scale = draw_training_set(source, labels, None, 200, False, rng())
-    numbers = np.rint(train.rows[:, 0] * scale + mean[0]).astype(int)
+    train, scaling = draw_training_set(source, labels, None, 200, Metric.named("euclidean"), rng())
+    numbers = np.rint(train.rows[:, 0] * scaling.deviation + scaling.mean[0]).astype(int)
     assert len(set(numbers)) == 200 and (train.labels >= 0).sum() == 50 and (np.diff(numbers) < 0).any()
     np.testing.assert_array_equal(train.labels, labels[numbers])
 
     first = np.arange(0, 4000, 10)
-    train, mean, scale = draw_training_set(source, None, Pairs(first, first + 3, first % 20 == 0), 200, False, rng())
-    numbers = np.rint(train.rows[:, 0] * scale + mean[0]).astype(int)
+    train, scaling = draw_training_set(
+        source, None, Pairs(first, first + 3, first % 20 == 0), 200, Metric.named("euclidean"), rng()
+    )
+    numbers = np.rint(train.rows[:, 0] * scaling.deviation + scaling.mean[0]).astype(int)
     assert len(train.pairs.first) == 100 and (numbers[train.pairs.second] - numbers[train.pairs.first] == 3).all()
     np.testing.assert_array_equal(train.pairs.is_neighbor, numbers[train.pairs.first] % 20 == 0)
 

@@ -9,10 +9,10 @@ from scipy.spatial.distance import cdist
 from evohash.metrics.precision import map_among, mean_average_precision
 from evohash.metrics.rankings import (
     HammingRanking,
-    as_words,
     groups_by_distance,
     spherical_distances,
     weighted_distances,
+    word_columns,
 )
 
 
@@ -48,7 +48,7 @@ def test_every_measure_is_the_mean_over_all_orders_of_the_ties(rows, k):
     wanted = np.ceil(percents * len(relevant) / 100).astype(int)
 
     codes = (2**distances - 1).astype(np.uint8)[:, None]
-    ranking = HammingRanking(as_words(codes), as_words(np.zeros((3, 1), np.uint8)))
+    ranking = HammingRanking(word_columns(codes), word_columns(np.zeros((3, 1), np.uint8)))
     counted = ranking.groups(ranking.hits([np.arange(n), [], relevant]))
     assert counted.average_precision()[:2] == pytest.approx([1, 0])
     for groups in (counted, *groups_by_distance(distances / 3, [relevant])):
@@ -63,7 +63,7 @@ def test_every_measure_is_the_mean_over_all_orders_of_the_ties(rows, k):
 def test_counts_per_distance(n_bits):
     base, queries = random_codes(4999, n_bits), random_codes(3, n_bits, seed=1)
     base[0] = np.packbits(1 - np.unpackbits(queries[0], count=n_bits))
-    ranking = HammingRanking(as_words(base), as_words(queries))
+    ranking = HammingRanking(word_columns(base), word_columns(queries))
     hits = ranking.hits([np.arange(0, 4999, 7)] * 3)
     for query, rows, relevant in zip(queries, ranking.rows, hits, strict=True):
         np.testing.assert_array_equal(rows, np.bincount(hamming(base, query), minlength=len(rows)))
@@ -86,7 +86,7 @@ def test_identical_codes_score_the_same_in_any_row_order():
 
 def test_a_query_with_nothing_in_the_radius_scores_zero():
     base = np.array([[0b0], [0b11], [0b111]], np.uint8)
-    ranking = HammingRanking(as_words(base), as_words(np.array([[0], [0b11111000]], np.uint8)))
+    ranking = HammingRanking(word_columns(base), word_columns(np.array([[0], [0b11111000]], np.uint8)))
     precision, is_empty = ranking.radius_precision(ranking.hits([[1, 2], [0]]), 2)
     assert precision.tolist() == [0.5, 0]
     assert is_empty.tolist() == [False, True]

@@ -15,6 +15,7 @@ import numpy as np
 
 from evohash import __version__
 from evohash.bench import plan, report
+from evohash.bench.cache import digest, fingerprint, kept_array, write_array, write_rows
 from evohash.bench.dispatch import dispatch
 from evohash.bench.experiment import Experiment
 from evohash.bench.given_codes import read_given_codes
@@ -23,7 +24,6 @@ from evohash.bench.references import REFERENCE_RANKS, import_faiss
 from evohash.bench.results import Results
 from evohash.bench.runs import Run, codes_path
 from evohash.bench.split import Split, draw_split
-from evohash.bench.store import digest, fingerprint, kept_array, write_array, write_rows
 from evohash.bench.truth import IS_IN_BASE, check_given, truth_blocks
 from evohash.files.shared import SharedFiles
 from evohash.metrics.precision import nearest_two_percent
@@ -69,7 +69,7 @@ def benchmark(
         n_runs: runs of each method and length. Their seeds count up from `random_state`, which also draws the queries.
         protocol: "ece", "poster-mnist", "poster-sift" or "recall". Default: "recall" with ground truth,
             "poster-mnist" with labels, "recall" with a target recall, else "ece".
-        metric: "euclidean" or "cosine", of the methods and of the ground truth. Default: the file's, else Euclidean.
+        metric: "euclidean", "cosine" or "dot", of the methods and the ground truth. Default: the file's, or Euclidean.
         params: {"itq": {"name": value}} for one method, or {"name": value} for all the methods that have it.
         ranks: of "hamming", "weighted", "asymmetric" and "own" (the distance in the method's paper). Each gets a row.
         queries: an array or a file. Without it, `n_queries` random rows of `X` leave the base to be the queries.

@@ -18,7 +18,7 @@ SHORTLIST = 50
 
 
 @dataclass(frozen=True)
-class Outcome:
+class DemoResult:
     """`recall` is the share of the true K nearest that a search finds; `found` holds its rows of the base."""
 
     map: float
@@ -33,7 +33,7 @@ class Demo:
         self.queries, self.base = rows[:N_QUERIES], rows[N_QUERIES:]
         self.distances, self.relevant = exact_neighbors(self.base, self.queries, len(self.base) // 50)
 
-    def run(self, method: str, n_bits: int) -> Outcome:
+    def run(self, method: str, n_bits: int) -> DemoResult:
         start = time.perf_counter()
         hasher = make_hasher(method, n_bits=n_bits, random_state=0).fit(self.base)
         fit_seconds = time.perf_counter() - start
@@ -43,4 +43,4 @@ class Demo:
         # By distance, so that a tie with the true tenth is no miss.
         recall = float(np.mean(distances <= self.distances[:, K - 1 : K] * (1 + 1e-6)))
         score = mean_average_precision(hasher.transform(self.base), hasher.transform(self.queries), self.relevant)
-        return Outcome(score, recall, fit_seconds, found)
+        return DemoResult(score, recall, fit_seconds, found)

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from evohash.bench.cache import write_array
 from evohash.bench.split import Split
-from evohash.bench.store import write_array
 from evohash.files.shared import SharedFiles
 from evohash.vectors.rows import Rows, as_rows
 

@@ -14,7 +14,7 @@ from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, store
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.learning.supervision import check_labels
-from evohash.metrics.neighbors import METRICS
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, as_rows, column_names
 
 
@@ -47,8 +47,8 @@ def read_inputs(
     k: int,
     asks_for_recall: bool,
 ) -> Inputs:
-    if metric not in (None, *METRICS):
-        raise ValueError(f"metric must be 'euclidean' or 'cosine', not {metric!r}.")
+    if metric is not None:
+        Metric.named(metric)
     files = X if isinstance(X, SharedFiles) else SharedFiles(path_list(X)) if names_files(X) else None
     paths = [] if files is None else [Path(path) for path in files.paths]
     known = dataset_name(X) if isinstance(X, str) else None

@@ -4,13 +4,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from evohash.bench.cache import digest
 from evohash.bench.given_codes import GivenCodes
 from evohash.bench.protocols import Protocol
 from evohash.bench.references import REFERENCE_RANKS, import_faiss
-from evohash.bench.store import digest
 from evohash.hashers.base import Hasher
+from evohash.hashers.boosted import BoostedHasher
 from evohash.hashers.ranking import CODE_RANKS
 from evohash.hashers.registry import CLASS_NAMES, DEFAULT_METHOD, METHODS, did_you_mean, make_hasher
+from evohash.hashers.traits import check_params, uses_labels
 from evohash.runtime.parameters import check_choice, check_integer
 from evohash.search.codes import MAX_BITS
 
@@ -20,7 +22,7 @@ _SET_BY_THE_BENCHMARK = ("n_bits", "metric", "random_state", "n_jobs")
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedRun:
     method: str
     n_bits: int
     seed: int | None
@@ -62,15 +64,19 @@ def check_ranks(ranks: Any) -> list[str]:
     return list(dict.fromkeys(_spelled(rank, "rank", [*CODE_RANKS, "own"]) for rank in _listed(ranks)))
 
 
+def _has_published_settings(method: str) -> bool:
+    return issubclass(METHODS[method], BoostedHasher)
+
+
 def _parameter_names(method: str) -> list[str]:
-    return [*make_hasher(method).get_params(), *["as_published"] * hasattr(METHODS[method], "as_published")]
+    return [*make_hasher(method).get_params(), *["as_published"] * _has_published_settings(method)]
 
 
 def _hasher(method: str, params: Mapping[str, Any]) -> Hasher:
     """`as_published` starts from the paper's settings, where the class has them, instead of the defaults."""
-    own, published = dict(params), getattr(METHODS[method], "as_published", None)
-    if published and check_choice("as_published", own.pop("as_published", False), (True, False)):
-        own = published().get_params() | own
+    own = dict(params)
+    if _has_published_settings(method) and check_choice("as_published", own.pop("as_published", False), (True, False)):
+        own = METHODS[method].as_published().get_params() | own
     return make_hasher(method, **own)
 
 
@@ -108,30 +114,32 @@ def plan_entries(
     ranks: list[str],
     params: dict[str, dict[str, Any]],
     given: list[GivenCodes],
-) -> tuple[list[Entry], dict[str, str]]:
+) -> tuple[list[PlannedRun], dict[str, str]]:
     """The runs that can start, and why each of the others cannot."""
-    entries: list[Entry] = []
+    entries: list[PlannedRun] = []
     refused: dict[str, str] = {}
     for method in methods:
         if method in REFERENCE_RANKS:
-            entries += [Entry(method, bits, seed, (REFERENCE_RANKS[method],)) for bits in lengths for seed in seeds]
+            entries += [
+                PlannedRun(method, bits, seed, (REFERENCE_RANKS[method],)) for bits in lengths for seed in seeds
+            ]
             continue
         own = "weighted" if method in OWN_DISTANCE else "hamming"
         own_ranks = tuple(dict.fromkeys(own if rank == "own" else rank for rank in ranks))
         hasher = _hasher(method, protocol.params.get(method, {}) | params[method])
         settings = {name: value for name, value in hasher.get_params().items() if name not in _SET_BY_THE_BENCHMARK}
-        uses_labels = hasher._uses_labels and protocol.relevance == "label"
+        sees_labels = uses_labels(hasher) and protocol.relevance == "label"
         for bits in lengths:
-            runs = [Entry(method, bits, seed, own_ranks, settings, None, uses_labels) for seed in seeds]
+            runs = [PlannedRun(method, bits, seed, own_ranks, settings, None, sees_labels) for seed in seeds]
             try:
-                hasher.set_params(n_bits=bits)._check_params()
+                check_params(hasher.set_params(n_bits=bits))
                 entries += runs
             except ValueError as error:
                 refused |= {str(run): str(error) for run in runs}
     for codes in given:
         if codes.name in methods or codes.name in REFERENCE_RANKS:
             raise ValueError(f"The given codes {codes.name!r} are named like a method. Choose another name.")
-        entries.append(Entry(codes.name, codes.n_bits, None, ("hamming",), codes_digest=digest(codes.codes)))
+        entries.append(PlannedRun(codes.name, codes.n_bits, None, ("hamming",), codes_digest=digest(codes.codes)))
     if not entries:
         reasons = " ".join(f"{run}: {reason}" for run, reason in list(refused.items())[:1])
         raise ValueError(reasons or "There is nothing to run. Name a method and a code length, or give codes.")

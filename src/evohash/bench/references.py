@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from evohash.bench.coders import BitRanker, Coded, timed
+from evohash.bench.cache import row_blocks
+from evohash.bench.rankers import BitRanker, EncodedBase, timed
 from evohash.bench.split import Split
-from evohash.bench.store import row_blocks
+from evohash.learning.scaling import Scaling
 from evohash.metrics.rankings import table_distances
 from evohash.runtime.extras import require
 from evohash.runtime.threads import thread_count
 from evohash.search.queries import Queries
+from evohash.vectors.metric import COSINE, DOT, EUCLIDEAN, Metric
 from evohash.vectors.rows import Rows
 
 REFERENCE_RANKS = {"faiss-itq": "hamming", "faiss-pq": "asymmetric", "faiss-opq": "asymmetric"}
@@ -33,10 +35,14 @@ class _ProductRanker:
     codes: np.ndarray
     centroids: np.ndarray  # (bytes, 256, dimensions per byte)
     queries: np.ndarray
+    by_product: bool
     hamming_codes = None
 
     def distances(self, query: int) -> np.ndarray:
-        differences = self.centroids - self.queries[query].reshape(len(self.centroids), 1, -1)
+        parts = self.queries[query].reshape(len(self.centroids), 1, -1)
+        if self.by_product:
+            return table_distances(self.codes, -(self.centroids * parts).sum(axis=2))
+        differences = self.centroids - parts
         return table_distances(self.codes, np.einsum("ijk,ijk->ij", differences, differences))
 
     def search(self, n_queries: int, k: int, n_jobs: int | None) -> None:
@@ -54,10 +60,14 @@ def _on_threads(n_jobs: int | None, work: Callable[[], Any]) -> Any:
 
 
 def code_with_faiss(
-    method: str, n_bits: int, seed: int, metric: str, rows: Rows, split: Split, n_jobs: int | None
-) -> Coded:
+    method: str, n_bits: int, seed: int, metric: Metric, rows: Rows, split: Split, n_jobs: int | None
+) -> EncodedBase:
     faiss, base, n_bytes = import_faiss(), split.base(rows), n_bits // 8
-    width = rows.shape[1]
+    numbers = np.sort(np.random.default_rng(seed).choice(len(base), min(len(base), _TRAINING_ROWS), replace=False))
+    faiss_metric = {EUCLIDEAN: faiss.METRIC_L2, COSINE: faiss.METRIC_L2, DOT: faiss.METRIC_INNER_PRODUCT}[metric.opcode]
+    # Faiss has no ITQ for the inner product, so it gets the hashers' extra coordinate.
+    scaling = Scaling.fit(base[numbers], metric) if metric.is_inner_product and method == "faiss-itq" else None
+    width = rows.shape[1] if scaling is None else len(scaling.mean)
     if method == "faiss-itq" and n_bits > min(width, len(base)):
         raise ValueError(f"faiss-itq gives at most {min(width, len(base))} bits on these vectors.")
     if method != "faiss-itq":
@@ -65,17 +75,18 @@ def code_with_faiss(
             raise ValueError(f"{method} needs whole bytes, at most one a dimension, and {_CENTROIDS} base rows.")
         width += -width % n_bytes  # each byte takes an equal share of the dimensions
 
-    def floats(block: np.ndarray) -> np.ndarray:
+    def floats(block: np.ndarray, are_queries: bool = False) -> np.ndarray:
+        if scaling is not None:
+            return scaling.apply(block, are_queries=are_queries)[0]
         padded = np.zeros((len(block), width), np.float32)
         padded[:, : block.shape[1]] = block
-        if metric == "cosine":
+        if metric.ignores_length:
             faiss.normalize_L2(padded)
         return padded
 
     def encode(encode_block: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         return np.concatenate([encode_block(floats(base[span])) for span in row_blocks(base)])
 
-    numbers = np.sort(np.random.default_rng(seed).choice(len(base), min(len(base), _TRAINING_ROWS), replace=False))
     if method == "faiss-itq":
         itq = faiss.ITQTransform(width, n_bits, True)
         itq.itq.seed = seed
@@ -85,10 +96,10 @@ def code_with_faiss(
 
         _, train_seconds = _on_threads(n_jobs, lambda: timed(lambda: itq.train(floats(base[numbers]))))
         codes, seconds = _on_threads(n_jobs, lambda: timed(lambda: encode(signs)))
-        queries = Queries(signs(floats(split.queries)))
-        return Coded(lambda rank: BitRanker(codes, n_bits, queries), train_seconds, seconds / len(base))
+        queries = Queries(signs(floats(split.queries, are_queries=True)))
+        return EncodedBase(lambda rank: BitRanker(codes, n_bits, queries), train_seconds, seconds / len(base))
 
-    index, rotation = faiss.IndexPQ(width, n_bytes, 8), faiss.OPQMatrix(width, n_bytes)
+    index, rotation = faiss.IndexPQ(width, n_bytes, 8, faiss_metric), faiss.OPQMatrix(width, n_bytes)
     rotation.pq = rotation_quantizer = faiss.ProductQuantizer(width, n_bytes, 8)
     for quantizer in (index.pq, rotation_quantizer):
         quantizer.cp.seed, quantizer.cp.min_points_per_centroid = seed, 1  # the second only silences a warning
@@ -104,5 +115,5 @@ def code_with_faiss(
     codes, seconds = _on_threads(n_jobs, lambda: timed(lambda: encode(lambda block: index.sa_encode(rotate(block)))))
     index.add_sa_codes(codes)
     centroids = faiss.vector_to_array(index.pq.centroids).reshape(n_bytes, _CENTROIDS, -1)
-    ranker = _ProductRanker(index, codes, centroids, rotate(floats(split.queries)))
-    return Coded(lambda rank: ranker, train_seconds, seconds / len(base))
+    ranker = _ProductRanker(index, codes, centroids, rotate(floats(split.queries)), metric.is_inner_product)
+    return EncodedBase(lambda rank: ranker, train_seconds, seconds / len(base))

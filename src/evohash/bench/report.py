@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from evohash.bench import tables
+from evohash.bench.cache import kept_record, write_text
 from evohash.bench.results import COLUMNS, Results
-from evohash.bench.store import kept_record, to_json, write_text
 from evohash.files.spreadsheet import as_text
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
+from evohash.runtime.json_text import to_json
 
 CACHE = "cache"
 _PLOTS = ("map.png", "radius-precision.png", "recall.png", "precision-recall.png", "shortlist.png")

@@ -7,15 +7,17 @@ from typing import Any
 import numpy as np
 
 from evohash import __version__
-from evohash.bench.coders import Coded, code_with_hasher, split_codes, timed
+from evohash.bench.cache import digest, kept_record, write_text
 from evohash.bench.experiment import Experiment
-from evohash.bench.plan import Entry
+from evohash.bench.plan import PlannedRun
+from evohash.bench.rankers import EncodedBase, code_with_hasher, split_codes, timed
 from evohash.bench.references import REFERENCE_RANKS, code_with_faiss, import_faiss
 from evohash.bench.scoring import score
 from evohash.bench.split import Split
-from evohash.bench.store import digest, kept_record, to_json, write_text
 from evohash.hashers.registry import make_hasher
+from evohash.runtime.json_text import to_json
 from evohash.runtime.progress import task
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows
 
 _TIMED_QUERIES = 200
@@ -30,7 +32,7 @@ class Run:
     """A task that can be repeated: it keeps one record for each rank, and skips those that are kept."""
 
     experiment: Experiment
-    entry: Entry
+    entry: PlannedRun
 
     def path(self, rank: str) -> Path:
         entry, experiment = self.entry, self.experiment
@@ -56,29 +58,29 @@ class Run:
         rows, split = self.experiment.rows(), self.experiment.split()
         try:
             with task(str(self.entry), 1):
-                coded = self._code(rows, split)
+                encoded = self._code(rows, split)
                 for rank in [rank for rank in self.entry.ranks if rank not in self.records()]:
-                    write_text(self.path(rank), to_json(self._measure(coded, rank, split, len(split.base(rows)))))
+                    write_text(self.path(rank), to_json(self._measure(encoded, rank, split, len(split.base(rows)))))
         except OSError:  # a full disk or a lost file would fail every other run too
             raise
         except Exception as error:
             return str(error) if isinstance(error, ValueError) else f"{type(error).__name__}: {error}"
         return None
 
-    def _code(self, rows: Rows, split: Split) -> Coded:
+    def _code(self, rows: Rows, split: Split) -> EncodedBase:
         entry, experiment = self.entry, self.experiment
         if entry.codes_digest:
             codes = np.load(codes_path(experiment, entry.codes_digest))
-            return Coded(lambda rank: split_codes(codes, entry.n_bits, split, len(rows)))
+            return EncodedBase(lambda rank: split_codes(codes, entry.n_bits, split, len(rows)))
         if entry.method in REFERENCE_RANKS:
-            seed = entry.seed or 0
-            return code_with_faiss(entry.method, entry.n_bits, seed, experiment.metric, rows, split, experiment.n_jobs)
+            seed, metric = entry.seed or 0, Metric.named(experiment.metric)
+            return code_with_faiss(entry.method, entry.n_bits, seed, metric, rows, split, experiment.n_jobs)
         shared = {"metric": experiment.metric, "n_jobs": experiment.n_jobs}
         hasher = make_hasher(entry.method, n_bits=entry.n_bits, random_state=entry.seed, **shared, **entry.params)
         return code_with_hasher(hasher, rows, split)
 
-    def _measure(self, coded: Coded, rank: str, split: Split, n_base: int) -> dict[str, Any]:
-        ranker, k, n_jobs = coded.ranker(rank), self.experiment.k, self.experiment.n_jobs
+    def _measure(self, encoded: EncodedBase, rank: str, split: Split, n_base: int) -> dict[str, Any]:
+        ranker, k, n_jobs = encoded.ranker(rank), self.experiment.k, self.experiment.n_jobs
         n_timed = min(len(split.queries), _TIMED_QUERIES)
         ranker.search(min(n_timed, 2), k, n_jobs)  # loads the kernel
         return {
@@ -86,8 +88,8 @@ class Run:
             "bits": self.entry.n_bits,
             "seed": self.entry.seed,
             "rank": rank,
-            "train_seconds": coded.train_seconds,
-            "encode_microseconds": coded.encode_seconds and coded.encode_seconds * 1e6,
+            "train_seconds": encoded.train_seconds,
+            "encode_microseconds": encoded.encode_seconds and encoded.encode_seconds * 1e6,
             "search_milliseconds": timed(lambda: ranker.search(n_timed, k, n_jobs))[1] / n_timed * 1e3,
             **score(ranker, self.experiment, split, n_base),
         }

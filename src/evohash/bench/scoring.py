@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from evohash.bench.coders import Ranker
 from evohash.bench.experiment import Experiment
+from evohash.bench.rankers import Ranker
 from evohash.bench.split import Split
 from evohash.bench.truth import FIRST_ID, N_AS_NEAR, N_NEARER, truth_blocks
 from evohash.metrics.precision import rows_with_equal_label
-from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, as_words, groups_by_distance
+from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, groups_by_distance, word_columns
 from evohash.metrics.ties import TieGroups
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_imap
@@ -29,7 +29,7 @@ def shortlist_lengths(n_base: int) -> np.ndarray:
 
 def score(ranker: Ranker, experiment: Experiment, split: Split, n_base: int) -> dict[str, Any]:
     lengths, pieces = shortlist_lengths(n_base), _pieces(experiment, split, n_base)
-    words = ranker.hamming_codes and [as_words(codes) for codes in ranker.hamming_codes]
+    words = ranker.hamming_codes and [word_columns(codes) for codes in ranker.hamming_codes]
 
     def sums(relevant: TieGroups, nearer: TieGroups, as_near: TieGroups) -> dict[str, Any]:
         # Any of the rows that tie with the k-th nearest fills the places that the nearer ones leave.

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from evohash.bench.cache import kept_array, write_array
 from evohash.bench.experiment import Experiment
-from evohash.bench.store import kept_array, write_array
 from evohash.metrics.neighbors import exact_neighbors, neighbor_blocks
 from evohash.runtime.threads import spans
+from evohash.vectors.metric import METRICS, Metric
 from evohash.vectors.rows import Rows, take_rows
 
 _BLOCK_QUERIES = 1024
@@ -100,9 +100,11 @@ def check_given(truth: np.ndarray, base: Rows, queries: np.ndarray, needed: int,
         return ids
     if ids.min() >= 1 and _agreement(ids[sample] - 1, base, queries[sample], metric) >= 0.9:
         raise ValueError("The ground truth is 1-based, as MATLAB writes it. Rows count from 0: subtract 1 from it.")
-    other = "cosine" if metric == "euclidean" else "euclidean"
-    if ids.max() < len(base) and _agreement(ids[sample], base, queries[sample], other) >= 0.9:
-        raise ValueError(f"The ground truth fits the {other} metric, not the {metric} one. Set the metric to {other}.")
+    for other in METRICS:
+        if other != metric and ids.max() < len(base) and _agreement(ids[sample], base, queries[sample], other) >= 0.9:
+            raise ValueError(
+                f"The ground truth fits the {other} metric, not the {metric} one. Set the metric to {other}."
+            )
     raise ValueError(
         f"The ground truth was made for another base or other queries: only {share:.0%} of the rows that it lists "
         "are among the nearest. Leave it out to have it computed."
@@ -111,9 +113,7 @@ def check_given(truth: np.ndarray, base: Rows, queries: np.ndarray, needed: int,
 
 def _agreement(ids: np.ndarray, base: Rows, queries: np.ndarray, metric: str) -> float:
     """The share of the listed rows that are as near as the true last one. Distances are compared, as ties differ."""
-    limits = exact_neighbors(base, queries, ids.shape[1], metric=metric)[0][:, -1] * (1 + 1e-4) + 1e-12
-    listed = (
-        np.nan_to_num(cdist(query[None], take_rows(base, own), metric)[0], nan=1.0)  # the cosine of a zero vector
-        for own, query in zip(ids, queries, strict=True)
-    )
-    return float(np.mean([distances <= limit for distances, limit in zip(listed, limits, strict=True)]))
+    last = exact_neighbors(base, queries, ids.shape[1], metric=metric)[0][:, -1:]
+    measure = Metric.named(metric).distances
+    listed = np.vstack([measure(query[None], take_rows(base, own)) for own, query in zip(ids, queries, strict=True)])
+    return float(np.mean(listed <= last + 1e-4 * np.abs(last) + 1e-12))

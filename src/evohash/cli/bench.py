@@ -46,7 +46,7 @@ Codes = Annotated[
 Protocol = Annotated[
     str | None, _option(_EXPERIMENT, "--protocol", "NAME", "ece, poster-mnist, poster-sift or recall.", "by the input")
 ]
-Metric = Annotated[str | None, _option(_EXPERIMENT, "--metric", "NAME", "euclidean or cosine.", "euclidean")]
+Metric = Annotated[str | None, _option(_EXPERIMENT, "--metric", "NAME", options.METRIC_HELP, "euclidean")]
 Queries = Annotated[Path | None, _option(_EXPERIMENT, "--queries", "FILE", "Query vectors.", "random rows")]
 QueryCount = Annotated[int | None, _option(_EXPERIMENT, "--n-queries", "N", "How many queries.", "the protocol's")]
 Labels = Annotated[Path | None, _option(_EXPERIMENT, "--labels", "FILE", "A class for each row.")]

@@ -12,6 +12,7 @@ from evohash.cli.inputs import expand
 from evohash.cli.output import counted, say
 from evohash.cli.source import Source
 from evohash.hashers.registry import DEFAULT_METHOD, check_method, make_hasher, method_of
+from evohash.vectors.metric_names import MetricName
 
 if TYPE_CHECKING:
     from evohash.hashers.base import Hasher
@@ -26,13 +27,15 @@ class Lesson:
     method: str | None
     bits: int | None
     seed: int | None
-    metric: options.Metric | None
+    metric: MetricName | None
     params: list[str] | None
     labels: Path | None
     pairs: Path | None = None
 
     def hasher(self, jobs: int, *, metric: str = "euclidean", like: "Hasher | None" = None) -> "Hasher":
         """What was not given comes from `like`, or else from the defaults. Mistakes show here, before any reading."""
+        from evohash.hashers.traits import check_params, uses_labels
+
         method = check_method(self.method or (method_of(like) if like else DEFAULT_METHOD))
         settings: dict[str, Any] = {"n_bits": options.DEFAULT_BITS, "metric": metric}
         if like is not None:
@@ -46,10 +49,10 @@ class Lesson:
         if twice := sorted(set(given) & set(params)):
             raise ValueError(f"Give either {_OWN_OPTIONS[twice[0]]} or --param {twice[0]}, not both.")
         hasher = make_hasher(method, **settings | {"n_jobs": jobs} | given | params)
-        hasher._check_params()
+        check_params(hasher)
         if self.labels and self.pairs:
             raise ValueError("Give either --labels or --pairs, not both.")
-        if (self.labels or self.pairs) and not hasher._uses_labels:
+        if (self.labels or self.pairs) and not uses_labels(hasher):
             raise ValueError(f"{method} does not learn from labels or pairs. {DEFAULT_METHOD} does.")
         return hasher
 

@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from evohash.hashers.registry import CLASS_NAMES, DEFAULT_METHOD
+from evohash.vectors.metric_names import MetricName
 
 DEFAULT_BITS = 64
 DEFAULT_SEED = 0
@@ -16,6 +17,7 @@ READING = "Reading vectors"
 LEARNING = "Learning"
 RUNNING = "Running"
 
+METRIC_HELP = f"One of {', '.join(MetricName)}."
 SOURCES_HELP = "A vector file, several files, a known data set (sift1m, mnist, ...) or a folder of pictures."
 
 
@@ -30,11 +32,6 @@ class Rank(StrEnum):
     weighted = "weighted"
     asymmetric = "asymmetric"
     exact = "exact"
-
-
-class Metric(StrEnum):
-    euclidean = "euclidean"
-    cosine = "cosine"
 
 
 def _learning(*names: str, **settings: Any) -> Any:
@@ -72,12 +69,12 @@ Seed = Annotated[
     _learning("--seed", metavar="N", min=0, help="One seed gives one model.", show_default=str(DEFAULT_SEED)),
 ]
 MetricChoice = Annotated[
-    Metric | None,
+    MetricName | None,
     _learning(
         "--metric",
         metavar="NAME",
         case_sensitive=False,
-        help="euclidean or cosine.",
+        help=METRIC_HELP,
         show_default="euclidean; cosine for pictures",
     ),
 ]

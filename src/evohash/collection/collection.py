@@ -17,6 +17,7 @@ from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, create_folder
 from evohash.collection.storage.verify import verify
 from evohash.hashers.base import Hasher
+from evohash.hashers.traits import check_fitted
 from evohash.runtime.threads import thread_count
 
 
@@ -40,7 +41,7 @@ class Collection:
 
         With `keep_vectors=False` it stores codes alone, and cannot `get`, `refit` or rank by "exact".
         """
-        _check_hasher(hasher)._check_fitted()
+        check_fitted(_check_hasher(hasher))
         thread_count(n_jobs)
         create_folder(Path(path).absolute(), hasher, bool(keep_vectors))
         return cls.open(path, writable=True, n_jobs=n_jobs)

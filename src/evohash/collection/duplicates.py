@@ -56,7 +56,7 @@ def _usual_limits(state: Snapshot) -> tuple[int, float | None]:
 
 def _vector_checks(state: Snapshot, live: LiveVectors, threshold: float | None) -> dict:
     """The exact test of a pair, and short sketches whose distance is a lower bound that spares most tests."""
-    metric, size = Metric.named(state.hasher.metric), block_rows(live.shape[1])
+    metric, size = Metric.named(state.hasher.metric).for_copies, block_rows(live.shape[1])
     sample = metric.points(live[np.random.default_rng(0).permutation(len(live))[:SAMPLE_ROWS]])
     if threshold is None:
         threshold = metric.distance_of(SHARE_OF_TYPICAL_DISTANCE * _typical_distance(sample))

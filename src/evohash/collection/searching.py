@@ -96,7 +96,7 @@ def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int)
 
 def range_search(state: Snapshot, X: Any, radius: int, among: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray]]:
     hasher, radius = state.hasher, check_integer("radius", radius, 0)
-    query_codes = hasher._encode(X)
+    query_codes = hasher.transform_queries(X)
     masks = state.live_masks if among is None else state.masks_of(among)
     hits = lookup.within(_selection(state, masks), query_codes, radius, state.n_threads)
     if not hits:

@@ -6,9 +6,10 @@ import numpy as np
 
 from evohash.gp.rendering import formulas
 from evohash.hashers.base import Hasher
-from evohash.hashers.evolved import EvolvedHasher
+from evohash.hashers.evolved import EvolvedHasher, trees_and_axes
 from evohash.hashers.registry import method_of
 from evohash.learning.scaling import LARGEST_SCALED
+from evohash.vectors.metric import COSINE, EUCLIDEAN, Metric
 
 LONGEST_LINE = 200  # Python also limits how deep parentheses nest
 
@@ -55,8 +56,13 @@ def python_source(hasher: Hasher) -> str:
     """The text of a module that defines `encode(X)`."""
     if not isinstance(hasher, EvolvedHasher):
         raise ValueError(f"Only ece, rbpl-ece and rank-ece models export as Python, and this is {method_of(hasher)}.")
-    hasher._check_fitted()
-    axes, body = hasher._leaf_axes(), ["bits = np.empty((len(X), N_BITS), bool)"]
+    preparation = {EUCLIDEAN: "", COSINE: _UNIT_LENGTH}.get(Metric.named(hasher.metric).opcode)
+    if preparation is None:
+        raise ValueError(
+            f"A model for the {hasher.metric} metric does not export as Python, since it encodes rows and queries in "
+            "two ways. Load it with evohash.load_hasher, and use transform and transform_queries."
+        )
+    (trees, axes), body = trees_and_axes(hasher), ["bits = np.empty((len(X), N_BITS), bool)"]
 
     def shorten(formula: str) -> str:
         if len(formula) <= LONGEST_LINE:
@@ -64,7 +70,7 @@ def python_source(hasher: Hasher) -> str:
         body.append(f"part{len(body)} = {formula}")
         return f"part{len(body) - 1}"
 
-    for bit, tree in enumerate(hasher._forest.trees()):
+    for bit, tree in enumerate(trees):
         (formula,) = formulas(tree, "x[{}]".format, lambda value: f"np.float32({float(value)!r})", shorten)
         body.append(f"bits[:, {bit}] = {formula} > 0")
     body.append("return np.packbits(bits, axis=1)")
@@ -77,5 +83,5 @@ def python_source(hasher: Hasher) -> str:
     head = _HEAD.format(
         n_bits=hasher.n_bits, method=method_of(hasher), n_features=hasher.n_features_in_, constants="\n".join(constants)
     )
-    steps = _UNIT_LENGTH * (hasher.metric == "cosine") + _SCALE + _PROJECT * (axes is not None)
+    steps = preparation + _SCALE + _PROJECT * (axes is not None)
     return head + steps + "".join(f"    {line}\n" for line in body)

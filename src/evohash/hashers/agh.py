@@ -4,7 +4,7 @@ from evohash.hashers.anchored import SparseCodeHasher
 from evohash.hashers.base import Seed
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance, top_eigenvectors
-from evohash.learning.blocks import by_blocks
+from evohash.learning.rowwise import by_blocks
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer, check_number
 

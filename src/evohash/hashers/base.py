@@ -3,28 +3,31 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
+from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.inputs import encode_lazily, in_model_order
-from evohash.hashers.model_file import StoredModel, checksum, to_json, write_model
-from evohash.hashers.registry import method_of
-from evohash.learning import calibration
+from evohash.hashers.model_file import VERSION_FOR_DOT, StoredModel, checksum, write_model
+from evohash.hashers.names import method_of
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.projection import project
-from evohash.learning.scaling import scale_rows
+from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import check_labels, check_pairs
 from evohash.learning.training import TrainingSet, draw_training_set
-from evohash.runtime.parameters import check_choice, check_integer
+from evohash.metrics.precision import map_among
+from evohash.runtime.json_text import to_json
+from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
 from evohash.search.codes import MAX_BITS
+from evohash.search.queries import Queries
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import as_rows, check_finite, column_names
 
-CALIBRATION_ROWS = 8000
 BLOCK_VALUES = 2**19
 ROWS_WORTH_A_PROGRESS_BAR = 200_000
 
@@ -41,21 +44,39 @@ def _whole_seed(random_state: Seed) -> int:
     return int(random_state)
 
 
+class Ranking(Protocol):
+    """How a method's codes are ranked against real queries, more finely than by Hamming distance.
+
+    It holds no state: what it learns are attributes of the hasher, and so part of the model file.
+    """
+
+    def calibrate(self, hasher: Any, train: TrainingSet, rng: np.random.Generator) -> None:
+        """Runs once the bits are learned. Sets `balances_`, and whatever the ranks need."""
+
+    def check_state(self, hasher: Any) -> None: ...
+
+    def weighted(self, hasher: Any, codes: np.ndarray) -> Queries:
+        """Queries that are known by their codes alone."""
+
+    def asymmetric(self, hasher: Any, X: Any) -> Queries:
+        """Queries that are known by their vectors."""
+
+
 class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A scikit-learn transformer from vectors to packed binary codes.
 
-    Every hasher takes `n_bits` (1 to 1,024), `metric` ("euclidean" or "cosine"), `random_state` and `n_jobs`.
-    A subclass defines `_learn` and `_values`, and both see only scaled float32 rows.
+    Every hasher takes `n_bits` (1 to 1,024), `metric` ("euclidean", "cosine" or "dot"), `random_state` and `n_jobs`.
+    A subclass defines `_learn` and `_values`, and both see only scaled float32 rows. Under "dot" these have one
+    more column than the input.
     """
 
     # Whether the method learns from labels and pairs. Others ignore `y`, as scikit-learn's transformers do.
     _uses_labels: ClassVar[bool] = False
-    _has_spherical_distance: ClassVar[bool] = False
+    _ranking: ClassVar[Ranking] = BitRanking()
 
     feature_names_in_: np.ndarray
     feature_recipe_: dict[str, Any] | None
-    bit_weights_: np.ndarray  # of rank="weighted"; fitted by least squares unless `_learn` sets them
-    vote_matrix_: np.ndarray  # of rank="asymmetric"; a method that sets it in `_learn` also defines `_votes`
+    balances_: np.ndarray  # for each bit, the share of the training rows with a 1
 
     def __init__(
         self, n_bits: int = 64, *, metric: str = "euclidean", random_state: Seed = None, n_jobs: int | None = -1
@@ -80,7 +101,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def _check_params(self) -> None:
         """Refuse bad parameters before any work. A subclass adds its own."""
         check_integer("n_bits", self.n_bits, 1, MAX_BITS)
-        check_choice("metric", self.metric, ("euclidean", "cosine"))
+        Metric.named(self.metric)
         if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
             check_integer("random_state", self.random_state, 0)
         thread_count(self.n_jobs)
@@ -88,8 +109,15 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def _check_state(self) -> None:
         """Refuse a loaded state that is not whole. A subclass adds what its kernels rely on."""
         self._check_params()
-        if self.mean_.shape != (self.n_features_in_,) or self.bit_weights_.shape != (self.n_bits,):
+        width = self.n_features_in_ + self._scaling.metric.is_inner_product
+        if self.mean_.shape != (width,) or self.balances_.shape != (self.n_bits,):
             raise ValueError("its arrays do not match its parameters.")
+        self._ranking.check_state(self)
+
+    @property
+    def _scaling(self) -> Scaling:
+        metric = Metric.named(self.metric)
+        return Scaling(metric, self.mean_, self.scale_, self.longest_ if metric.is_inner_product else 0.0)
 
     def _sample_size(self) -> int:
         return 100_000
@@ -97,9 +125,12 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return np.packbits(self._values(rows) > 0, axis=1)
 
-    def _votes(self, rows: np.ndarray) -> np.ndarray:
-        """For rank="asymmetric": the bit that a query wants (the sign) and how much it cares (the size)."""
-        return project(calibration.vote_inputs(rows, self._values(rows), self.value_spreads_), self.vote_matrix_)
+    def _query_values(self, queries: np.ndarray) -> np.ndarray:
+        """A method whose queries have bits of their own overrides this and `_query_codes`."""
+        return self._values(queries)
+
+    def _query_codes(self, queries: np.ndarray) -> np.ndarray:
+        return self._codes(queries)
 
     def fit(
         self, X: Any, y: Any = None, *, pairs: Any = None, checkpoint: str | os.PathLike[str] | None = None
@@ -117,11 +148,11 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         fresh.random_state = self.random_state  # a generator advances, as in scikit-learn
         train, rng = fresh._start_fit(X, y, pairs)
         if checkpoint is not None:
-            train.checkpoint = Checkpoint(Path(checkpoint), fresh._fingerprint(train))
+            train.checkpoint = Checkpoint(Path(checkpoint), fresh._checkpoint_key(train))
         try:
             with serial_blas():
                 learn(fresh, train, rng)
-                fresh._calibrate(train, np.random.default_rng([train.seed, 0, 1]))
+                fresh._ranking.calibrate(fresh, train, np.random.default_rng([train.seed, 0, 1]))
         except BaseException:
             train.checkpoint.write()
             raise
@@ -146,44 +177,25 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
         seed = _whole_seed(self.random_state)
         rng = np.random.default_rng(seed)
-        train, self.mean_, self.scale_ = draw_training_set(
-            rows, labels, pairs, self._sample_size(), self.metric == "cosine", rng
-        )
-        train.seed = seed
+        train, scaling = draw_training_set(rows, labels, pairs, self._sample_size(), Metric.named(self.metric), rng)
+        train.seed, self.mean_, self.scale_ = seed, scaling.mean, scaling.deviation
+        if scaling.metric.is_inner_product:
+            self.longest_ = scaling.longest
         self.n_training_rows_, self.n_features_in_ = (int(size) for size in rows.shape)
         self.metric_, self.feature_recipe_ = self.metric, None
         if names := column_names(X):
             self.feature_names_in_ = np.array(names, object)
         return train, rng
 
-    def _fingerprint(self, train: TrainingSet) -> str:
+    def _checkpoint_key(self, train: TrainingSet) -> str:
         from evohash import __version__
 
         params = {name: value for name, value in self.get_params().items() if name != "n_jobs"}
         known = [part for part in (train.rows, train.labels, *(train.pairs or ())) if part is not None]
-        return checksum({type(self).__name__: to_json([__version__, params])}, dict(zip("abcd", known, strict=False)))
-
-    def _calibrate(self, train: TrainingSet, rng: np.random.Generator) -> None:
-        rows = train.rows[: min(CALIBRATION_ROWS, 2**24 // self.n_features_in_)]
-        values = self._values(rows)
-        self.balances_ = (values > 0).mean(axis=0)
-        if train.is_supervised:
-            first, second, targets = calibration.supervised_targets(train, rng)
-            differs = (self._values(train.rows[first]) > 0) != (self._values(train.rows[second]) > 0)
-        else:
-            ranked = calibration.ranked_neighbors(rows)
-            first, second, targets = calibration.distance_targets(rows, ranked, rng)
-            differs = (values > 0)[first] != (values > 0)[second]
-        if not hasattr(self, "bit_weights_"):
-            self.bit_weights_ = calibration.least_squares_weights(differs, targets)
-        if hasattr(self, "vote_matrix_"):
-            return
-        self.value_spreads_ = calibration.value_spreads(values)
-        self.vote_matrix_ = calibration.plain_votes(self.n_features_in_, self.bit_weights_)
-        if not train.is_supervised:  # with labels, nearness in space says little
-            inputs = calibration.vote_inputs(rows, values, self.value_spreads_)
-            if (votes := calibration.fit_votes(inputs, values > 0, ranked, rng)).any():
-                self.vote_matrix_ = votes
+        return checksum(
+            {type(self).__name__: to_json([__version__, params], sort_keys=True)},
+            dict(zip("abcd", known, strict=False)),
+        )
 
     def transform(self, X: Any) -> np.ndarray:
         """Codes as uint8, of shape (rows, ceil(n_bits / 8)), in `numpy.packbits` order with padding bits 0.
@@ -195,9 +207,14 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
             return encode_lazily(self, X)
         return self._encode(X)
 
-    def _encode(self, X: Any) -> np.ndarray:
+    def transform_queries(self, X: Any) -> np.ndarray:
+        """The codes to search with, among those of `transform`. The two differ only under the metric "dot"."""
+        return self._encode(X, are_queries=True)
+
+    def _encode(self, X: Any, *, are_queries: bool = False) -> np.ndarray:
         self._check_fitted()
-        return self._apply(X, self._codes, (self.n_bits + 7) // 8, np.uint8)
+        codes = self._query_codes if are_queries else self._codes
+        return self._apply(X, codes, (self.n_bits + 7) // 8, np.uint8, are_queries=are_queries)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """float32 values of shape (rows, n_bits). A bit is 1 where its value is above 0."""
@@ -205,36 +222,48 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     def score(self, X: Any, y: Any = None) -> float:
         """MAP among the rows passed. The nearest 2% are relevant or, given `y`, the rows with the same label."""
-        from evohash.metrics.precision import map_among
-
-        codes = self._encode(X)
-        if y is not None:
-            return map_among(codes, labels=check_labels(y, len(codes)), n_jobs=self.n_jobs)
-        return map_among(codes, rows=in_model_order(self, X), metric=self.metric, n_jobs=self.n_jobs)
+        codes, rows = self._encode(X), in_model_order(self, X)
+        return map_among(
+            codes,
+            rows=rows,
+            labels=None if y is None else check_labels(y, len(codes)),
+            query_codes_of=lambda numbers: self.transform_queries(rows[numbers]),
+            metric=self.metric,
+            n_jobs=self.n_jobs,
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one safetensors file, which `evohash.load_hasher` reads."""
         self._check_fitted()
-        write_model(path, StoredModel(method_of(self), self.get_params(), self._learned()))
+        version = VERSION_FOR_DOT if self._scaling.metric.is_inner_product else 1
+        write_model(path, StoredModel(method_of(self), self.get_params(), self._learned(), version))
 
     def _learned(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if is_learned_attribute(name)}
 
     def _check_fitted(self) -> None:
-        if not hasattr(self, "bit_weights_"):
+        if not hasattr(self, "balances_"):
             raise NotFittedError(f"This {type(self).__name__} is not fitted yet. Call fit first.")
-        if (self.n_bits, self.metric) != (len(self.bit_weights_), self.metric_):
+        if (self.n_bits, self.metric) != (len(self.balances_), self.metric_):
             raise NotFittedError("n_bits or metric was changed after fitting. Call fit again.")
 
-    def _apply(self, X: Any, function: Callable[[np.ndarray], np.ndarray], width: int, dtype: type) -> np.ndarray:
+    def _apply(
+        self,
+        X: Any,
+        function: Callable[[np.ndarray], np.ndarray],
+        width: int,
+        dtype: type,
+        *,
+        are_queries: bool = False,
+    ) -> np.ndarray:
         """`function` of the scaled rows, block by block on all threads."""
         self._check_fitted()
-        rows = in_model_order(self, X)
+        rows, scaling = in_model_order(self, X), self._scaling
         out: np.ndarray = np.empty((len(rows), width), dtype)
 
         def fill(span: slice) -> int:
             block = rows[span]
-            scaled, in_range = scale_rows(block, self.mean_, self.scale_, self.metric == "cosine")
+            scaled, in_range = scaling.apply(block, are_queries=are_queries)
             if not in_range:
                 check_finite(block, range(len(rows))[span])
             out[span] = function(scaled)

@@ -8,9 +8,10 @@ import numpy as np
 from sklearn.base import clone
 
 from evohash.gp.expressions import Forest
+from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.learning.boosting import Booster, WeightedPairs
-from evohash.learning.pairs import MIN_ROWS_PER_CLUSTER, cluster_labels
+from evohash.learning.clustering import MIN_ROWS_PER_CLUSTER, cluster_labels
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_choice, check_integer, check_number
 from evohash.runtime.progress import task
@@ -23,6 +24,7 @@ DEFAULT_CLUSTER_GRID = (25, 50, 100, 200, 400, 800, 1500)
 class BoostedHasher(EvolvedHasher):
     """After fitting, `coefficients_` holds each bit's 1 - 2E and `n_clusters_` the cluster count used."""
 
+    _ranking = BitRanking(has_own_weights=True)
     _published: ClassVar[dict[str, Any]] = {
         "population_size": 300,
         "n_generations": 50,
@@ -92,7 +94,7 @@ class BoostedHasher(EvolvedHasher):
             raise ValueError(f"{len(train.rows)} rows are too few for {self.n_folds} folds. Give n_clusters a number.")
         grid = np.array(DEFAULT_CLUSTER_GRID if self.cluster_grid is None else self.cluster_grid)
         counts = np.unique(np.maximum(2, grid * min(1, most / grid.max())).astype(int)).tolist()
-        # The rows are scaled already, and of unit length under cosine, so Euclidean distance ranks them rightly.
+        # The rows are scaled already, in a way that lets Euclidean distance stand for the metric.
         candidate = clone(self).set_params(metric="euclidean", random_state=train.seed)
         with task("Choosing the cluster count", len(counts) * self.n_folds) as advance:
 

@@ -1,6 +1,7 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.bit_ranking import BitRanking
 from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.similarity import neighbor_pairs
 from evohash.learning.supervision import Pairs
@@ -22,6 +23,7 @@ class BSSC(Hasher):
     """
 
     _uses_labels = True
+    _ranking = BitRanking(has_own_weights=True)
 
     def __init__(
         self,

@@ -3,7 +3,7 @@ import numpy as np
 from evohash.hashers.anchored import SparseCodeHasher
 from evohash.hashers.base import Seed
 from evohash.learning.anchors import MAX_ANCHORS
-from evohash.learning.blocks import medians
+from evohash.learning.rowwise import medians
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer, check_number
 

@@ -12,8 +12,15 @@ from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.rank_hash import RankHash
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS
 from evohash.hashers.registry import method_of
+from evohash.vectors.metric import COSINE, DOT, EUCLIDEAN
 
 SHOWN_TERMS = 4
+_PREPARATIONS = {
+    EUCLIDEAN: ".",
+    COSINE: ", after the row is scaled to length 1.",
+    DOT: ", after the row is cut to a length of at most {longest:.9g} and given an extra feature that brings it to "
+    "that length. A query is scaled to that length, and its extra feature is 0.",
+}
 _OPERATORS = "AQ(a, b) = a / sqrt(1 + b^2). IF(a, b, c) = b if a < 0, else c."
 
 
@@ -27,12 +34,13 @@ class Description:
         self.hasher, self.full = hasher, full
         columns = getattr(hasher, "feature_names_in_", None)
         self.features = _numbered("x", hasher.n_features_in_) if columns is None else [f"x[{c!r}]" for c in columns]
+        self.features += ["x_extra"] * (len(hasher.mean_) - hasher.n_features_in_)
         self.leaves, self.formulas = self.features, [""] * hasher.n_bits
         self.definitions: dict[str, str] = {}
         self.legend = [
             "A bit is 1 where its formula is above 0. Bits and features count from 0.",
             f"x = (feature - its training mean) / {hasher.scale_:.9g}"
-            + (", after the row is scaled to length 1." if hasher.metric == "cosine" else "."),
+            + _PREPARATIONS[hasher._scaling.metric.opcode].format(longest=hasher._scaling.longest),
         ]
         if isinstance(hasher, EvolvedHasher):
             self._describe_trees(hasher)

@@ -3,15 +3,41 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evohash.gp.evaluator import to_blocks
+from evohash.gp.fitness import BAND_ROWS, AllPairs, Fitness
 from evohash.hashers.base import Seed
 from evohash.hashers.boosted import BoostedHasher
-from evohash.learning.boosting import EveryPair, PairList, WeightedPairs
+from evohash.learning.boosting import PairList, WeightedPairs
 from evohash.learning.pairs import with_negatives
 from evohash.learning.supervision import UNLABELLED
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer
+from evohash.runtime.threads import spans
 
 MAX_ROWS = 16_384  # their weights take 1 GB
+
+
+class EveryPair:
+    def __init__(self, rows: np.ndarray, labels: np.ndarray, balanced: bool) -> None:
+        self.blocks = to_blocks(rows)
+        sizes = np.bincount(labels)
+        n_pairs, n_near = len(rows) * (len(rows) - 1) / 2, (sizes * (sizes - 1)).sum() / 2
+        near, far = (0.5 / max(n_near, 1), 0.5 / max(n_pairs - n_near, 1)) if balanced else (1 / n_pairs, 1 / n_pairs)
+        self.weights = np.zeros((len(rows), len(rows)), np.float32)
+        for band in spans(len(rows), BAND_ROWS):
+            signed = np.where(labels[band, None] == labels[: band.stop], near, -far)
+            self.weights[band, : band.stop] = np.tril(signed, band.start - 1)
+
+    def fitness(self) -> Fitness:
+        return AllPairs(self.weights)
+
+    def reweigh(self, bits: np.ndarray, step: float) -> None:
+        bands = [(band, self.weights[band, : band.stop]) for band in spans(len(self.weights), BAND_ROWS)]
+        factors, total = np.exp([step, -step], dtype=np.float32), 0.0
+        for band, weights in bands:
+            weights *= factors[((bits[band, None] == bits[: band.stop]) == (weights > 0)).view(np.uint8)]
+            total += np.abs(weights).sum(dtype=np.float64)
+        for _, weights in bands:
+            weights /= np.float32(total)
 
 
 class ECE(BoostedHasher):

@@ -88,10 +88,16 @@ class EvolvedHasher(Hasher):
     def _check_state(self) -> None:
         super()._check_state()
         axes = self._leaf_axes()
-        self._forest.check(self.n_bits, self.n_features_in_ if axes is None else axes.shape[-1])
+        self._forest.check(self.n_bits, len(self.mean_) if axes is None else axes.shape[-1])
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         return _program(self.opcodes_.tobytes(), self.operands_.tobytes()).values(self._leaves(rows))
 
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return _program(self.opcodes_.tobytes(), self.operands_.tobytes()).codes(self._leaves(rows))
+
+
+def trees_and_axes(hasher: EvolvedHasher) -> tuple[list[Forest], np.ndarray | None]:
+    """A fitted hasher's tree for each bit, and the directions whose projections are the leaves, if there are any."""
+    hasher._check_fitted()
+    return hasher._forest.trees(), hasher._leaf_axes()

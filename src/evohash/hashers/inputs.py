@@ -1,14 +1,12 @@
 """Rows given to a fitted hasher must have the columns that it was fitted on, and may lie in a Dask array."""
 
 from copy import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from evohash.vectors.rows import LazyRows, Rows, as_rows, check_finite, column_names
-
-if TYPE_CHECKING:
-    from evohash.hashers.base import Hasher
 
 
 class _ReorderedColumns(LazyRows):
@@ -19,7 +17,7 @@ class _ReorderedColumns(LazyRows):
         return self.source[rows].take(self.order, axis=-1)
 
 
-def in_model_order(hasher: "Hasher", X: Any) -> Rows:
+def in_model_order(hasher: BaseEstimator, X: Any) -> Rows:
     """`X` as rows of the model's width. Named columns are matched by name if the model has names too."""
     rows, names = as_rows(X), column_names(X)
     expected = list(getattr(hasher, "feature_names_in_", ()))
@@ -40,7 +38,7 @@ def in_model_order(hasher: "Hasher", X: Any) -> Rows:
     return rows
 
 
-def encode_lazily(hasher: "Hasher", X: Any) -> Any:
+def encode_lazily(hasher: BaseEstimator, X: Any) -> Any:
     """The codes of a Dask array, as a Dask array with a task for each chunk of rows."""
     in_model_order(hasher, X)
     whole_rows = X.rechunk({1: -1}) if len(X.chunks[1]) > 1 else X

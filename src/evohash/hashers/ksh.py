@@ -5,8 +5,8 @@ from evohash.hashers.anchored import KernelHasher
 from evohash.hashers.base import Seed
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance
-from evohash.learning.blocks import by_blocks
 from evohash.learning.graphs import top_direction
+from evohash.learning.rowwise import by_blocks
 from evohash.learning.similarity import PairSimilarity, Similarity, given_similarity, neighbor_pairs
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer, check_number

@@ -11,4 +11,4 @@ class LSH(LinearHasher):
     """
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
-        self.directions_ = rng.standard_normal((self.n_features_in_, self.n_bits), np.float32)
+        self.directions_ = rng.standard_normal((train.rows.shape[1], self.n_bits), np.float32)

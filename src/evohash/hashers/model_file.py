@@ -12,9 +12,10 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from evohash.runtime.atomic import atomic_path
+from evohash.runtime.json_text import to_json
 
 FORMAT = "evohash-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = VERSION_FOR_DOT = 2  # a model is written in the oldest version that can hold it
 
 
 @dataclass(frozen=True)
@@ -22,19 +23,11 @@ class StoredModel:
     method: str
     params: dict[str, Any]
     state: dict[str, Any]  # arrays, and values that JSON can hold
-
-
-def to_json(value: Any) -> str:
-    def plain(item: Any) -> Any:
-        if isinstance(item, np.random.Generator | np.random.RandomState):
-            return None  # a generator is spent once the model is fitted
-        return item.tolist()
-
-    return json.dumps(value, sort_keys=True, default=plain)
+    version: int = 1
 
 
 def checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
-    digest = hashlib.sha256(to_json(metadata).encode())
+    digest = hashlib.sha256(to_json(metadata, sort_keys=True).encode())
     for name, array in sorted(arrays.items()):
         digest.update(to_json([name, array.dtype.name, array.shape]).encode())
         digest.update(np.ascontiguousarray(array).data)
@@ -49,10 +42,12 @@ def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
     }
     metadata = {
         "format": FORMAT,
-        "format_version": str(FORMAT_VERSION),
+        "format_version": str(model.version),
         "method": model.method,
-        "params": to_json(model.params),
-        "attributes": to_json({name: value for name, value in model.state.items() if name not in arrays}),
+        "params": to_json(model.params, sort_keys=True),
+        "attributes": to_json(
+            {name: value for name, value in model.state.items() if name not in arrays}, sort_keys=True
+        ),
     }
     content = safetensors.numpy.save(arrays, metadata | {"checksum": checksum(metadata, arrays)})
     with atomic_path(path) as scratch:
@@ -88,4 +83,5 @@ def read_model(path: str | os.PathLike[str]) -> StoredModel:
         raise ValueError(f"{damaged}: {error}. Restore it or fit again.") from error
     if metadata.pop("checksum", None) != checksum(metadata, arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match. Restore it or fit again.")
-    return StoredModel(metadata["method"], json.loads(metadata["params"]), json.loads(metadata["attributes"]) | arrays)
+    state = json.loads(metadata["attributes"]) | arrays
+    return StoredModel(metadata["method"], json.loads(metadata["params"]), state, int(metadata["format_version"]))

@@ -1,6 +1,7 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.rank_hash_network import Network
 from evohash.hashers.rank_hash_tuning import Budget, Tuner
 from evohash.learning.projection import project
@@ -8,6 +9,11 @@ from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.threads import Crew, thread_count
+
+
+class _NetworkRanking(BitRanking):
+    def votes(self, hasher: "RankHash", queries: np.ndarray) -> np.ndarray:
+        return hasher._network.votes_of(project(queries, hasher.axes_))
 
 
 class RankHash(Hasher):
@@ -29,6 +35,7 @@ class RankHash(Hasher):
     """
 
     _uses_labels = True
+    _ranking = _NetworkRanking(has_own_votes=True)
 
     def __init__(
         self,
@@ -90,6 +97,3 @@ class RankHash(Hasher):
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         return self._network.values_of(project(rows, self.axes_))
-
-    def _votes(self, rows: np.ndarray) -> np.ndarray:
-        return self._network.votes_of(project(rows, self.axes_))

@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from evohash.hashers.base import Hasher
 from evohash.runtime.parameters import check_choice
 from evohash.search.queries import Queries
@@ -19,11 +17,6 @@ def best_code_rank(hasher: Hasher) -> str:
 def prepare_queries(hasher: Hasher, X: Any, rank: str) -> Queries:
     check_choice("rank", rank, CODE_RANKS)
     if rank == "asymmetric":
-        votes = hasher._apply(X, hasher._votes, hasher.n_bits, np.float32)
-        return Queries(np.packbits(votes > 0, axis=1), np.abs(votes))
-    codes = hasher._encode(X)
-    if rank == "hamming":
-        return Queries(codes)
-    if hasher._has_spherical_distance:
-        return Queries(codes, spherical=True)
-    return Queries(codes, np.tile(hasher.bit_weights_.astype(np.float32), (len(codes), 1)))
+        return hasher._ranking.asymmetric(hasher, X)
+    codes = hasher._encode(X, are_queries=True)
+    return Queries(codes) if rank == "hamming" else hasher._ranking.weighted(hasher, codes)

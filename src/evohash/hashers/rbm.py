@@ -1,8 +1,8 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
-from evohash.learning.blocks import by_blocks, medians
 from evohash.learning.projection import project
+from evohash.learning.rowwise import by_blocks, medians
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.progress import task

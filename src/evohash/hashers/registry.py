@@ -5,36 +5,13 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from evohash.hashers.names import CLASS_MODULES, CLASS_NAMES
+from evohash.hashers.names import method_of as method_of
+
 if TYPE_CHECKING:
     from evohash.hashers.base import Hasher
 
 DEFAULT_METHOD = "rank-hash"
-
-# A method lives in the module of its own name.
-CLASS_NAMES = {
-    "rank-hash": "RankHash",
-    "rank-ece": "RankECE",
-    "ece": "ECE",
-    "rbpl-ece": "BatchECE",
-    "s3plh": "S3PLH",
-    "usplh": "USPLH",
-    "ssh": "SSH",
-    "lsh": "LSH",
-    "sikh": "SIKH",
-    "klsh": "KLSH",
-    "pcah": "PCAH",
-    "itq": "ITQ",
-    "spectral": "SpectralHash",
-    "spherical": "SphericalHash",
-    "agh": "AGH",
-    "ch": "CH",
-    "ksh": "KSH",
-    "sth": "STH",
-    "bssc": "BSSC",
-    "rbm": "RBM",
-    "llh": "LLH",
-}
-CLASS_MODULES = {name: f"evohash.hashers.{method.replace('-', '_')}" for method, name in CLASS_NAMES.items()}
 
 
 class _Methods(Mapping[str, type["Hasher"]]):
@@ -67,15 +44,6 @@ def check_method(method: str) -> str:
     if name not in CLASS_NAMES:
         raise ValueError(f"Unknown method {method!r}. {did_you_mean(name, list(CLASS_NAMES))}")
     return name
-
-
-def method_of(hasher: "Hasher") -> str:
-    """The name under which the hasher's class is registered."""
-    kind = type(hasher)
-    for method, name in CLASS_NAMES.items():
-        if (kind.__name__, kind.__module__) == (name, CLASS_MODULES[name]):
-            return method
-    raise ValueError(f"{kind.__name__} is not one of evohash.METHODS, so it could not be loaded again.")
 
 
 def make_hasher(method: str, /, **params: Any) -> "Hasher":

@@ -37,9 +37,9 @@ class SIKH(Hasher):
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         distances = np.sqrt(squared_distances(train.rows[:N_PROBES], train.rows))
-        distances[distances**2 <= SMALLEST_WIDTH * self.n_features_in_] = np.nan  # a row itself, and its copies
+        distances[distances**2 <= SMALLEST_WIDTH * train.rows.shape[1]] = np.nan  # a row itself, and its copies
         self.deviation_ = self.bandwidth * float(np.nanquantile(distances, 0.02, axis=1).mean())
-        self.frequencies_ = (rng.normal(size=(self.n_features_in_, self.n_bits)) / self.deviation_).astype(np.float32)
+        self.frequencies_ = (rng.normal(size=(train.rows.shape[1], self.n_bits)) / self.deviation_).astype(np.float32)
         self.phases_ = rng.uniform(0, 2 * np.pi, self.n_bits).astype(np.float32)
         self.thresholds_ = rng.uniform(-1, 1, self.n_bits).astype(np.float32)
 

@@ -1,17 +1,24 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.bit_ranking import BitRanking
 from evohash.learning.anchors import squared_distances
 from evohash.learning.axes import covariance
-from evohash.learning.blocks import by_blocks, medians
+from evohash.learning.rowwise import by_blocks, medians
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
+from evohash.search.queries import Queries
 
 ROWS_PER_CENTER = 10
 MEAN_TOLERANCE = 0.10
 DEVIATION_TOLERANCE = 0.15
 FURTHEST_CENTER = 100  # in typical row lengths. A sphere is flat by then, and float32 would soon blur it.
+
+
+class _SphericalRanking(BitRanking):
+    def weighted(self, hasher: Hasher, codes: np.ndarray) -> Queries:
+        return Queries(codes, spherical=True)
 
 
 class SphericalHash(Hasher):
@@ -22,7 +29,7 @@ class SphericalHash(Hasher):
     spherical Hamming distance: the differing bits over the shared 1 bits.
     """
 
-    _has_spherical_distance = True
+    _ranking = _SphericalRanking()
 
     def __init__(
         self,
@@ -53,7 +60,7 @@ class SphericalHash(Hasher):
                 of_pairs = excess[np.triu_indices(self.n_bits, 1)]
                 if np.abs(of_pairs).mean() <= MEAN_TOLERANCE and of_pairs.std() <= DEVIATION_TOLERANCE:
                     break
-                if np.linalg.norm(self.centers_, axis=1).max() > FURTHEST_CENTER * self.n_features_in_**0.5:
+                if np.linalg.norm(self.centers_, axis=1).max() > FURTHEST_CENTER * rows.shape[1] ** 0.5:
                     break
                 forces = excess.sum(axis=1, keepdims=True) * self.centers_ - excess @ self.centers_
                 self.centers_ += forces / (2 * self.n_bits)

@@ -56,7 +56,7 @@ class STH(Hasher):
         check_graph_bits("sth", self.n_bits, len(train.rows))
         embedding = eigenmap(*nearest_others(train.rows, self.n_neighbors, self.n_jobs), self.n_bits)
         targets = embedding.argsort(axis=0, kind="stable").argsort(axis=0) >= len(embedding) // 2
-        shrink = self.n_features_in_**-0.5  # to a mean squared length of 1, as the paper's documents have
+        shrink = train.rows.shape[1] ** -0.5  # to a mean squared length of 1, as the paper's documents have
         inputs = train.rows.astype(np.float64) * shrink
 
         def hyperplane(bit: int) -> np.ndarray:

@@ -4,9 +4,9 @@ import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
 from evohash.learning.axes import covariance
-from evohash.learning.blocks import medians
 from evohash.learning.graphs import deflated, top_direction
 from evohash.learning.projection import project
+from evohash.learning.rowwise import medians
 from evohash.learning.training import TrainingSet
 from evohash.metrics.precision import map_among
 from evohash.runtime.parameters import check_integer, check_number

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evohash.learning.pairs import k_means
+from evohash.learning.clustering import k_means
 from evohash.learning.projection import project
 
 MAX_ANCHORS = 4096

@@ -5,12 +5,12 @@ from typing import Protocol
 
 import numpy as np
 
-from evohash.gp.evaluator import Program, packed, to_blocks
+from evohash.gp.evaluator import Program, packed
 from evohash.gp.evolution import Settings, evolve
 from evohash.gp.expressions import Forest
-from evohash.gp.fitness import BAND_ROWS, AllPairs, Fitness, ListedPairs
+from evohash.gp.fitness import Fitness, ListedPairs
 from evohash.learning.supervision import Pairs
-from evohash.runtime.threads import Crew, spans
+from evohash.runtime.threads import Crew
 
 
 class WeightedPairs(Protocol):
@@ -38,30 +38,6 @@ class PairList:
         is_right = (bits[self.pairs.first] == bits[self.pairs.second]) == self.pairs.is_neighbor
         self.weights *= np.where(is_right, np.exp(-step), np.exp(step))
         self.weights /= np.abs(self.weights).sum()
-
-
-class EveryPair:
-    def __init__(self, rows: np.ndarray, labels: np.ndarray, balanced: bool) -> None:
-        self.blocks = to_blocks(rows)
-        sizes = np.bincount(labels)
-        n_pairs, n_near = len(rows) * (len(rows) - 1) / 2, (sizes * (sizes - 1)).sum() / 2
-        near, far = (0.5 / max(n_near, 1), 0.5 / max(n_pairs - n_near, 1)) if balanced else (1 / n_pairs, 1 / n_pairs)
-        self.weights = np.zeros((len(rows), len(rows)), np.float32)
-        for band in spans(len(rows), BAND_ROWS):
-            signed = np.where(labels[band, None] == labels[: band.stop], near, -far)
-            self.weights[band, : band.stop] = np.tril(signed, band.start - 1)
-
-    def fitness(self) -> Fitness:
-        return AllPairs(self.weights)
-
-    def reweigh(self, bits: np.ndarray, step: float) -> None:
-        bands = [(band, self.weights[band, : band.stop]) for band in spans(len(self.weights), BAND_ROWS)]
-        factors, total = np.exp([step, -step], dtype=np.float32), 0.0
-        for band, weights in bands:
-            weights *= factors[((bits[band, None] == bits[: band.stop]) == (weights > 0)).view(np.uint8)]
-            total += np.abs(weights).sum(dtype=np.float64)
-        for _, weights in bands:
-            weights /= np.float32(total)
 
 
 def bits_of(tree: Forest, blocks: np.ndarray) -> np.ndarray:

@@ -14,9 +14,8 @@ N_QUERIES = 500
 PAIRS_PER_QUERY = 40
 
 
-def ranked_neighbors(rows: np.ndarray) -> np.ndarray:
-    """For each of the first rows, its nearest tenth of the rows, nearest first."""
-    queries = rows[:N_QUERIES]
+def ranked_neighbors(rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
+    """For each query, its nearest tenth of the rows, nearest first. Query i was made from row i, which is left out."""
     distances = np.einsum("ij,ij->i", rows, rows) / 2 - queries @ rows.T
     np.fill_diagonal(distances, np.inf)
     count = min(len(rows) - 1, max(len(rows) // 10, 50))
@@ -28,13 +27,15 @@ def _log_uniform(low: int, high: int, size: int, rng: np.random.Generator) -> np
     return np.minimum(np.exp(rng.uniform(np.log(low + 1), np.log(high + 1), size)).astype(np.int64), high) - 1
 
 
-def distance_targets(rows: np.ndarray, ranked: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-    """Pairs at every scale of nearness, and their squared distances."""
+def distance_targets(
+    rows: np.ndarray, queries: np.ndarray, ranked: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, ...]:
+    """Pairs of a query and a row at every scale of nearness, and their squared distances."""
     first = np.repeat(np.arange(len(ranked)), PAIRS_PER_QUERY)
     second = ranked[first, _log_uniform(0, ranked.shape[1], len(first), rng)]
     second[::4] = rng.integers(len(rows), size=len(second[::4]))
-    norms = np.einsum("ij,ij->i", rows, rows)
-    return first, second, norms[first] + norms[second] - 2 * (rows[: len(ranked)] @ rows.T)[first, second]
+    query_norms, norms = (np.einsum("ij,ij->i", part, part) for part in (queries, rows))
+    return first, second, query_norms[first] + norms[second] - 2 * (queries @ rows.T)[first, second]
 
 
 def supervised_targets(train: TrainingSet, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
@@ -84,19 +85,20 @@ def plain_votes(n_features: int, bit_weights: np.ndarray) -> np.ndarray:
     return np.vstack([np.zeros((n_features, n_bits)), np.diag(bit_weights), np.zeros((n_bits, n_bits))]).astype("f4")
 
 
-def fit_votes(inputs: np.ndarray, bits: np.ndarray, ranked: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The matrix that turns `vote_inputs` into votes, or zeros if there is nothing to learn from.
+def fit_votes(
+    rows: np.ndarray, bits: np.ndarray, inputs: np.ndarray, ranked: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The matrix that turns the queries' `vote_inputs` into votes, or zeros if there is nothing to learn from.
 
     With a least-squares reconstruction x = W b, the distance from q to a code is -2 q.Wb + b'W'Wb. Its second
     term is made linear about the query's soft code. A logistic fit on triples (query, near row, further row)
     then mixes those terms with the soft bits themselves, which serve better where a code is far from linear.
     """
-    n_bits = bits.shape[1]
-    n_features = inputs.shape[1] - 2 * n_bits
+    n_features, n_bits = rows.shape[1], bits.shape[1]
     signs = np.where(bits, np.float32(1), np.float32(-1))
     centred = signs - signs.mean(axis=0)
     gram = (centred.T @ centred).astype(np.float64) + (1e-3 * len(bits) + n_bits) * np.eye(n_bits)
-    decoder = np.linalg.solve(gram, centred.T @ inputs[:, :n_features])
+    decoder = np.linalg.solve(gram, centred.T @ rows)
     overlap = decoder @ decoder.T
     np.fill_diagonal(overlap, 0)
 
@@ -109,7 +111,7 @@ def fit_votes(inputs: np.ndarray, bits: np.ndarray, ranked: np.ndarray, rng: np.
     near = ranked[queries, _log_uniform(0, n_near, len(queries), rng)]
     further = ranked[queries, _log_uniform(min(n_near, ranked.shape[1] - 1), ranked.shape[1], len(queries), rng)]
     gaps = (signs[near] - signs[further]).reshape(len(ranked), -1, n_bits)
-    votes = np.stack([inputs[: len(ranked), part] @ matrix.astype(np.float32) for part, matrix in terms], axis=2)
+    votes = np.stack([inputs[:, part] @ matrix.astype(np.float32) for part, matrix in terms], axis=2)
     mix = _logistic_direction((gaps @ votes).reshape(len(queries), -1).astype(np.float64))
 
     combined = np.zeros((inputs.shape[1], n_bits), np.float32)

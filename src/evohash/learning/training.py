@@ -5,11 +5,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evohash.learning.checkpoint import Checkpoint
-from evohash.learning.scaling import fit_scaling, scale_rows
+from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import UNLABELLED, Pairs
 from evohash.runtime.threads import spans
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, check_finite, gather
 
+QUERY_ROWS = 1000
 MAX_SAMPLE_VALUES = 80_000_000  # 320 MB of float32
 MAX_CHECKED_VALUES = 2**30  # a larger input is checked where it is sampled, and in full when it is encoded
 
@@ -21,6 +23,7 @@ class TrainingSet:
     rows: np.ndarray
     labels: np.ndarray | None = None
     pairs: Pairs | None = None
+    queries: np.ndarray | None = None  # the first rows as queries, where queries are scaled in another way
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     seed: int = 0  # repeats this fit as a `random_state`, and seeds its units of work
 
@@ -30,9 +33,9 @@ class TrainingSet:
 
 
 def draw_training_set(
-    source: Rows, labels: np.ndarray | None, pairs: Pairs | None, size: int, cosine: bool, rng: np.random.Generator
-) -> tuple[TrainingSet, np.ndarray, float]:
-    """A sample of about `size` rows that keeps the labelled or paired ones, with its mean and deviation."""
+    source: Rows, labels: np.ndarray | None, pairs: Pairs | None, size: int, metric: Metric, rng: np.random.Generator
+) -> tuple[TrainingSet, Scaling]:
+    """A sample of about `size` rows that keeps the labelled or paired ones, with its scaling."""
     n_rows, n_features = source.shape
     block_rows = max(1, 2**20 // n_features)
     if source.dtype.kind == "f" and n_rows * n_features <= MAX_CHECKED_VALUES:
@@ -55,17 +58,19 @@ def draw_training_set(
         rows = gather(source, numbers[block])
         check_finite(rows, numbers[block])
         raw[places[block]] = rows
-    mean, deviation = fit_scaling(raw, cosine)
-    scaled = raw if raw.dtype == np.float32 else np.empty(raw.shape, np.float32)
+    scaling = Scaling.fit(raw, metric)
+    queries = scaling.apply(raw[:QUERY_ROWS], are_queries=True)[0] if metric.is_inner_product else None
+    shape = (size, len(scaling.mean))
+    scaled = raw if (raw.dtype, raw.shape) == (np.float32, shape) else np.empty(shape, np.float32)
     for block in spans(size, block_rows):
-        scaled[block] = scale_rows(raw[block], mean, deviation, cosine)[0]
+        scaled[block] = scaling.apply(raw[block])[0]
 
     if labels is not None:
         labels = labels[numbers][np.argsort(places)]
     if pairs is not None:
         first, second = (places[np.searchsorted(numbers, rows)] for rows in (pairs.first, pairs.second))
         pairs = Pairs(first, second, pairs.is_neighbor)
-    return TrainingSet(scaled, labels, pairs), mean, deviation
+    return TrainingSet(scaled, labels, pairs, queries), scaling
 
 
 def _pairs_within(pairs: Pairs, n_rows: int, rng: np.random.Generator) -> Pairs:

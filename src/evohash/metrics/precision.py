@@ -1,11 +1,11 @@
 """Mean average precision of the whole Hamming ranking, in expectation over the orders within ties."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from evohash.metrics.neighbors import neighbor_blocks
-from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, as_words
+from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, word_columns
 from evohash.runtime.threads import spans, thread_map
 from evohash.vectors.rows import Rows, as_rows
 
@@ -31,7 +31,7 @@ def mean_average_precision(
     n_jobs: int | None = -1,
 ) -> float:
     """MAP, where `relevant_ids` holds the distinct numbers of each query's relevant base rows."""
-    base, queries = as_words(base_codes), as_words(query_codes)
+    base, queries = word_columns(base_codes), word_columns(query_codes)
     if base_codes.shape[1] != query_codes.shape[1]:
         raise ValueError(f"Base codes have {base_codes.shape[1]} bytes, but query codes have {query_codes.shape[1]}.")
     if len(relevant_ids) != len(query_codes) or not len(query_codes):
@@ -44,6 +44,7 @@ def map_among(
     *,
     rows: Rows | None = None,
     labels: np.ndarray | None = None,
+    query_codes_of: Callable[[np.ndarray], np.ndarray] | None = None,
     metric: str = "euclidean",
     n_jobs: int | None = -1,
 ) -> float:
@@ -51,31 +52,37 @@ def map_among(
 
     With `labels`, rows of an equal label are relevant; rows labelled -1 are left out, and a row that is alone in its
     class is no query. Otherwise the nearest 2% of the other `rows` are relevant.
+    `query_codes_of` gives the codes that rows search with, by their ascending numbers. By default they use their own.
     """
     described = labels if labels is not None else rows
     if described is None or len(described) != len(codes):
         raise ValueError(f"Scoring {len(codes):,} codes needs as many rows or labels.")
+    query_codes_of = query_codes_of or codes.__getitem__
     if labels is not None:
-        return _map_by_label(codes, np.asarray(labels), n_jobs)
+        return _map_by_label(codes, query_codes_of, np.asarray(labels), n_jobs)
     if len(codes) < 2:
         raise ValueError(f"Scoring needs at least 2 rows, not {len(codes)}.")
-    base, words, queries = as_rows(rows), as_words(codes), _sample(np.arange(len(codes)))
+    base, words, queries = as_rows(rows), word_columns(codes), _sample(np.arange(len(codes)))
     k = nearest_two_percent(len(codes) - 1)
-    scores = []
+    query_words, scores = word_columns(query_codes_of(queries)), []
     for span, _, nearest in neighbor_blocks(base, base[queries], k + 1, metric=metric, n_jobs=n_jobs):
         relevant = [ids[ids != own][:k] for ids, own in zip(nearest, queries[span], strict=True)]
-        scores.append(_average_precisions(words, words[:, queries[span]], relevant, n_jobs, queries_in_base=True))
+        scores.append(_average_precisions(words, query_words[:, span], relevant, n_jobs, queries[span]))
     return float(np.concatenate(scores).mean())
 
 
-def _map_by_label(codes: np.ndarray, labels: np.ndarray, n_jobs: int | None) -> float:
-    words, labels = as_words(codes[labels != -1]), labels[labels != -1]
+def _map_by_label(
+    codes: np.ndarray, query_codes_of: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, n_jobs: int | None
+) -> float:
+    labelled = np.flatnonzero(labels != -1)
+    words, labels = word_columns(codes[labelled]), labels[labelled]
     _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     queries = _sample(np.flatnonzero(sizes[classes] > 1))
     if not len(queries):
         raise ValueError("Scoring by label needs two rows with the same label.")
     relevant = rows_with_equal_label(classes, classes[queries])
-    scores = _average_precisions(words, words[:, queries], relevant, n_jobs, queries_in_base=True, in_relevant=True)
+    query_words = word_columns(query_codes_of(labelled[queries]))
+    scores = _average_precisions(words, query_words, relevant, n_jobs, queries, own_is_relevant=True)
     return float(scores.mean())
 
 
@@ -88,16 +95,19 @@ def _average_precisions(
     queries: np.ndarray,
     relevant: np.ndarray | Sequence[np.ndarray],
     n_jobs: int | None,
+    own_rows: np.ndarray | None = None,
     *,
-    queries_in_base: bool = False,
-    in_relevant: bool = False,
+    own_is_relevant: bool = False,
 ) -> np.ndarray:
-    """The flags say that each query's own row is in the base, and among its relevant rows, and must not count."""
+    """`own_rows` are the queries' own rows in the base. They do not count, even if they are among the relevant."""
 
     def score(span: slice) -> np.ndarray:
-        ranking = HammingRanking(base, queries[:, span], queries_in_base=queries_in_base)
+        ranking = HammingRanking(base, queries[:, span])
         hits = ranking.hits(relevant[span])
-        hits[:, 0] -= in_relevant
+        if own_rows is not None:
+            own = ranking.hits(own_rows[span, None])
+            ranking.rows -= own
+            hits -= own * own_is_relevant
         return ranking.groups(hits).average_precision()
 
     return np.concatenate(thread_map(score, spans(queries.shape[1], BLOCK_QUERIES), n_jobs))

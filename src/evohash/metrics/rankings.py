@@ -1,40 +1,36 @@
 """Where the relevant rows stand when a few queries each rank a whole base of codes."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from evohash.metrics.ties import TieGroups
 from evohash.runtime.jit import inlined, kernel
+from evohash.search.codes import as_words
+from evohash.simd.words import popcount
 
 BLOCK_QUERIES = 64  # enough to share each stretch of codes while it is in the cache
 _STRETCH = 2048
 
 
-def as_words(codes: np.ndarray) -> np.ndarray:
+def word_columns(codes: np.ndarray) -> np.ndarray:
     """Packed uint8 codes as 64-bit words, word by word: the shape is (words, rows)."""
     codes = np.asarray(codes)
     if codes.dtype != np.uint8 or codes.ndim != 2:
         raise ValueError(f"Codes must be rows of uint8, as numpy.packbits makes, not {codes.dtype} {codes.shape}.")
-    padded = np.zeros((len(codes), -(-codes.shape[1] // 8) * 8), np.uint8)
-    padded[:, : codes.shape[1]] = codes
-    return np.ascontiguousarray(padded.view(np.uint64).T)
+    return np.ascontiguousarray(as_words(codes).T)
 
 
 class HammingRanking:
     """Counts of rows at each Hamming distance, which is all that the measures need: nothing is sorted.
 
-    Codes come from `as_words`. `relevant` holds an array of distinct row numbers for each query.
+    Codes come from `word_columns`. `relevant` holds an array of distinct row numbers for each query.
     """
 
-    def __init__(self, base_words: np.ndarray, query_words: np.ndarray, *, queries_in_base: bool = False) -> None:
+    def __init__(self, base_words: np.ndarray, query_words: np.ndarray) -> None:
         self._base, self._queries = base_words, np.ascontiguousarray(query_words.T)
         self.rows = np.zeros((len(self._queries), 64 * len(base_words) + 1), np.int64)
         _count_all(self._base, self._queries, self.rows)
-        self.rows[:, 0] -= queries_in_base
 
     def hits(self, relevant: Iterable[np.ndarray]) -> np.ndarray:
         """Like `rows`, of the relevant rows alone."""
@@ -104,13 +100,6 @@ def _sum_tables(codes: np.ndarray, tables: np.ndarray, distances: np.ndarray) ->
         distances[row] = total
 
 
-def _typed_popcount(typing_context: Any, word: Any) -> Any:
-    return types.uint64(types.uint64), lambda context, builder, signature, arguments: builder.ctpop(arguments[0])
-
-
-_popcount: Any = intrinsic(_typed_popcount)
-
-
 @inlined
 def _tally(distances: np.ndarray, lanes: np.ndarray) -> None:
     # Four counters a distance, so that an increment seldom waits for the one before it.
@@ -135,7 +124,7 @@ def _count_all(base: np.ndarray, queries: np.ndarray, counts: np.ndarray) -> Non
             for word in range(len(base)):
                 stretch, query_word = base[word, start : start + _STRETCH], queries[query, word]
                 for row in range(len(distances)):
-                    distances[row] += _popcount(stretch[row] ^ query_word)
+                    distances[row] += np.uint32(popcount(stretch[row] ^ query_word))
             _tally(distances, lanes[query])
     for query in range(len(queries)):
         for lane in range(4):
@@ -149,6 +138,6 @@ def _count_listed(base: np.ndarray, query: np.ndarray, numbers: np.ndarray, coun
     for word in range(len(base)):  # a bare loop of loads, so that many cache misses overlap
         words, query_word = base[word], query[word]
         for place in range(len(numbers)):
-            distances[place] += _popcount(words[numbers[place]] ^ query_word)
+            distances[place] += np.uint32(popcount(words[numbers[place]] ^ query_word))
     for distance in distances:
         counts[distance] += 1

@@ -23,6 +23,7 @@ from evohash.pictures.folders import File, Listing, list_files, picture_path
 from evohash.pictures.loading import pillow
 from evohash.pictures.recipes import Recipe, describer_of
 from evohash.pictures.synthetic import stand_in_rows
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows
 
 if TYPE_CHECKING:
@@ -160,7 +161,8 @@ def _is_deleted(id: str) -> bool:
 
 def duplicate_limits(hasher: "Hasher") -> tuple[int, float | None]:
     """The default radius in bits and threshold of `duplicates`. The thresholds hold for cosine distance alone."""
-    threshold = DUPLICATE_THRESHOLDS.get(recipe_of(hasher)["name"]) if hasher.metric == "cosine" else None
+    is_cosine = Metric.named(hasher.metric).ignores_length
+    threshold = DUPLICATE_THRESHOLDS.get(recipe_of(hasher)["name"]) if is_cosine else None
     return math.ceil(hasher.n_bits / 8), threshold
 
 

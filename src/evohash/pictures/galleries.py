@@ -54,7 +54,7 @@ def _distances_from_first(db: "Collection", ids: np.ndarray) -> Sequence[float |
     if not db.keeps_vectors:
         return [None] * len(ids)
     vectors = db.get(ids)
-    return Metric.named(db.hasher.metric).distances(vectors[:1], vectors)[0].tolist()
+    return Metric.named(db.hasher.metric).for_copies.distances(vectors[:1], vectors)[0].tolist()
 
 
 def _warning(picture: Outcome | None) -> str | None:

@@ -7,10 +7,9 @@ import numpy as np
 
 from evohash.runtime.jit import callee, kernel
 from evohash.runtime.parameters import check_choice
+from evohash.vectors.metric_names import MetricName
 
-EUCLIDEAN, COSINE, DOT = range(3)
-
-_KERNEL_TYPES = (np.uint8, np.float32, np.float64)
+EUCLIDEAN, COSINE, DOT = range(len(MetricName))
 
 
 @dataclass(frozen=True)
@@ -31,26 +30,46 @@ class Metric:
     def ignores_length(self) -> bool:
         return self.opcode == COSINE
 
+    @property
+    def is_inner_product(self) -> bool:
+        return self.opcode == DOT
+
+    @property
+    def for_copies(self) -> "Metric":
+        """The metric that tells near copies. A large inner product says nothing about being one."""
+        return METRICS[MetricName.euclidean] if self.is_inner_product else self
+
     def points(self, rows: np.ndarray) -> np.ndarray:
         """float64 rows, of length 1 if length is ignored. Their Euclidean distances are called *gaps*."""
         return unit_rows(rows) if self.ignores_length else np.array(rows, np.float64, order="C")
 
     def gap_of(self, distance: float) -> float:
-        return (2 * distance) ** 0.5 if self.ignores_length else distance
+        return (2 * distance) ** 0.5 if self._gaps_are_chords() else distance
 
     def distance_of(self, gap: float) -> float:
-        return gap**2 / 2 if self.ignores_length else gap
+        return gap**2 / 2 if self._gaps_are_chords() else gap
+
+    def _gaps_are_chords(self) -> bool:
+        if self.opcode not in (EUCLIDEAN, COSINE):
+            raise ValueError(f"Gaps do not rank as the {self.name} metric does.")
+        return self.opcode == COSINE
 
     def distances(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """float32 (n, m): from each of n queries to its own m of the n * m `rows`."""
-        if rows.dtype not in _KERNEL_TYPES:
-            rows = rows.astype(np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64)
         distances = np.empty((len(queries), len(rows) // max(len(queries), 1)), np.float32)
-        _measure(self.opcode, np.array(queries, np.float64, order="C"), rows, distances)
+        _measure(self.opcode, np.array(queries, np.float64, order="C"), kernel_rows(rows), distances)
         return distances
 
 
-METRICS = {name: Metric(name, opcode) for name, opcode in (("euclidean", EUCLIDEAN), ("cosine", COSINE), ("dot", DOT))}
+METRICS = {name.value: Metric(name.value, opcode) for opcode, name in enumerate(MetricName)}
+
+
+def kernel_rows(rows: np.ndarray) -> np.ndarray:
+    """The same values as read-only, contiguous uint8, float32 or float64, so that a kernel has few compilations."""
+    kind = rows.dtype if rows.dtype == np.uint8 else np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
+    rows = np.require(rows, kind, ["C", "A", "E"]).view()
+    rows.flags.writeable = False
+    return rows
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

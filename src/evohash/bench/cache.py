@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from evohash.runtime.atomic import atomic_path
+from evohash.runtime.json_text import to_json
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 from evohash.vectors.rows import Rows, check_finite
@@ -15,12 +16,6 @@ from evohash.vectors.rows import Rows, check_finite
 
 def row_blocks(rows: Rows) -> list[slice]:
     return spans(len(rows), max(1, 2**22 // rows.shape[1]))
-
-
-def to_json(value: Any, **options: Any) -> str:
-    return json.dumps(
-        value, default=lambda other: other.tolist() if hasattr(other, "tolist") else repr(other), **options
-    )
 
 
 def digest(*parts: Any) -> str:

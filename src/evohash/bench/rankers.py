@@ -32,7 +32,7 @@ class Ranker(Protocol):
 
 
 @dataclass(frozen=True)
-class Coded:
+class EncodedBase:
     ranker: Callable[[str], Ranker]  # by the name of the rank
     train_seconds: float | None = None
     encode_seconds: float | None = None  # per vector
@@ -68,14 +68,14 @@ def _warm_up() -> None:
     make_hasher("lsh", n_bits=8, random_state=0).fit(np.random.default_rng(0).random((200, 8), np.float32))
 
 
-def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> Coded:
+def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
     _warm_up()
     labels = np.array(split.training_labels) if len(split.training_labels) else None
     _, train_seconds = timed(lambda: hasher.fit(split.base(rows), labels))
     hasher.transform(rows[:2])
     codes, encode_seconds = timed(lambda: hasher.transform(rows))
     base_codes = np.delete(codes, split.held_out, axis=0)
-    return Coded(
+    return EncodedBase(
         lambda rank: BitRanker(base_codes, hasher.n_bits, prepare_queries(hasher, split.queries, rank)),
         train_seconds,
         encode_seconds / len(rows),

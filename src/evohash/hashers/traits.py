@@ -1,0 +1,22 @@
+"""What other packages may ask of any hasher. These are functions, so that a hasher's public methods stay few."""
+
+from evohash.hashers.base import Hasher
+
+
+def check_params(hasher: Hasher) -> None:
+    """Refuse bad parameters now, as `fit` would later."""
+    hasher._check_params()
+
+
+def check_fitted(hasher: Hasher) -> None:
+    hasher._check_fitted()
+
+
+def uses_labels(hasher: Hasher) -> bool:
+    """Whether the method learns from labels and pairs."""
+    return hasher._uses_labels
+
+
+def sample_size(hasher: Hasher) -> int:
+    """The most rows that a fit learns from."""
+    return hasher._sample_size()

@@ -1,0 +1,26 @@
+"""The ranking loss in plain NumPy, and inputs for it."""
+
+import numpy as np
+
+from evohash.learning.ranking_loss import PRESSURE, Batch
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape, np.float32)
+
+
+def plain_loss(scores, is_neighbor, emphasis=1):
+    e = np.exp(scores) * emphasis
+    counts = np.maximum(is_neighbor.sum(axis=1, keepdims=True), 1)
+    wrong = (e * (~is_neighbor & ~np.eye(len(e), dtype=bool))).sum(axis=1, keepdims=True)
+    return (np.log1p(PRESSURE / counts * wrong / e) * is_neighbor / counts).sum()
+
+
+def slope_along(loss, point, direction):
+    return (loss(point + 1e-6 * direction) - loss(point - 1e-6 * direction)) / 2e-6
+
+
+def some_batch(n):
+    is_neighbor = normal(n, n, seed=1) > 1
+    is_neighbor[3] = False  # a row with no neighbour adds nothing
+    return Batch.of_mask(np.arange(n), is_neighbor), is_neighbor
