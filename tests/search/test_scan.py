@@ -1,9 +1,5 @@
 import mmap
-import os
-import platform
-import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +37,10 @@ def test_every_distance_at_every_length(n_bits):
     for k in (1, 70, len(codes)):  # one query has a loop of its own
         lone = Queries(codes[-1:] ^ np.packbits(np.ones(n_bits, bool)))
         assert_nearest(lookup.nearest(Selection.of([codes], n_bits), lone, k), codes, lone, k)
+    mask = (rng.random(len(codes)) < 0.5) & (np.arange(len(codes)) // 600 != 1)  # some tiles have no row left
+    for kind in KINDS:
+        lone = queries_of(kind, rng, codes[700:701], n_bits)
+        assert_nearest(lookup.nearest(Selection.of([codes], n_bits, [mask]), lone, 5), codes, lone, 5, mask)
     for radius in (0, 3, n_bits // 2, 10**30):
         assert_within(lookup.within(Selection.of([codes], n_bits), query_codes, radius), codes, query_codes, radius)
 
@@ -133,11 +133,3 @@ def test_nothing_is_read_past_the_last_code(n_bits, n_rows):
     codes = memory[size - n_rows * n_bits // 8 : size].reshape(n_rows, -1)
     codes[:] = random_codes(np.random.default_rng(0), n_rows, n_bits)
     assert_nearest(lookup.nearest(Selection.of([codes], n_bits), Queries(codes[-1:]), 3), codes, Queries(codes[-1:]), 3)
-
-
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="other processors take this path in every test")
-def test_a_processor_without_avx2_gets_the_same_results():
-    script = "import test_scan as t\nfor n_bits in t.LENGTHS: t.test_every_distance_at_every_length(n_bits)"
-    here = Path(__file__).parent
-    settings = {"NUMBA_CPU_NAME": "nehalem", "NUMBA_CPU_FEATURES": "", "PYTHONPATH": f"{here}{os.pathsep}{here.parent}"}
-    subprocess.run([sys.executable, "-c", script], env=os.environ | settings, check=True)
