@@ -80,14 +80,19 @@ def fitted(hasher: Any, name: str) -> Any:
     return hasher
 
 
-def seconds(work: Callable[[], Any], repeats: int = 1) -> float:
-    """The shortest wall time of `repeats` runs."""
+def seconds(work: Callable[[], Any], repeats: int = 1, clock: Callable[[], float] = time.perf_counter) -> float:
+    """The shortest time of `repeats` runs; wall time unless told."""
     times = []
     for _ in range(repeats):
-        start = time.perf_counter()
+        start = clock()
         work()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start)
     return min(times)
+
+
+def cpu_seconds(work: Callable[[], Any], repeats: int = 1) -> float:
+    """For work on one thread. Other programs on the machine disturb it less than they do wall time."""
+    return seconds(work, repeats, time.process_time)
 
 
 @contextmanager

@@ -1,19 +1,19 @@
-"""What the learners cost beside Faiss's OPQ, and their share of the processor's multiply-add rate.
+"""What the learners cost beside Faiss's PQ and OPQ, and their share of the processor's multiply-add rate.
 
-python benchmarks/learner_costs.py [rank-hash] [ece]
+python benchmarks/learner_costs.py [rank-hash] [quantizers] [ece]
 """
 
 import sys
+from functools import partial
 
 import numpy as np
-from common import load, peak_memory, seconds
+from common import cpu_seconds, load, peak_memory, seconds
+from threadpoolctl import threadpool_limits
 
 import evohash
 
 
 def rank_hash() -> None:
-    import faiss
-
     square = np.ones((3072, 3072), np.float32)
     other = square.copy()
     limit = 2 * len(square) ** 3 / seconds(lambda: square @ other, 3)
@@ -25,16 +25,27 @@ def rank_hash() -> None:
     hasher = evohash.RankHash(64, random_state=0)
     with peak_memory() as memory:
         took = seconds(lambda: hasher.fit(rows))
-    peer = seconds(lambda: faiss.index_factory(128, "OPQ8,PQ8").train(rows))
     # The products of one batch: each layer forwards and backwards, and the scores of all pairs and their gradient.
     per_row = 2 * hasher.hidden_.size + 2 * hasher.output_.size + hasher.n_terms * 64 + 2 * hasher.batch_size * 64
     work = 2 * per_row * 2 * hasher.batch_size * hasher.n_steps
     print(f"Fit on 50,000 rows: {took:.1f} s, {memory.gb:.2f} GB, {work / took / limit:.0%} of that rate")
-    print(f"OPQ8,PQ8: {peer:.1f} s; ours takes {took / peer:.2f} of its time")
 
     took = seconds(lambda: hasher.transform(stored), 3)
     work = 2 * len(stored) * (hasher.axes_.size + hasher.hidden_.size + hasher.output_.size)
     print(f"Encoding 1M rows: {took:.2f} s, {work / took / limit:.0%} of that rate")
+
+
+def quantizers() -> None:
+    from quantizers import quantizer
+
+    rows = load("photo-sift")[:50_000].astype(np.float32)
+    evohash.RankHash(n_steps=2, n_jobs=1).fit(rows[:5000])  # compiles the kernels
+    with threadpool_limits(1):
+        ours = cpu_seconds(partial(evohash.RankHash(64, random_state=0, n_jobs=1).fit, rows))
+        print(f"CPU time to train 8 bytes on 50,000 rows, one thread. rank-hash: {ours:.1f} s")
+        for name in ("PQ", "OPQ"):
+            peer = cpu_seconds(partial(quantizer(128, 8, name == "OPQ").train, rows))
+            print(f"{name}: {peer:.1f} s; ours takes {ours / peer:.2f} times as long", flush=True)
 
 
 def ece() -> None:
@@ -45,5 +56,6 @@ def ece() -> None:
 
 
 if __name__ == "__main__":
-    for part in sys.argv[1:] or ("rank-hash", "ece"):
-        {"rank-hash": rank_hash, "ece": ece}[part]()
+    parts = {"rank-hash": rank_hash, "quantizers": quantizers, "ece": ece}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

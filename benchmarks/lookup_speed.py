@@ -4,10 +4,11 @@ python benchmarks/lookup_speed.py [ROWS]
 """
 
 import sys
+from functools import partial
 
 import faiss
 import numpy as np
-from common import load, seconds
+from common import cpu_seconds, load
 
 import evohash
 from evohash.search import lookup
@@ -41,33 +42,41 @@ def photo_sift(rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
 
 
 def faiss_microseconds(codes: np.ndarray, queries: np.ndarray, hits: int) -> float:
-    """Three tables and no flips miss nothing within two bits."""
-    index = faiss.IndexBinaryMultiHash(64, RADIUS + 1, 64 // (RADIUS + 1))
-    index.add(codes)
-    assert len(index.range_search(queries, RADIUS + 1)[2]) == hits  # its radius is exclusive
-    return 1e6 * seconds(lambda: index.range_search(queries, RADIUS + 1), 3) / len(queries)
+    """The faster of two settings that miss nothing within two bits. Long keys suit crowded codes."""
+    times = []
+    for n_tables, n_flips in ((3, 0), (2, 1)):
+        index = faiss.IndexBinaryMultiHash(64, n_tables, 64 // n_tables)
+        index.nflip = n_flips
+        index.add(codes)
+        search = partial(index.range_search, queries, RADIUS + 1)  # its radius is exclusive
+        assert len(search()[2]) == hits
+        times.append(1e6 * cpu_seconds(search, 5) / len(queries))
+        print(f"  Faiss with {n_tables} tables and {n_flips} flip(s): {times[-1]:.1f} us")
+    return min(times)
 
 
 def compare(name: str, codes: np.ndarray, queries: np.ndarray) -> None:
     index, few = evohash.HammingIndex(64, n_jobs=1), queries[:N_SCANNED]
     index.add(codes)
-    building = seconds(lambda: index.range_search(queries[:1], RADIUS))
+    building = cpu_seconds(lambda: index.range_search(queries[:1], RADIUS))
     found = index.range_search(queries, RADIUS)
     hits = sum(len(ids) for _, ids in found)
     assert all(map(np.array_equal, found, lookup.within(Selection.of([codes], 64), few, RADIUS)))
     print(f"{name}: first look-up, with the tables' building, {building:.1f} s; {hits / len(queries):.1f} hits a query")
 
-    ours = 1e6 * seconds(lambda: index.range_search(queries, RADIUS), 5) / len(queries)
-    scanned = 1e6 * seconds(lambda: lookup.within(Selection.of([codes], 64), few, RADIUS), 2) / len(few)
+    ours = 1e6 * cpu_seconds(lambda: index.range_search(queries, RADIUS), 5) / len(queries)
+    scanned = 1e6 * cpu_seconds(lambda: lookup.within(Selection.of([codes], 64), few, RADIUS), 2) / len(few)
     peer = faiss_microseconds(codes, queries, hits)
     print(f"  radius {RADIUS}: {ours:.1f} us; scan {scanned:.0f} us, {scanned / ours:.0f}x; ", end="")
     print(f"Faiss {peer:.1f} us, {peer / ours:.1f}x")
-    ours = 1e6 * seconds(lambda: [index.range_search(code[None], RADIUS) for code in few], 2) / len(few)
-    scanned = 1e6 * seconds(lambda: lookup.within(Selection.of([codes], 64), few[:1], RADIUS), 5)
+    ours = 1e6 * cpu_seconds(lambda: [index.range_search(code[None], RADIUS) for code in few], 2) / len(few)
+    scanned = 1e6 * cpu_seconds(lambda: lookup.within(Selection.of([codes], 64), few[:1], RADIUS), 5)
     print(f"  radius {RADIUS}, one query a call: {ours:.0f} us; scan {scanned:.0f} us, {scanned / ours:.0f}x")
     for k in (1, 10):
-        ours = 1e6 * seconds(lambda k=k: index.search(few, k), 2) / len(few)
-        scanned = 1e6 * seconds(lambda k=k: lookup.nearest(Selection.of([codes], 64), Queries(few), k), 2) / len(few)
+        ours = 1e6 * cpu_seconds(lambda k=k: index.search(few, k), 2) / len(few)
+        scanned = (
+            1e6 * cpu_seconds(lambda k=k: lookup.nearest(Selection.of([codes], 64), Queries(few), k), 2) / len(few)
+        )
         print(f"  k = {k}: {ours:.1f} us; scan {scanned:.0f} us, {scanned / ours:.1f}x", flush=True)
 
 

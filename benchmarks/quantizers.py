@@ -9,11 +9,14 @@ from common import Split
 TRAINING_ROWS = 50_000
 
 
+def quantizer(n_dimensions: int, n_bytes: int, rotated: bool) -> Any:
+    """PQ, or OPQ if `rotated`. Without "np", training also reorders the codebooks, which changes no distance."""
+    return faiss.index_factory(n_dimensions, f"OPQ{n_bytes}," * rotated + f"PQ{n_bytes}np")
+
+
 def trained_quantizer(split: Split, n_bytes: int, rotated: bool, seed: int = 0) -> Any:
-    """PQ, or OPQ if `rotated`. The seed picks the training rows."""
-    index = faiss.index_factory(split.base.shape[1], f"OPQ{n_bytes}," * rotated + f"PQ{n_bytes}")
-    # The factory's default also reorders the codebooks for polysemous search, which changes no distance.
-    faiss.downcast_index(index.index if rotated else index).do_polysemous_training = False
+    """The seed picks the training rows."""
+    index = quantizer(split.base.shape[1], n_bytes, rotated)
     index.train(np.random.default_rng(seed).permutation(split.base)[:TRAINING_ROWS])
     index.add(split.base)
     return index

@@ -7,21 +7,37 @@ Give at least 1,000 queries: with fewer, IndexFlatL2 does not use BLAS and is se
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-from common import DATA, load, peak_memory, seconds
+from common import DATA, cpu_seconds, load, peak_memory
+from threadpoolctl import threadpool_limits
 
 import evohash
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.metrics.precision import mean_average_precision, nearest_two_percent
-from evohash.runtime.threads import thread_count
+
+
+def binary_flat_seconds(base_codes: np.ndarray, query_codes: np.ndarray) -> Iterator[float]:
+    """Both modes, at the codes' width and padded with zeros to whole words, for which Faiss has faster loops."""
+    import faiss
+
+    width = base_codes.shape[1]
+    for padding in {0, -width % 4, -width % 8}:
+        base, queries = (np.pad(codes, [(0, 0), (0, padding)]) for codes in (base_codes, query_codes))
+        index = faiss.IndexBinaryFlat(8 * (width + padding))
+        index.add(base)
+        for use_heap in (True, False):
+            index.use_heap = use_heap
+            yield cpu_seconds(partial(index.search, queries, 100))
 
 
 def speed(n_queries: int) -> None:
+    """CPU time on one thread."""
     import faiss
 
-    faiss.omp_set_num_threads(thread_count(-1))
+    threadpool_limits(1)
     rows = load("photo-sift")
     queries, base = rows[:n_queries], rows[10_000:]
     k = nearest_two_percent(len(base))
@@ -29,26 +45,21 @@ def speed(n_queries: int) -> None:
     flat.add(base.astype(np.float32))
     exact_neighbors(base[:1000], queries[:2], 10)  # compiles
     found = []
-    ours = seconds(lambda: found.extend(exact_neighbors(base, queries, k)))
-    theirs = seconds(lambda: found.extend(flat.search(queries.astype(np.float32), 100)))
+    ours = cpu_seconds(lambda: found.extend(exact_neighbors(base, queries, k, n_jobs=1)))
+    theirs = cpu_seconds(lambda: found.extend(flat.search(queries.astype(np.float32), 100)))
     np.testing.assert_allclose(found[0][:, :100] ** 2, found[2], rtol=1e-4, atol=1)
-    print(f"{len(base):,} rows, {n_queries:,} queries, {thread_count(-1)} threads")
-    print(f"nearest {k:,}: {ours:.2f} s; IndexFlatL2 top 100: {theirs:.2f} s; ratio {ours / theirs:.2f} (at most 2)")
+    print(f"{len(base):,} rows, {n_queries:,} queries, CPU time on one thread")
+    print(f"nearest {k:,}: {ours:.2f} s; IndexFlatL2 top 100: {theirs:.2f} s; ratio {ours / theirs:.2f}")
 
     for n_bits in (16, 32, 64, 96):
         hasher = evohash.make_hasher("itq", n_bits=n_bits, random_state=0).fit(base[:10_000])
         base_codes, query_codes = hasher.transform(base), hasher.transform(queries)
         mean_average_precision(base_codes, query_codes[:2], found[1][:2])
-        ours = seconds(partial(mean_average_precision, base_codes, query_codes, found[1]))
-        index = faiss.IndexBinaryFlat(n_bits)
-        index.add(base_codes)
-        modes = []
-        for use_heap in (True, False):
-            index.use_heap = use_heap
-            modes.append(seconds(partial(index.search, query_codes, 100)))
+        ours = cpu_seconds(partial(mean_average_precision, base_codes, query_codes, found[1], n_jobs=1))
+        theirs = min(binary_flat_seconds(base_codes, query_codes))
         print(
-            f"{n_bits} bits, MAP: {ours:.2f} s; IndexBinaryFlat top 100, its faster mode: {min(modes):.2f} s; "
-            f"ratio {ours / min(modes):.2f} (at most 1.5)"
+            f"{n_bits} bits, MAP: {ours:.2f} s; IndexBinaryFlat top 100 at its fastest: {theirs:.2f} s; "
+            f"ratio {ours / theirs:.2f}"
         )
 
 
