@@ -23,7 +23,7 @@ from scipy.sparse.csgraph import connected_components
 
 import evohash
 from evohash.hashers.registry import DEFAULT_METHOD
-from evohash.pictures.collection import fit_on_features
+from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.loading import load_picture
 from evohash.pictures.recipes import VERSIONS, describer_of, make_recipe
 

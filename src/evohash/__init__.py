@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 from evohash.hashers.registry import CLASS_MODULES, METHODS, make_hasher
 
 if TYPE_CHECKING:
+    from evohash.api import Collection
     from evohash.bench.api import benchmark
-    from evohash.collection.collection import Collection
     from evohash.files.read import read_vectors
     from evohash.hashers.loading import load_hasher
     from evohash.search.index import HammingIndex
@@ -16,7 +16,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, so that `evohash --help` imports neither Numba nor scikit-learn.
 _MODULES = {
-    "Collection": "evohash.collection.collection",
+    "Collection": "evohash.api",
     "HammingIndex": "evohash.search.index",
     "benchmark": "evohash.bench.api",
     "load_hasher": "evohash.hashers.loading",

@@ -88,3 +88,21 @@ def test_ctrl_c_keeps_the_finished_bits_and_the_same_command_resumes(tmp_path, m
     for model in ("out", "straight"):
         assert run(["encode", model, "base.npy", "-o", f"{model}.npy"]) == 0
     assert np.array_equal(np.load("out.npy"), np.load("straight.npy"))
+
+
+@pytest.mark.parametrize("format", ["csv", "table"])
+def test_output_is_utf_8_whatever_the_locale(tmp_path, digits, monkeypatch, format):
+    hasher = evohash.make_hasher("lsh", n_bits=8, random_state=0).fit(digits[0][:50])
+    with evohash.Collection.create(tmp_path / "db", hasher) as db:
+        db.add(digits[0][:2], ids=["猫", "caf\udce9"])
+    np.save(tmp_path / "query.npy", digits[0][:1])
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert run(["search", str(db.path), str(tmp_path / "query.npy"), "--format", format]) == 0
+    assert "猫" in stream.buffer.getvalue().decode("utf-8")
+
+
+@pytest.mark.parametrize("line", ["fit ~nouser/q.npy -o out", "bench ~nouser/q.npy", "features ~nouser -o out.npy"])
+def test_an_unknown_users_home_is_a_missing_file(tmp_path, monkeypatch, capsys, line):
+    monkeypatch.chdir(tmp_path)
+    assert run(line.split()) == 1
+    assert "~nouser" in capsys.readouterr().err

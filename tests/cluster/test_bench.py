@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 from evohash import benchmark
-from evohash.bench import dispatch
 from evohash.cli.app import run
+from evohash.cluster.adapters import DaskExecutor
 
 SCORES = ("method", "bits", "seed", "rank", "map", "map_at_k", "pr_area", "radius_precision", "recall", "split")
 
@@ -21,8 +21,8 @@ def no_plots(monkeypatch):
 
 
 def test_workers_get_paths_and_give_the_local_scores(cluster, digits, tmp_path, monkeypatch):
-    sent, send = [], dispatch.remote_map
-    monkeypatch.setattr(dispatch, "remote_map", lambda *call: sent.extend(call[2]) or send(*call))
+    sent, send = [], DaskExecutor.map
+    monkeypatch.setattr(DaskExecutor, "map", lambda *call: sent.extend(call[2]) or send(*call))
     rows = digits[0]
     options = {
         "methods": ["itq", "pcah"],

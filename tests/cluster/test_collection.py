@@ -11,6 +11,7 @@ import pytest
 import evohash
 from evohash import Collection
 from evohash.cluster.connection import connect
+from evohash.collection.collection import store_of
 from evohash.collection.searching import RANKS
 from evohash.runtime.progress import reporting_to
 
@@ -30,7 +31,7 @@ def shards(tmp_path, digits):
 
 
 def contents(db):
-    return [np.concatenate(column) for column in zip(*db._snapshot().blocks(), strict=True)]
+    return [np.concatenate(column) for column in zip(*store_of(db).snapshot().blocks(), strict=True)]
 
 
 def build_locally(folder, hasher, paths):
@@ -42,7 +43,7 @@ def build_locally(folder, hasher, paths):
 def test_workers_encode_and_search_as_one_machine_does(cluster, tmp_path, hasher, shards, digits):
     with build_locally(tmp_path / "local", hasher, shards) as local, Collection.create(tmp_path / "db", hasher) as db:
         assert db.add(shards, client=cluster.client) == range(len(local))
-        assert db._summary()["segments"] > 1
+        assert store_of(db).summary()["segments"] > 1
         np.testing.assert_equal(contents(db), contents(local))
         db.verify()
         for each in (db, local):

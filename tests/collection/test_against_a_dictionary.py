@@ -11,8 +11,13 @@ from scipy.spatial.distance import cdist
 
 from evohash import Collection
 
-numbers = st.integers(-5, 40)
-number_lists = st.lists(numbers, max_size=8, unique=True) | st.builds(lambda n: list(range(n, n + 5)), numbers)
+LOWEST, HIGHEST = -(2**63), 2**63 - 1
+# Close together, so that ids meet again, and around the places where a float or a narrower type would fail.
+CENTRES = [0, 2**31, 2**32, 2**53, -(2**53), 1790000000000000000, LOWEST, HIGHEST]
+NEAR = sorted({min(max(centre + step, LOWEST), HIGHEST) for centre in CENTRES for step in range(-3, 4)})
+numbers = st.integers(-5, 40) | st.sampled_from(NEAR) | st.integers(LOWEST, HIGHEST)
+runs = st.builds(lambda n: list(range(n, min(n + 5, HIGHEST + 1))), numbers)
+number_lists = st.lists(numbers, max_size=8, unique=True) | runs.flatmap(st.permutations) | runs
 
 
 class Life(RuleBasedStateMachine):
@@ -50,7 +55,10 @@ class Life(RuleBasedStateMachine):
 
     @rule(count=st.integers(0, 9))
     def add_by_counter(self, count):
-        if self.id_of is int:
+        if self.id_of is int and self.next_id + count > HIGHEST + 1:
+            with pytest.raises(ValueError, match="No numbers are left"):
+                self.db.add(self.pool[:count])
+        elif self.id_of is int:
             X, ids = self.rng.choice(self.pool, count).astype(np.uint8), range(self.next_id, self.next_id + count)
             assert self.db.add(X) == ids
             self.remember(ids, X)
@@ -90,13 +98,14 @@ class Life(RuleBasedStateMachine):
     def holds_the_same(self):
         assert (len(self.reader), list(self.reader)) == (len(self.rows), list(self.rows))
         assert self.reader.get(self.rows).tolist() == [row.tolist() for row in self.rows.values()]
-        assert all((id in self.reader) == (id in self.rows) for id in map(self.id_of, range(-5, 46, 3)))
+        assert all((id in self.reader) == (id in self.rows) for id in map(self.id_of, [*range(-5, 46, 9), *NEAR[::2]]))
 
 
 @pytest.mark.parametrize("id_of", [int, str])
 def test_a_collection_is_a_dictionary(tmp_path, digits, hasher, id_of, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.merging.FAN_IN", 2)
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 16)
+    monkeypatch.setattr("evohash.collection.storage.merging.BYTES_WORTH_FREEING", 4000)
     run_state_machine_as_test(
         lambda: Life(tmp_path, hasher, digits[0][:40], id_of),
         settings=settings(max_examples=10, stateful_step_count=30),

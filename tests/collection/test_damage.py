@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from evohash import Collection
+from evohash.collection.changes import apply_change
+from evohash.collection.collection import store_of
 
 
 @pytest.fixture(params=[int, str])
 def folder(request, db, digits, small_segments):
     """A closed collection with every kind of file and table."""
     ids = list(map(request.param, np.random.default_rng(0).permutation(400)))
-    db._change(digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
+    apply_change(store_of(db), digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
     db.remove(ids[:5])
     db.close()
     assert {file.suffix for file in db.path.iterdir()} >= {".codes", ".vectors", ".ids", ".tables"}
@@ -39,11 +41,15 @@ def check_damage_is_found(folder, queries):
         db.verify()
 
 
+def everything(db):
+    return [list(db), db.get(list(db)), store_of(db).notes(), *db.search(db.get(list(db)[:3]))]
+
+
 def test_a_flipped_byte_or_a_truncation_in_any_file_is_found(folder, digits):
     rng = np.random.default_rng(0)
     for file in sorted(folder.iterdir()):
         if data := file.read_bytes():
-            places = [0, len(data) - 1, *rng.integers(len(data), size=60 if file.suffix == ".sqlite" else 2)]
+            places = [0] if file.suffix == ".sqlite" else [0, len(data) - 1, *rng.integers(len(data), size=2)]
             cuts = [data[:0], data[: len(data) // 2], data[:-1], data + b"\0"]
             for content in [*(flipped(data, place) for place in places), *cuts]:
                 with holding(file, content):
@@ -52,12 +58,22 @@ def test_a_flipped_byte_or_a_truncation_in_any_file_is_found(folder, digits):
         db.verify()
 
 
-def test_every_byte_of_sqlites_header_is_covered(db, digits):
-    db.close()
-    file = db.path / "collection.sqlite"
-    for place in range(100):
-        with holding(file, flipped(file.read_bytes(), place, 1)):
-            check_damage_is_found(db.path, digits[0][:1])
+def test_a_flipped_byte_in_the_catalog_is_found_unless_it_means_nothing(folder):
+    file = folder / "collection.sqlite"
+    data, found = file.read_bytes(), 0
+    with Collection.open(folder) as db:
+        expected = everything(db)
+    for place in [*range(100), *np.random.default_rng(0).choice(np.flatnonzero(np.frombuffer(data, "u1")), 100)]:
+        with holding(file, flipped(data, place)):
+            try:
+                with Collection.open(folder) as db:
+                    db.verify()
+            except (ValueError, OSError):
+                found += 1
+                continue
+            with Collection.open(folder) as db:
+                np.testing.assert_equal(everything(db), expected)
+    assert found > 100
 
 
 @pytest.mark.parametrize(
@@ -72,8 +88,7 @@ def test_every_byte_of_sqlites_header_is_covered(db, digits):
         "UPDATE notes SET json = x'31'",
     ],
 )
-def test_a_catalog_too_large_for_a_seal_is_checked_by_its_content(folder, digits, statement, monkeypatch):
-    monkeypatch.setattr("evohash.collection.storage.catalog.SEALED_UP_TO_BYTES", 0)
+def test_the_catalog_is_checked_by_its_content(folder, digits, statement):
     with closing(sqlite3.connect(folder / "collection.sqlite")) as sql, sql:
         sql.execute(statement)
     check_damage_is_found(folder, digits[0][:1])

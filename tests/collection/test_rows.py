@@ -1,6 +1,9 @@
 """Creating, adding, removing and getting."""
 
+import os
 import tracemalloc
+from functools import partial
+from pathlib import PureWindowsPath
 
 import numpy as np
 import pandas as pd
@@ -10,6 +13,9 @@ from sklearn.base import clone
 
 import evohash
 from evohash import Collection
+from evohash.collection.changes import apply_change
+from evohash.collection.collection import store_of
+from evohash.collection.storage.catalog import file_uri
 from evohash.vectors.rows import LazyRows
 
 
@@ -198,7 +204,7 @@ def test_codes_only_takes_under_two_bytes_a_row_beyond_the_codes(tmp_path, digit
 def test_small_adds_leave_few_segments(db, digits):
     for row in range(100):
         db.add(digits[0][row : row + 1])
-    assert db._summary()["segments"] == 1 + 4 + 4  # 100 is 144 in base 8
+    assert store_of(db).summary()["segments"] == 1 + 4 + 4  # 100 is 144 in base 8
     assert np.array_equal(db.get(range(100)), digits[0][:100])
 
 
@@ -221,10 +227,50 @@ def test_an_add_never_holds_its_input(tmp_path):
 
 
 def test_notes_change_with_the_rows_or_not_at_all(db, digits):
-    db._change(digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
+    apply_change(store_of(db), digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
     with pytest.raises(ValueError, match="exists already"):
-        db._change(digits[0][:1], ["a"], remove=["b"], notes={"p:a": None})
-    assert (list(db), db._notes("p:")) == (["a", "b"], {"p:a": [1], "p:\udce9": {"x": 2}})
-    db._change(remove=["a"], notes={"p:a": None, "q": 1})
-    assert (list(db), db._notes()) == (["b"], {"p:\udce9": {"x": 2}, "q": 1})
+        apply_change(store_of(db), digits[0][:1], ["a"], remove=["b"], notes={"p:a": None})
+    assert (list(db), store_of(db).notes("p:")) == (["a", "b"], {"p:a": [1], "p:\udce9": {"x": 2}})
+    apply_change(store_of(db), remove=["a"], notes={"p:a": None, "q": 1})
+    assert (list(db), store_of(db).notes()) == (["b"], {"p:\udce9": {"x": 2}, "q": 1})
     db.verify()
+
+
+def test_space_is_freed_without_being_asked(db, digits):
+    empty = folder_size(db)
+    db.add(digits[0])
+    fresh = folder_size(db)
+    for step in range(12):
+        db.add(digits[0] + step, ids=range(len(db)), replace=True)
+        assert folder_size(db) < 2.5 * fresh
+    assert np.array_equal(db.get(range(len(db))), digits[0] + 11)
+    db.remove(range(10, len(db)))
+    assert folder_size(db) < empty + 20 * digits[0][0].nbytes
+    db.verify()
+
+
+@pytest.mark.parametrize("value", ["no", "", 2, 0.0, [False]])
+def test_a_flag_is_true_or_false(tmp_path, db, digits, hasher, value):
+    db.add(digits[0][:1])
+    np.save(tmp_path / "rows.npy", digits[0][:3])
+    for name, call in {
+        "replace": partial(db.add, digits[0][1:2], [0]),
+        "tables": db.compact,
+        "force": partial(db.export, tmp_path / "codes.csv"),
+        "writable": partial(Collection.open, db.path),
+        "keep_vectors": partial(Collection.create, tmp_path / "new", hasher),
+        "transpose": partial(evohash.read_vectors, tmp_path / "rows.npy"),
+    }.items():
+        with pytest.raises(ValueError, match=f"^{name} must be True or False"):
+            call(**{name: value})
+    assert np.array_equal(db.get(0), digits[0][0])
+    db.add(digits[0][1:2], [0], replace=np.True_)
+
+
+def test_a_path_that_starts_like_a_windows_share_opens(db, digits):
+    assert file_uri(PureWindowsPath(r"\\nas\my share\db")) == "file:////nas/my%20share/db"
+    assert file_uri(PureWindowsPath(r"C:\db")) == "file:///C:/db"
+    if os.name == "posix":
+        db.add(digits[0][:2])
+        with Collection.open(f"/{db.path}") as shared:
+            assert len(shared) == 2

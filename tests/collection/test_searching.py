@@ -4,7 +4,8 @@ from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import Collection
-from evohash.collection.searching import RANKS, default_shortlist
+from evohash.collection.collection import store_of
+from evohash.collection.searching import RANKS, _lowest, default_shortlist
 from evohash.vectors.metric import Metric
 
 
@@ -112,7 +113,7 @@ def test_look_up_tables_change_no_result(tmp_path, keep_vectors):
         db.add(X)
         db.remove(range(0, 140_000, 2))
         hits = db.range_search(X[:3000], 1)
-        assert "tables" in db._snapshot().segments[0].sides
+        assert "tables" in store_of(db).snapshot().segments[0].sides
         assert len(list(tmp_path.glob("*.tables"))) == keep_vectors
     for code, (_, ids) in zip(codes[:100], hits, strict=False):
         assert sorted(ids) == (2 * np.flatnonzero(np.bitwise_count(codes[1::2] ^ code) <= 1) + 1).tolist()
@@ -144,3 +145,8 @@ def test_siftsmall_from_a_default_shortlist(tmp_path, real_data):
         db.add(base)
         found = db.search(queries)[1]
     assert np.mean([np.isin(true[:10], row) for true, row in zip(truth, found, strict=True)]) > 0.97
+
+
+def test_negative_distances_sort_before_the_others():
+    distances = np.float32([[3, -0.0, -2, 0, -np.inf, -2, -0.0, 1e-40, -1e-40]])
+    assert np.array_equal(_lowest(distances, 8), np.argsort(distances, kind="stable")[:, :8])

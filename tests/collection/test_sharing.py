@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 from evohash import Collection
+from evohash.collection.collection import store_of
 
 WRITER = """
 import sys, numpy as np, evohash
@@ -45,7 +46,7 @@ def test_a_reader_sees_whole_states_while_another_process_writes(db, digits):
         Collection.open(db.path) as reader,
         subprocess.Popen([sys.executable, "-c", WRITER, db.path], **pipes) as writer,
     ):
-        first, steps = reader._snapshot(), set()
+        first, steps = store_of(reader).snapshot(), set()
         writer.stdout.readline()
         with pytest.raises(TimeoutError, match="another writer"):
             Collection.open(db.path, writable=True, timeout=0)
@@ -106,3 +107,64 @@ def test_a_read_only_folder_can_be_searched(db, digits):
         assert subprocess.check_output([*unprivileged, sys.executable, "-c", program, db.path]).split() == [b"7"]
     finally:
         db.path.chmod(0o755)
+
+
+def test_closing_during_searches_is_not_called_damage(db, digits):
+    db.add(digits[0][:40])
+
+    def use(reader, started):
+        with pytest.raises(ValueError, match="is closed"):
+            while True:
+                reader.search(digits[0][:1], among=[1, 2])
+                assert len(reader) == 40
+                started.set()
+
+    with ThreadPoolExecutor(3) as pool:
+        for _ in range(10):
+            reader, started = Collection.open(db.path), threading.Event()
+            uses = [pool.submit(use, reader, started) for _ in range(3)]
+            started.wait(600)
+            reader.close()
+            for each in uses:
+                each.result()
+
+
+FORKER = """
+import os, signal, sys, threading, numpy as np, evohash
+db, index = evohash.Collection.open(sys.argv[1], writable=True), evohash.HammingIndex(32)
+row, stop = db.get([0]), threading.Event()
+code = db.hasher.transform(row)
+def repeat(work):
+    while not stop.is_set():
+        work()
+jobs = [lambda: db.add(row), lambda: db.search(row, among=[0]), lambda: index.add(code)]
+threads = [threading.Thread(target=repeat, args=[job], daemon=True) for job in jobs]
+for thread in threads:
+    thread.start()
+for _ in range(12):
+    if (child := os.fork()) == 0:
+        signal.alarm(200)
+        with evohash.Collection.open(sys.argv[1]) as fresh:
+            assert db.search(row, k=1)[1].tolist() == fresh.search(row, k=1)[1].tolist() == [[0]]
+        index.add(code)
+        try:
+            db.add(row)
+        except ValueError as error:
+            db.close()
+            os._exit("forked" not in str(error))
+        os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+assert all(thread.is_alive() for thread in threads)
+stop.set()
+for thread in threads:
+    thread.join()
+db.verify()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_child_forked_while_threads_work_reads_and_is_told_why_it_cannot_write(db, digits):
+    db.add(digits[0][:1])
+    db.search(digits[0][:1])  # so that no child has to compile
+    db.close()
+    subprocess.run([sys.executable, "-c", FORKER, db.path], check=True)

@@ -8,10 +8,13 @@ from PIL import Image, ImageEnhance
 from sample_pictures import photo, save_photos
 
 import evohash
+from evohash.collection.changes import apply_change
+from evohash.collection.collection import store_of
 from evohash.pictures import collection as pictures
 from evohash.pictures import describing
-from evohash.pictures.collection import best_copy_first, fit_on_pictures, remembered_folders, update_pictures
+from evohash.pictures.collection import best_copy_first, remembered_folders, update_pictures
 from evohash.pictures.describing import describe_listing
+from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import list_files
 from evohash.pictures.gist import describe
 from evohash.pictures.recipes import make_recipe
@@ -21,7 +24,7 @@ from evohash.pictures.recipes import make_recipe
 def hasher(tmp_path_factory):
     """Fitted on three pictures."""
     table = describe_listing(list_files([save_photos(tmp_path_factory.mktemp("three"), range(3))]), make_recipe())
-    return fit_on_pictures(evohash.make_hasher("itq", metric="cosine", random_state=0), table)
+    return fit_on_features(evohash.make_hasher("itq", metric="cosine", random_state=0), table.vectors, table.recipe)
 
 
 @pytest.fixture
@@ -55,18 +58,20 @@ def test_a_code_learned_on_three_pictures_serves_others(hasher):
 
 
 def test_rank_hash_is_not_tuned_on_few_pictures_but_keeps_its_steps(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "LEAST_TRAINING_ROWS", 100)
+    monkeypatch.setattr("evohash.pictures.fitting.LEAST_TRAINING_ROWS", 100)
     table = describe_listing(list_files([save_photos(tmp_path, range(1))]), make_recipe())
-    hasher = fit_on_pictures(evohash.make_hasher("rank-hash", n_bits=16, random_state=0), table)
+    hasher = fit_on_features(evohash.make_hasher("rank-hash", n_bits=16, random_state=0), table.vectors, table.recipe)
     assert hasher.tuned_map_ == hasher.start_map_
     assert hasher.n_steps == evohash.make_hasher("rank-hash").n_steps > 0
 
 
 @pytest.mark.parametrize("labels", [["cat", "cat", "dog"], np.array([4, 4, 7])])
 def test_labels_of_a_small_folder_are_kept(tmp_path, monkeypatch, labels):
-    monkeypatch.setattr(pictures, "LEAST_TRAINING_ROWS", 20)
+    monkeypatch.setattr("evohash.pictures.fitting.LEAST_TRAINING_ROWS", 20)
     table = describe_listing(list_files([save_photos(tmp_path, range(3))]), make_recipe())
-    codes = fit_on_pictures(evohash.make_hasher("s3plh", n_bits=8), table, labels).transform(table.vectors)
+    codes = fit_on_features(evohash.make_hasher("s3plh", n_bits=8), table.vectors, table.recipe, labels).transform(
+        table.vectors
+    )
     assert np.bitwise_count(codes[0] ^ codes[1]) < np.bitwise_count(codes[0] ^ codes[2])
 
 
@@ -196,6 +201,8 @@ def test_a_model_of_vectors_refuses_pictures(digits, tmp_path):
 def test_the_notes_of_format_1_are_understood(db, tmp_path, decoded):
     path = save_photos(tmp_path / "photos", [0]) / "0.jpg"
     facts = {"stamp": [path.stat().st_size, path.stat().st_mtime_ns], "width": 210, "height": 203}
-    db._change([describe(photo(0))], [str(path)], notes={f"folder:{path.parent}": True, f"picture:{path}": facts})
+    apply_change(
+        store_of(db), [describe(photo(0))], [str(path)], notes={f"folder:{path.parent}": True, f"picture:{path}": facts}
+    )
     assert (update_pictures(db, remembered_folders(db)).unchanged, decoded) == (1, [])
     assert pictures.stored_pictures(db)[str(path)].pixels == 210 * 203

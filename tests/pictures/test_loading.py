@@ -1,15 +1,18 @@
 import struct
+import subprocess
+import sys
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image, ImageDraw, ImageOps
 from sample_pictures import photo
 
 from evohash.pictures.gist import describe
-from evohash.pictures.loading import UnreadablePictureError, load_picture, pillow
+from evohash.pictures.loading import UnreadablePictureError, load_picture
 
-pillow()
+pillow_heif.register_heif_opener()  # to write the samples
 
 
 @pytest.fixture
@@ -173,3 +176,32 @@ def test_the_pixel_limit_is_judged_on_the_header(tmp_path, side, reason):
     path.write_bytes(png)
     with pytest.raises(UnreadablePictureError, match=reason):
         load_picture(path, 64)
+
+
+HOST = """
+import sys, warnings
+import cv2, numpy
+from PIL import Image
+from evohash.pictures.describing import describe_listing
+from evohash.pictures.folders import list_files
+from evohash.pictures.recipes import make_recipe
+from evohash.pictures.sift import sift_of_listing
+
+Image.init()
+Image.MAX_IMAGE_PIXELS = 1234
+cv2.setNumThreads(3)
+settings = lambda: (Image.MAX_IMAGE_PIXELS, list(warnings.filters), cv2.getNumThreads(), set(Image.OPEN))
+before, listing = settings(), list_files(sys.argv[1:])
+sys.modules["pillow_heif"] = None
+table = describe_listing(listing, make_recipe())
+assert len(table.ids) == 1 and "HEIC needs pillow_heif" in table.skipped.popitem()[1]
+del sys.modules["pillow_heif"]
+assert len(describe_listing(listing, make_recipe()).ids) == len(sift_of_listing(listing).row_counts) == 2
+assert settings() == before
+"""
+
+
+def test_only_heic_needs_pillow_heif_and_the_host_keeps_its_settings(tmp_path):
+    for name in ("a.jpg", "b.heic"):
+        photo(2).resize((96, 64)).save(tmp_path / name)
+    subprocess.run([sys.executable, "-c", HOST, tmp_path], check=True)

@@ -56,3 +56,20 @@ def test_scattered_rows_of_a_mapped_file(tmp_path):
     np.save(tmp_path / "rows.npy", rows := np.arange(400_000.0).reshape(-1, 4))
     numbers = np.array([99_999, 3, 50_000, 3])
     np.testing.assert_array_equal(take_rows(np.load(tmp_path / "rows.npy", mmap_mode="r"), numbers), rows[numbers])
+
+
+def test_all_cores_are_those_that_the_container_may_use():
+    script = "from evohash.runtime.threads import thread_count; print(thread_count(-1))"
+    limited = os.environ | {"LOKY_MAX_CPU_COUNT": "1"}  # joblib takes the least of this, the affinity and the quota
+    assert subprocess.check_output([sys.executable, "-c", script], env=limited).strip() == b"1"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="stands in for macOS")
+def test_macos_is_asked_to_flush_the_drive(tmp_path, monkeypatch):
+    asked = []
+    monkeypatch.setattr("fcntl.F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr("fcntl.fcntl", lambda descriptor, command: asked.append(command))
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with atomic_path(tmp_path / "out") as scratch:
+        scratch.touch()
+    assert asked == [51, 51]  # the file and its folder

@@ -1,5 +1,6 @@
 """`evohash.benchmark`: check everything, find the ground truth, make the runs, write the reports."""
 
+import operator
 import os
 import platform
 import tempfile
@@ -16,7 +17,6 @@ import numpy as np
 from evohash import __version__
 from evohash.bench import plan, report
 from evohash.bench.cache import digest, fingerprint, kept_array, write_array, write_rows
-from evohash.bench.dispatch import dispatch
 from evohash.bench.experiment import Experiment
 from evohash.bench.given_codes import read_given_codes
 from evohash.bench.inputs import Inputs, read_inputs
@@ -27,8 +27,8 @@ from evohash.bench.split import Split, draw_split
 from evohash.bench.truth import IS_IN_BASE, check_given, truth_blocks
 from evohash.files.shared import SharedFiles
 from evohash.metrics.precision import nearest_two_percent
-from evohash.runtime.parameters import check_integer, check_number
-from evohash.runtime.remote import check_visible
+from evohash.runtime.executor import Executor, executor_of, map_here
+from evohash.runtime.parameters import check_flag, check_integer, check_number
 from evohash.runtime.threads import thread_count
 
 
@@ -103,9 +103,10 @@ def benchmark(
     if target_recall is not None:
         check_number("target_recall", target_recall, 0, 1, above=True)
     thread_count(n_jobs)
-    if client is not None and n_jobs == -1:
-        n_jobs = 1  # Dask already gives each of a worker's threads a task
-    folder = None if output is None else Path(output).expanduser()
+    force, workers = check_flag("force", force), executor_of(client)
+    if workers and n_jobs == -1:
+        n_jobs = 1  # a cluster gives each of a worker's threads a task
+    folder = None if output is None else Path(os.path.expanduser(output))
     if folder is not None:
         report.check_folder(folder, force)
 
@@ -125,8 +126,8 @@ def benchmark(
         lengths = sorted({one.n_bits for one in given} or inputs.protocol.n_bits)
     ranks = ranks or list(inputs.protocol.ranks)
     entries, failures = plan.plan_entries(inputs.protocol, names, lengths, seeds, ranks, method_params, given)
-    if client is not None and inputs.files is not None:
-        inputs.files = SharedFiles.of(inputs.files, client)
+    if workers and inputs.files is not None:
+        inputs.files = SharedFiles.of(inputs.files, workers)
     split = draw_split(inputs, n_queries, n_labels, random_state)
     setup, truth = _describe(inputs, split, k)
     setup |= {
@@ -150,10 +151,10 @@ def benchmark(
         experiment.keep_split(split)
         for one in given:
             write_array(codes_path(experiment, digest(one.codes)), one.codes)
-        if client is not None:
-            experiment = _by_paths(experiment, inputs, client)
-        _find_truth(experiment, setup, truth, client)
-        records = _make_runs([Run(experiment, entry) for entry in entries], failures, client)
+        if workers:
+            experiment = _by_paths(experiment, inputs, workers)
+        _find_truth(experiment, setup, truth, workers)
+        records = _make_runs([Run(experiment, entry) for entry in entries], failures, workers)
     results = Results(records, setup, failures, inputs.protocol.headline)
     if folder is not None:
         report.write_reports(folder, results, draw=draw)
@@ -200,10 +201,10 @@ def _environment(methods: list[str], n_jobs: int | None) -> dict[str, Any]:
     return {"platform": platform.platform(), "threads": thread_count(n_jobs), "versions": versions}
 
 
-def _by_paths(experiment: Experiment, inputs: Inputs, client: Any) -> Experiment:
+def _by_paths(experiment: Experiment, inputs: Inputs, workers: Executor) -> Experiment:
     """The experiment as workers get it. Vectors that lie in no file are written to its folder."""
     try:
-        check_visible(client, [experiment.folder / "queries.npy"])
+        workers.check_visible([experiment.folder / "queries.npy"])
     except FileNotFoundError as error:
         raise FileNotFoundError(f"{error} On a cluster, the benchmark needs an output folder there.") from error
     if inputs.files is not None:
@@ -211,14 +212,16 @@ def _by_paths(experiment: Experiment, inputs: Inputs, client: Any) -> Experiment
     path = experiment.folder / "vectors.npy"
     if kept_array(path) is None:
         write_rows(path, inputs.rows)
-    return replace(experiment, vectors=SharedFiles.of(path, client))
+    return replace(experiment, vectors=SharedFiles.of(path, workers))
 
 
-def _find_truth(experiment: Experiment, setup: dict[str, Any], given: np.ndarray | None, client: Any) -> None:
+def _find_truth(
+    experiment: Experiment, setup: dict[str, Any], given: np.ndarray | None, workers: Executor | None
+) -> None:
     blocks = truth_blocks(experiment, setup["base_rows"], setup["queries"])
     missing = [block for block in blocks if block.read() is None]
     if given is None:
-        list(dispatch(missing, "Ground truth", client))
+        list(_run_all(missing, "Ground truth", workers))
     else:
         for block in missing:
             block.keep_given(given)
@@ -231,10 +234,10 @@ def _find_truth(experiment: Experiment, setup: dict[str, Any], given: np.ndarray
         )
 
 
-def _make_runs(runs: list[Run], failures: dict[str, str], client: Any) -> list[dict[str, Any]]:
+def _make_runs(runs: list[Run], failures: dict[str, str], workers: Executor | None) -> list[dict[str, Any]]:
     """The records of all runs, kept or new. A run that fails is added to `failures`."""
     waiting = [run for run in runs if not run.is_finished]
-    for reason, run in zip(dispatch(waiting, "Runs", client), waiting, strict=True):
+    for reason, run in zip(_run_all(waiting, "Runs", workers), waiting, strict=True):
         if reason is not None:
             failures[str(run.entry)] = reason
             warnings.warn(f"{run.entry} failed: {reason}", stacklevel=3)
@@ -246,3 +249,8 @@ def _make_runs(runs: list[Run], failures: dict[str, str], client: Any) -> list[d
     if not records:
         raise ValueError("Every run failed. {}: {}".format(*next(iter(failures.items()))))
     return records
+
+
+def _run_all(tasks: list[Any], description: str, workers: Executor | None) -> Iterable[Any]:
+    """A task keeps its own work on disk, so an interruption loses only those that are running."""
+    return (workers.map if workers else map_here)(operator.call, tasks, description) if tasks else ()

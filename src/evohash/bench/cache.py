@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evohash.files.writing import write_npy
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.json_text import to_json
 from evohash.runtime.progress import task
@@ -53,12 +54,7 @@ def write_array(path: Path, array: np.ndarray) -> None:
 
 
 def write_rows(path: Path, rows: Rows) -> None:
-    with atomic_path(path) as scratch:
-        copy = np.lib.format.open_memmap(scratch, "w+", rows.dtype, rows.shape)
-        for span in row_blocks(rows):
-            copy[span] = rows[span]
-        copy.flush()
-        del copy
+    write_npy(path, len(rows), (rows[span] for span in row_blocks(rows)))
 
 
 def kept_array(path: Path) -> np.ndarray | None:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.datasets import load_digits
 
-from evohash.collection.collection import Collection
+from evohash.collection.collection import BaseCollection
 from evohash.hashers.registry import make_hasher
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.metrics.precision import mean_average_precision
@@ -37,7 +37,7 @@ class Demo:
         start = time.perf_counter()
         hasher = make_hasher(method, n_bits=n_bits, random_state=0).fit(self.base)
         fit_seconds = time.perf_counter() - start
-        with tempfile.TemporaryDirectory() as folder, Collection.create(folder, hasher) as db:
+        with tempfile.TemporaryDirectory() as folder, BaseCollection.create(folder, hasher) as db:
             db.add(self.base)
             distances, found = db.search(self.queries, K, shortlist=SHORTLIST)
         # By distance, so that a tie with the true tenth is no miss.

@@ -25,11 +25,11 @@ COMMANDS = {
     "Collections": {
         "add": "change",
         "remove": "change",
-        "get": "look",
-        "duplicates": "look",
+        "get": "reading",
+        "duplicates": "reading",
         "refit": "fit",
         "compact": "change",
-        "verify": "look",
+        "verify": "reading",
         "export": "export",
     },
     "Comparing methods": {"bench": "bench"},
@@ -87,9 +87,11 @@ for _heading, _modules in COMMANDS.items():
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake is a message, never a traceback."""
+    output.write_any_text()
     try:
         with warnings.catch_warnings(), reporting_to(progress.listener()):
             warnings.showwarning = lambda message, *_, **__: output.note(str(message))
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and sizes that we judge ourselves
             app(arguments, prog_name="evohash")
     except SystemExit as exit:
         return int(exit.code or 0)

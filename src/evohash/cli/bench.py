@@ -25,7 +25,7 @@ Output = Annotated[
     Path | None,
     Option("--output", "-o", metavar="FOLDER", help="For the reports. The same command resumes from this folder."),
 ]
-Force = Annotated[bool, Option("--force", metavar="", help="Replace the reports of another experiment in the folder.")]
+Force = Annotated[bool, Option("--force", help="Replace the reports of another experiment in the folder.")]
 Methods = Annotated[
     Words,
     _option(_COMPARED, "--methods", "A,B", "Method names, all, faiss-itq, faiss-pq, faiss-opq.", "rank-hash,itq,lsh"),

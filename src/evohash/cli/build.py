@@ -8,10 +8,10 @@ from typer import Option
 
 from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
-from evohash.cli.lesson import Lesson, described, usual_metric
 from evohash.cli.output import counted, say, since
 from evohash.cli.pictures import Features
-from evohash.cli.source import Source, load_model
+from evohash.cli.source import Source, load_model, source_of
+from evohash.cli.training import TrainingOptions, described
 
 
 def build(
@@ -22,7 +22,7 @@ def build(
     ] = None,
     codes_only: Annotated[
         bool,
-        Option("--codes-only", metavar="", help="Store no vectors: far smaller, but no exact ranking and no refit."),
+        Option("--codes-only", help="Store no vectors: far smaller, but no exact ranking and no refit."),
     ] = False,
     method: options.Method = None,
     bits: options.Bits = None,
@@ -41,40 +41,33 @@ def build(
     force: options.Force = False,
 ) -> None:
     """Learn a model, and store the vectors or pictures in a collection to search."""
-    from evohash.collection.collection import Collection
-    from evohash.collection.replacing import check_target, new_collection_folder
+    from evohash.api import Collection
+    from evohash.cli.replacing import check_target, new_collection_folder
 
-    start, source = time.monotonic(), Source(vectors, key, id_column, transpose)
-    lesson = Lesson(method, bits, seed, metric, param, labels, pairs)
+    start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
+    training = TrainingOptions(method, bits, seed, metric, param, labels, pairs)
     inputs = [path for path in (*expand(vectors), labels, pairs, ids, model) if path]
     check_target(output, force, inputs)
-    source.check_scheduler(scheduler)
     if model and (
-        given := [name for name, value in {**vars(lesson), "features": features}.items() if value is not None]
+        given := [name for name, value in {**vars(training), "features": features}.items() if value is not None]
     ):
         raise ValueError(
             f"--model is learned already, so --{given[0].replace('params', 'param')} cannot be used with it."
         )
-    hasher = load_model(model, jobs) if model else lesson.hasher(jobs, metric=usual_metric(source))
+    hasher = load_model(model, jobs) if model else training.new_hasher(jobs, metric=source.usual_metric)
     with dask_client(scheduler) as client:
         source = source.read(hasher=hasher if model else None, features=features, jobs=jobs).with_ids(ids)
         _check_ids(source)
         if not model:
-            lesson.teach(hasher, source, output.resolve(), client)
+            training.fit(hasher, source, output.resolve(), client)
         with (
             new_collection_folder(output, force, inputs) as folder,
             Collection.create(folder, hasher, keep_vectors=not codes_only, n_jobs=jobs) as db,
             source.named_in_errors(),
         ):
-            if source.is_pictures:
-                from evohash.pictures.collection import store_pictures
-
-                store_pictures(db, source.table)
-            else:
-                db.add(source.rows(client), source.table.ids, client=client)
+            source.store(db, client)
             count = len(db)
-    things = counted(count, "picture" if source.is_pictures else "vector")
-    say(f"Stored {things} as {described(hasher)} in {output}, in {since(start)}.")
+    say(f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.")
 
 
 def _check_ids(source: Source) -> None:

@@ -10,7 +10,7 @@ from evohash.cli import options
 from evohash.cli.inputs import dask_client
 from evohash.cli.output import counted, note, say
 from evohash.cli.pictures import Prune, add_pictures
-from evohash.cli.source import Source, stored_ids
+from evohash.cli.source import PictureSource, id_kind, source_of, stored_ids
 
 
 def add(
@@ -23,7 +23,7 @@ def add(
             show_default=False,
         ),
     ] = None,
-    replace: Annotated[bool, Option("--replace", metavar="", help="Replace the rows whose ids exist.")] = False,
+    replace: Annotated[bool, Option("--replace", help="Replace the rows whose ids exist.")] = False,
     key: options.Key = None,
     id_column: options.IdColumn = None,
     ids: options.IdsFile = None,
@@ -33,12 +33,11 @@ def add(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Add vectors, or new and changed pictures."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
 
-    source = Source(vectors or [], key, id_column, transpose)
-    source.check_scheduler(scheduler)
+    source = source_of(vectors or [], key, id_column, transpose, scheduler)
     with Collection.open(collection, writable=True, n_jobs=jobs) as db:
-        if source.is_pictures or (db.hasher.feature_recipe_ and (prune or not vectors)):
+        if isinstance(source, PictureSource) or (db.hasher.feature_recipe_ and (prune or not vectors)):
             if key or id_column or ids or transpose:
                 raise ValueError("--key, --id-column, --ids and --transpose are for vector files, not for pictures.")
             add_pictures(db, source.arguments, prune=prune, jobs=jobs)
@@ -52,7 +51,7 @@ def add(
                 own = source.table.ids
                 if own is None and replace:
                     raise ValueError(f"--replace needs ids, and {source.name} has none. Give --id-column or --ids.")
-                if own is not None and db._id_kind == "str":  # a file whose ids all happen to be digits
+                if own is not None and id_kind(db) == "str":  # a file whose ids all happen to be digits
                     own = list(map(str, own))
                 given = db.add(source.rows(client), own, replace=replace, client=client)
             added = len(db) - before
@@ -67,7 +66,7 @@ def add(
 
 def remove(collection: options.CollectionPath, typed: options.Ids = None, ids: options.ListedIds = None) -> None:
     """Remove rows by id. No other row's id changes."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
 
     with Collection.open(collection, writable=True) as db:
         unwanted = list(dict.fromkeys(stored_ids(db, typed, ids)))
@@ -91,7 +90,7 @@ def compact(
     """Merge a collection's files, and free the space of removed rows."""
     from rich.filesize import decimal
 
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
 
     before = _size(collection)
     with Collection.open(collection, writable=True, n_jobs=jobs) as db:

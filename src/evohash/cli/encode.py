@@ -10,7 +10,7 @@ from typer import Argument, Option
 from evohash.cli import options
 from evohash.cli.inputs import expand
 from evohash.cli.output import check_output, counted, say
-from evohash.cli.source import Source, load_model
+from evohash.cli.source import PictureSource, load_model, source_of
 from evohash.files.spreadsheet import as_text
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
@@ -31,10 +31,11 @@ def encode(
     """Write the codes of vectors or pictures, one row each."""
     from evohash.files.writing import write_npy
 
-    source, id_list = Source(vectors, key, id_column, transpose), output.with_suffix(".ids.csv")
+    source, id_list = source_of(vectors, key, id_column, transpose), output.with_suffix(".ids.csv")
     if output.suffix.lower() != ".npy":
         raise ValueError(f"Codes are written in NumPy's format. End the name {output} in .npy.")
-    for path in [output, id_list] if source.is_pictures else [output]:
+    lists_ids = isinstance(source, PictureSource)
+    for path in [output, id_list] if lists_ids else [output]:
         check_output(path, force, inputs=[model, *expand(vectors)])
     hasher = load_model(model, jobs)
     source = source.read(hasher=hasher, jobs=jobs)
@@ -48,7 +49,7 @@ def encode(
 
     write_npy(output, n_rows, codes())
     message = f"Wrote {counted(n_rows, 'code')} of {counted(hasher.n_bits, 'bit')} to {output}."
-    if source.is_pictures:
+    if lists_ids:
         with atomic_path(id_list) as scratch, open(scratch, "w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([as_text(id)] for id in ["id", *source.table.ids])
         message += f" {id_list} names each row's picture."

@@ -24,8 +24,9 @@ def export(
     """Write a collection's ids and codes for another tool, or its model."""
     output.check_output(path, force, inputs=[source])
 
-    from evohash.collection.collection import Collection
-    from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of
+    from evohash.api import Collection
+    from evohash.collection.collection import store_of
+    from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of, id_files_of
     from evohash.export.sql import nearest_query
     from evohash.hashers.loading import load_hasher
 
@@ -34,8 +35,10 @@ def export(
         export_model(load_hasher(source), path, format, force=force)
         output.say(f"Wrote the model to {path}.")
         return
+    for file in id_files_of(path, format):
+        output.check_output(file, force)
     with Collection.open(source) as db:
-        files = export_collection(db, path, format, table=table, force=force)
+        files = export_collection(store_of(db).snapshot(), path, format, table=table, force=force)
         what = "the model" if format in MODEL_FORMATS else output.counted(len(db), f"{db.hasher.n_bits}-bit code")
     output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
     if format == "pgvector":

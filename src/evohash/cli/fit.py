@@ -8,10 +8,10 @@ from typer import Option
 
 from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
-from evohash.cli.lesson import Lesson, described, fits_on_workers, usual_metric
 from evohash.cli.output import check_output, counted, say, since
 from evohash.cli.pictures import Features
-from evohash.cli.source import Source
+from evohash.cli.source import id_kind, source_of
+from evohash.cli.training import TrainingOptions, described, fits_on_workers
 
 
 def fit(
@@ -33,15 +33,14 @@ def fit(
     force: options.Force = False,
 ) -> None:
     """Learn a model from vectors or pictures."""
-    start, source = time.monotonic(), Source(vectors, key, id_column, transpose)
-    lesson = Lesson(method, bits, seed, metric, param, labels, pairs)
+    start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
+    training = TrainingOptions(method, bits, seed, metric, param, labels, pairs)
     check_output(output, force, inputs=[*expand(vectors), labels, pairs])
-    source.check_scheduler(scheduler)
-    hasher = lesson.hasher(jobs, metric=usual_metric(source))
+    hasher = training.new_hasher(jobs, metric=source.usual_metric)
     if scheduler and not fits_on_workers(hasher):
         raise ValueError("Only rbpl-ece learns on a cluster. Leave out --scheduler, or add --method rbpl-ece.")
     with dask_client(scheduler) as client:
-        lesson.teach(hasher, source.read(features=features, jobs=jobs), output, client)
+        training.fit(hasher, source.read(features=features, jobs=jobs), output, client)
     hasher.save(output)
     say(f"Wrote {output} in {since(start)}.")
 
@@ -62,15 +61,15 @@ def refit(
     """
     import numpy as np
 
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
     from evohash.files.labels import read_labels
 
     start = time.monotonic()
     with Collection.open(collection, writable=True, n_jobs=jobs) as db:
-        hasher = Lesson(method, bits, seed, metric, param, labels).hasher(jobs, like=db.hasher)
+        hasher = TrainingOptions(method, bits, seed, metric, param, labels).new_hasher(jobs, like=db.hasher)
         y = None
         if labels:
-            ids = np.fromiter(db, np.int64 if db._id_kind == "int" else object)
+            ids = np.fromiter(db, np.int64 if id_kind(db) == "int" else object)
             y = read_labels(labels, n_rows=len(db), ids=ids)
         try:
             db.refit(hasher, y=y)

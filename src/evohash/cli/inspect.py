@@ -20,7 +20,7 @@ COLUMNS = ("bit", "balance", "coefficient", "formula")
 def inspect(
     path: Annotated[Path, Argument(metavar="MODEL_OR_COLLECTION", help="A model file, or a folder made by build.")],
     bit: Annotated[list[int] | None, Option("--bit", metavar="N", help="Only this bit. May be repeated.")] = None,
-    full: Annotated[bool, Option("--full", metavar="", help="Every term of each sum, and every mean.")] = False,
+    full: Annotated[bool, Option("--full", help="Every term of each sum, and every mean.")] = False,
     draw: Annotated[
         Path | None,
         Option("--draw", metavar="FILE", help=f"Draw the first {DRAWN_BITS} trees, or those of --bit: png, svg, pdf."),
@@ -71,14 +71,15 @@ def _in_words(value: Any) -> str:
 
 
 def _open(path: Path) -> tuple["Hasher", dict[str, Any]]:
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
+    from evohash.collection.collection import store_of
     from evohash.hashers.loading import load_hasher
     from evohash.pictures.collection import remembered_folders
 
     facts: dict[str, Any] = {}
     if path.is_dir():
         with Collection.open(path) as db:
-            hasher, facts = db.hasher, db._summary() | {"folders": remembered_folders(db)}
+            hasher, facts = db.hasher, store_of(db).summary() | {"folders": remembered_folders(db)}
             if db.needs_refit:
                 output.note("The collection has far outgrown its training rows. Consider evohash refit.")
     else:

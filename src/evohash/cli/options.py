@@ -54,7 +54,7 @@ IdColumn = Annotated[
     _reading("--id-column", metavar="NAME", help="The column of ids: a name, a number, first, last or none."),
 ]
 IdsFile = Annotated[Path | None, _reading("--ids", metavar="FILE", help="An id for each vector, one a line.")]
-Transpose = Annotated[bool, _reading("--transpose", metavar="", help="Each vector is a column of the file.")]
+Transpose = Annotated[bool, _reading("--transpose", help="Each vector is a column of the file.")]
 
 # These default to None, so that a command can tell whether they were given.
 Method = Annotated[
@@ -89,7 +89,7 @@ Scheduler = Annotated[
     str | None,
     Option("--scheduler", metavar="ADDRESS", help="Run on this Dask scheduler's workers.", rich_help_panel=RUNNING),
 ]
-Force = Annotated[bool, Option("--force", metavar="", help="Replace the output if it exists.")]
+Force = Annotated[bool, Option("--force", help="Replace the output if it exists.")]
 OutputFormat = Annotated[Format, Option("--format", metavar="NAME", case_sensitive=False, help="table, csv or json.")]
 
 _WORDS = {"true": True, "false": False, "none": None, "null": None}

@@ -1,6 +1,7 @@
 """Results go to standard output and messages to standard error. A user's text is never markup or a control code."""
 
 import csv
+import io
 import json
 import os
 import re
@@ -21,6 +22,14 @@ err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 Row = Sequence[Any]
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def write_any_text() -> None:
+    """A file or a pipe gets UTF-8, whatever the locale. A terminal keeps its encoding, and spells out what it lacks."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
+        keeps_bytes = sys.stdout.errors == "surrogateescape" and encoding == "utf-8"  # of names that are not UTF-8
+        sys.stdout.reconfigure(encoding=encoding, errors="surrogateescape" if keeps_bytes else "backslashreplace")
 
 
 def printable(value: Any) -> str:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -13,7 +14,7 @@ from evohash.cli.options import Force, Jobs
 from evohash.cli.output import check_output, counted, note, say
 
 if TYPE_CHECKING:
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
     from evohash.hashers.base import Hasher
     from evohash.pictures.describing import PictureTable
 
@@ -69,17 +70,30 @@ def _picture_paths(sources: Sources) -> list[Path]:
     return paths
 
 
+def _our_pixel_limit() -> AbstractContextManager[None]:
+    """TIFF's and WebP's decoders heed Pillow's own limit, which the library leaves to its host. Here that is us."""
+    from evohash.pictures.loading import MAX_PIXELS, pillow
+    from evohash.runtime.threads import borrowed
+
+    def change() -> Any:
+        before, pillow().MAX_IMAGE_PIXELS = pillow().MAX_IMAGE_PIXELS, MAX_PIXELS
+        return lambda: setattr(pillow(), "MAX_IMAGE_PIXELS", before)
+
+    return borrowed("pixels", change)
+
+
 def read_pictures(
     sources: Sources, *, features: str | None = None, hasher: "Hasher | None" = None, jobs: int = -1
 ) -> "PictureTable":
     """Describe pictures as `hasher`'s were described or, with no model yet, by `features`."""
-    from evohash.pictures.collection import recipe_of
     from evohash.pictures.describing import describe_listing
+    from evohash.pictures.fitting import recipe_of
     from evohash.pictures.folders import list_files
     from evohash.pictures.recipes import make_recipe
 
     listing = list_files(_picture_paths(sources))
-    table = describe_listing(listing, make_recipe(features) if hasher is None else recipe_of(hasher), jobs)
+    with _our_pixel_limit():
+        table = describe_listing(listing, make_recipe(features) if hasher is None else recipe_of(hasher), jobs)
     _report_skipped(sources, table.skipped, len(table.ids))
     return table
 
@@ -97,7 +111,8 @@ def add_pictures(db: "Collection", sources: Sources, *, prune: bool = False, job
             note(f"{folder} is not there, so its rows stay. To drop them, make it an empty folder and use --prune.")
         if not paths:
             raise ValueError(f"{db.path} remembers no folder that it could look at again. Name what to add.")
-    update = update_pictures(db, paths, prune=prune, n_jobs=jobs)
+    with _our_pixel_limit():
+        update = update_pictures(db, paths, prune=prune, n_jobs=jobs)
     _report_skipped(paths, update.skipped, update.new + update.changed + update.unchanged + update.gone)
     pruned = f", {update.gone:,} pruned" if prune else ""
     say(
@@ -152,7 +167,8 @@ def features(
     for path in filter(None, (output, row_list)):
         check_output(path, force)
     if is_sift:
-        local = sift_of_listing(list_files(_picture_paths(pictures)), jobs)
+        with _our_pixel_limit():
+            local = sift_of_listing(list_files(_picture_paths(pictures)), jobs)
         vectors, row_counts = local.vectors, local.row_counts
         _report_skipped(pictures, local.skipped, len(row_counts))
         if not len(vectors):

@@ -13,11 +13,11 @@ from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html, write_search_gallery
-from evohash.cli.source import Source, stored_ids
+from evohash.cli.source import Source, source_of, stored_ids
 from evohash.runtime.progress import task
 
 if TYPE_CHECKING:
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
 
 DEFAULT_K = 10
 HITS_PER_BLOCK = 100_000
@@ -60,7 +60,7 @@ def search(
     force: options.Force = False,
 ) -> None:
     """Find each query's nearest rows in a collection."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
 
     if radius is not None:
         others = {
@@ -74,7 +74,7 @@ def search(
     with Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
         check_gallery(html, db, force, inputs=[*expand(queries), among])
         allowed = stored_ids(db, None, among) if among else None
-        source = Source(queries, key, id_column, transpose).read(hasher=db.hasher, jobs=jobs, queries=True)
+        source = source_of(queries, key, id_column, transpose).read(hasher=db.hasher, jobs=jobs, queries=True)
 
         def find(block: Any) -> list[Hits]:
             if radius is not None:

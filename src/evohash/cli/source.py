@@ -1,24 +1,29 @@
 """What the arguments VECTORS, MODEL and ID stand for."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from fractions import Fraction
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from evohash.cli.inputs import vector_paths
+from evohash.cli.inputs import expand, vector_paths
 from evohash.cli.output import note
 from evohash.cli.pictures import are_pictures, read_pictures
+from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
     from evohash.hashers.base import Hasher
 
 
 @dataclass(frozen=True)
 class Source:
-    """Vector files or pictures, and how the user wants them read."""
+    """Vector files, and how the user wants them read. `read` fills in the `table`."""
+
+    noun: ClassVar[str] = "vector"
 
     arguments: Sequence[str]
     key: str | None = None
@@ -28,25 +33,18 @@ class Source:
     paths: Sequence[Path] = ()
 
     @property
-    def is_pictures(self) -> bool:
-        return are_pictures(self.arguments)
-
-    @property
     def name(self) -> str:
         return self.arguments[0] if len(self.arguments) == 1 else "The input"
 
-    def check_scheduler(self, scheduler: str | None) -> None:
-        if scheduler and self.is_pictures:
-            raise ValueError("--scheduler is for vector files. Pictures are read on this machine.")
+    @property
+    def usual_metric(self) -> str:
+        from evohash.files.read import stored_metric
+
+        return stored_metric(expand(self.arguments)[0]) or "euclidean"
 
     def read(
         self, *, hasher: "Hasher | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
     ) -> "Source":
-        """The same source with its `table`. Pictures are described as the `hasher`'s were, or by `features`."""
-        if self.is_pictures:
-            if self.key or self.id_column or self.transpose:
-                raise ValueError("--key, --id-column and --transpose are for vector files, not for pictures.")
-            return replace(self, table=read_pictures(self.arguments, features=features, hasher=hasher, jobs=jobs))
         if features is not None:
             raise ValueError(f"--features is for pictures, but {self.name} holds vectors.")
         from evohash.files.read import is_ann_benchmarks, read_vectors
@@ -66,8 +64,6 @@ class Source:
         from evohash.files.id_lists import read_ids
         from evohash.files.table import id_array
 
-        if not self.paths:
-            raise ValueError("--ids is for vector files. A picture's id is its path.")
         ids = id_array(read_ids(path))
         if len(ids) != len(self.table.vectors):
             raise ValueError(
@@ -86,6 +82,12 @@ class Source:
 
         return SharedFiles(self.paths, self.key, self.id_column, self.transpose)
 
+    def fit(self, hasher: "Hasher", y: Any, client: Any, **options: Any) -> None:
+        hasher.fit(self.rows(client), y, **options, **({} if client is None else {"client": client}))
+
+    def store(self, db: "Collection", client: Any) -> None:
+        db.add(self.rows(client), self.table.ids, client=client)
+
     def blocks(self, hasher: "Hasher", size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
         """Row numbers and their checked rows, in the model's column order. `size` is asked before each block."""
         from evohash.hashers.inputs import in_model_order
@@ -101,18 +103,56 @@ class Source:
 
     @contextmanager
     def named_in_errors(self) -> Iterator[None]:
-        """The library calls its input X, which means nothing at a prompt."""
+        """The library names its arguments, which mean nothing at a prompt."""
         try:
             yield
-        except ValueError as error:
-            if subject := re.match(r"(X|queries) ", str(error)):
-                raise ValueError(f"{self.name} {str(error)[subject.end() :]}") from error
-            raise
+        except ArgumentError as error:
+            raise error.renamed({"X": self.name, "queries": self.name, "replace=True": "--replace"}) from error
+
+
+class PictureSource(Source):
+    """Pictures and folders of them."""
+
+    noun = "picture"
+    usual_metric = "cosine"
+
+    def read(
+        self, *, hasher: "Hasher | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
+    ) -> Source:
+        """Pictures are described as the `hasher`'s were, or else by `features`."""
+        return replace(self, table=read_pictures(self.arguments, features=features, hasher=hasher, jobs=jobs))
+
+    def with_ids(self, path: Path | None) -> Source:
+        if path is not None:
+            raise ValueError("--ids is for vector files. A picture's id is its path.")
+        return self
+
+    def fit(self, hasher: "Hasher", y: Any, client: Any, **options: Any) -> None:
+        from evohash.pictures.fitting import fit_on_features
+
+        fit_on_features(hasher, self.table.vectors, self.table.recipe, y, **options)
+
+    def store(self, db: "Collection", client: Any) -> None:
+        from evohash.pictures.collection import store_pictures
+
+        store_pictures(db, self.table)
+
+
+def source_of(
+    arguments: Sequence[str], key: str | None, id_column: str | None, transpose: bool, scheduler: str | None = None
+) -> Source:
+    if not are_pictures(arguments):
+        return Source(arguments, key, id_column, transpose)
+    if key or id_column or transpose:
+        raise ValueError("--key, --id-column and --transpose are for vector files, not for pictures.")
+    if scheduler:
+        raise ValueError("--scheduler is for vector files. Pictures are read on this machine.")
+    return PictureSource(arguments)
 
 
 def load_model(path: Path, jobs: int) -> "Hasher":
     """A model file, or the model of a collection."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
     from evohash.hashers.loading import load_hasher
 
     if not path.is_dir():
@@ -121,21 +161,35 @@ def load_model(path: Path, jobs: int) -> "Hasher":
         return db.hasher
 
 
+def id_kind(db: "Collection") -> str | None:
+    from evohash.collection.collection import store_of
+
+    return store_of(db).snapshot().id_kind
+
+
+def _whole_id(text: str, db: "Collection") -> int:
+    """Spreadsheets write 7 as 7.0 or 7e0. Past 2 ** 53 such a number has been rounded, and would name another row."""
+    spelled = re.sub(r",(00?)$", "", text.strip().replace("\u2212", "-"))
+    if re.fullmatch(r"[-+]?[0-9]{1,19}", spelled):
+        return int(spelled)
+    if re.fullmatch(r"[-+]?[0-9]+(\.[0-9]*)?([eE][-+]?[0-9]{1,2})?", spelled):
+        number = Fraction(spelled)
+        if number.denominator == 1 and abs(number) < 2**53:
+            return int(number)
+    raise ValueError(f"The ids in {db.path} are whole numbers, and {text!r} is not one. Write out all its digits.")
+
+
 def stored_ids(db: "Collection", typed: Sequence[str] | None, path: Path | None) -> list[Any]:
     """Ids from the command line and from a file, in the collection's own type."""
     from evohash.files.id_lists import read_ids
-    from evohash.files.lists import plain_text
 
     if not typed and path is None:
         raise ValueError("Name the ids, or a file of them with --ids.")
     texts = [*(typed or ()), *(read_ids(path) if path else ())]
-    if db._id_kind == "int":
-        texts = [text if text.isdecimal() else plain_text(text) for text in texts]
-        if words := [text for text in texts if not re.fullmatch(r"\s*[-+]?[0-9]{1,19}\s*", text)]:
-            raise ValueError(f"The ids in {db.path} are whole numbers, and {words[0]!r} is not one.")
-        return list(map(int, texts))
+    if id_kind(db) == "int":
+        return [_whole_id(text, db) for text in texts]
     if db.hasher.feature_recipe_:
         from evohash.pictures.folders import picture_id
 
-        return [text if text in db else picture_id(Path(text).expanduser().resolve()) for text in texts]
+        return [text if text in db else picture_id(Path(os.path.expanduser(text)).resolve()) for text in texts]
     return texts

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.remote import encode_on_workers
+from evohash.collection.distributing import encode_on_workers
 from evohash.collection.storage.ids import (
     LARGEST_ID,
     Ids,
@@ -18,12 +18,16 @@ from evohash.collection.storage.ids import (
     of_kind,
 )
 from evohash.collection.storage.manifest import SegmentEntry
-from evohash.collection.storage.merging import merge_tail
+from evohash.collection.storage.merging import free_space, merge_tail
 from evohash.collection.storage.parts import fresh_stem
 from evohash.collection.storage.segment import encode_segment, segment_spans, with_ids
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
+from evohash.files.shared import SharedFiles
+from evohash.files.table import named_rows
 from evohash.hashers.inputs import in_model_order
+from evohash.runtime.executor import Executor
+from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import task
 from evohash.vectors.rows import Rows
 
@@ -38,22 +42,30 @@ def require_found(ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
 
 def apply_change(
-    store: Store, X: Any, ids: Any, may_replace: bool, remove: Any, notes: Mapping[str, Any], client: Any
+    store: Store,
+    X: Any = None,
+    ids: Any = None,
+    *,
+    may_replace: bool = False,
+    remove: Any = (),
+    notes: Mapping[str, Any] | None = None,
+    workers: Executor | None = None,
 ) -> Ids:
-    """Returns the ids of the rows added."""
+    """Add rows, remove ids and write notes in one commit, and return the ids added. A note of None is deleted."""
     with store.changing() as state:
-        files = None
-        if client is not None:
-            files, X, ids = _read_files(X, ids, client)
+        if workers:
+            files = SharedFiles.of(X, workers)
+            table = files.read()
+            X, ids = named_rows(table), table.ids if ids is None else ids
         rows = np.empty((0, 0)) if X is None else in_model_order(state.hasher, X)
         new_ids = _ids_for(state, ids, len(rows))
         is_counted = len(new_ids) > 0 and is_ascending(new_ids) and new_ids[0] >= state.manifest.next_id
-        listed = np.empty(0, np.int64) if is_counted else np.asarray(new_ids)
+        listed = np.empty(0, np.int64) if is_counted or isinstance(new_ids, range) else new_ids
         gone_ids, gone = _rows_that_go(store, of_kind(as_ids(remove), state.id_kind), listed, may_replace)
         if not (len(rows) or len(gone) or notes):
             return new_ids
 
-        entries = _encode(state, rows) if client is None else encode_on_workers(client, state, files, rows)
+        entries = encode_on_workers(workers, state, files, len(rows)) if workers else _encode(state, rows)
         manifest, added, start = state.manifest, [], 0
         for entry in entries:
             own = new_ids[start : (start := start + entry.n_rows)]
@@ -63,26 +75,19 @@ def apply_change(
             if manifest.id_kind == "int":
                 highest = new_ids[-1] if is_counted else listed.max()
                 manifest = replace(manifest, next_id=max(manifest.next_id, int(highest) + 1))
-            if client is None:  # else one machine would copy all that the workers wrote
-                manifest = merge_tail(store.folder, manifest, state.hasher, sum(entry.size for entry in added))
+            if not workers:  # else one machine would copy all that the workers wrote
+                manifest = merge_tail(store.folder, manifest, state.hasher, len(added))
 
         catalog = store.catalog
         with catalog.writing():
             catalog.unlist_ids(gone_ids)
-            catalog.list_ids(listed, state.n_positions)
+            catalog.list_ids(listed, state.n_positions + np.arange(len(listed)))
             removed_checksum = catalog.mark_removed(gone, manifest.removed_checksum)
-            notes_checksum = catalog.put_notes(notes, manifest.notes_checksum)
+            notes_checksum = catalog.put_notes(notes or {}, manifest.notes_checksum)
             catalog.put_manifest(replace(manifest, removed_checksum=removed_checksum, notes_checksum=notes_checksum))
+        if len(gone):
+            free_space(store)
         return new_ids
-
-
-def _read_files(X: Any, ids: Any, client: Any) -> tuple[Any, Any, Any]:
-    from evohash.files.shared import SharedFiles
-    from evohash.files.table import named_rows
-
-    files = SharedFiles.of(X, client)
-    table = files.read()
-    return files, named_rows(table), table.ids if ids is None else ids
 
 
 def _ids_for(state: Snapshot, given: Any, n_rows: int) -> Ids:
@@ -110,9 +115,8 @@ def _rows_that_go(
         taken = state.find(store.catalog, added)
     if len(clashes := added[taken >= 0]) and not may_replace:
         others = f" (and so do {len(clashes) - 1:,} more)" if len(clashes) > 1 else ""
-        raise ValueError(
-            f"The id {clashes[:1].tolist()[0]!r} exists already{others}. To overwrite, pass replace=True (--replace)."
-        )
+        problem = f"The id {clashes[:1].tolist()[0]!r} exists already{others}."
+        raise ArgumentError(f"{problem} To overwrite, pass ", "replace=True", ".")
     return np.concatenate([removed, clashes]), np.union1d(positions, taken[taken >= 0])
 
 

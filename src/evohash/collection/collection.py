@@ -1,7 +1,7 @@
-"""`Collection`: a model, codes, ids and vectors in a folder."""
+"""A model, codes, ids and vectors in a folder. `evohash.Collection` adds what needs pictures or exports."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from evohash.collection.changes import apply_change, require_found
-from evohash.collection.refit import has_outgrown_model, refit
+from evohash.collection.refit import has_outgrown_model
 from evohash.collection.searching import range_search, search
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
 from evohash.collection.storage.merging import compact
@@ -18,16 +18,13 @@ from evohash.collection.storage.store import Store, create_folder
 from evohash.collection.storage.verify import verify
 from evohash.hashers.base import Hasher
 from evohash.hashers.traits import check_fitted
+from evohash.runtime.executor import executor_of
+from evohash.runtime.parameters import check_flag
 from evohash.runtime.threads import thread_count
+from evohash.search.segments import Selection
 
 
-class Collection:
-    """Rows on disk under ids that never shift, searched through their codes. Get one from `create` or `open`.
-
-    Each change is all or nothing, and durable once it has returned. Each call sees the latest commit, whole.
-    Threads may share a collection.
-    """
-
+class BaseCollection:
     def __init__(self, store: Store) -> None:
         if not isinstance(store, Store):
             raise TypeError("Use Collection.open(path) or Collection.create(path, hasher).")
@@ -41,9 +38,9 @@ class Collection:
 
         With `keep_vectors=False` it stores codes alone, and cannot `get`, `refit` or rank by "exact".
         """
-        check_fitted(_check_hasher(hasher))
+        check_fitted(check_hasher(hasher))
         thread_count(n_jobs)
-        create_folder(Path(path).absolute(), hasher, bool(keep_vectors))
+        create_folder(Path(path).absolute(), hasher, check_flag("keep_vectors", keep_vectors))
         return cls.open(path, writable=True, n_jobs=n_jobs)
 
     @classmethod
@@ -52,7 +49,7 @@ class Collection:
     ) -> Self:
         """Open a collection. There is one writer at a time: a second waits `timeout` seconds, then raises."""
         thread_count(n_jobs)
-        return cls(Store(Path(path).absolute(), writable, n_jobs, timeout))
+        return cls(Store(Path(path).absolute(), check_flag("writable", writable), n_jobs, timeout))
 
     def close(self) -> None:
         """Let the next writer in. Every change is on disk already."""
@@ -65,7 +62,7 @@ class Collection:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Collection {str(self.path)!r}{', closed' if self._store.is_closed else ''}>"
+        return f"<Collection {str(self.path)!r}{', closed' if self._store.catalog.is_closed else ''}>"
 
     @property
     def path(self) -> Path:
@@ -74,19 +71,19 @@ class Collection:
     @property
     def hasher(self) -> Hasher:
         """A copy of the model that made the stored codes."""
-        return deepcopy(self._snapshot().hasher)
+        return deepcopy(self._store.snapshot().hasher)
 
     @property
     def keeps_vectors(self) -> bool:
-        return self._snapshot().keeps_vectors
+        return self._store.snapshot().keeps_vectors
 
     @property
     def needs_refit(self) -> bool:
         """Whether there are ten times the rows that the model learnt from, and it could have used more."""
-        return has_outgrown_model(self._snapshot())
+        return has_outgrown_model(self._store.snapshot())
 
     def __len__(self) -> int:
-        return len(self._snapshot())
+        return len(self._store.snapshot())
 
     def __contains__(self, id: object) -> bool:
         with self._store.reading() as state:
@@ -98,10 +95,8 @@ class Collection:
 
     def __iter__(self) -> Iterator[Any]:
         """The ids in the order of adding. A replaced row counts as added last."""
-        state = self._snapshot()
-        for index, segment in enumerate(state.segments):
-            for rows in state.live_rows(index):
-                yield from segment.ids[rows].tolist()
+        for segment, rows, _ in self._store.snapshot().live_rows():
+            yield from segment.ids[rows].tolist()
 
     def add(self, X: Any, ids: Any = None, *, replace: bool = False, client: Any = None) -> Ids:
         """Add rows, block by block, and return their ids: a `range` if they came from the counter.
@@ -111,11 +106,16 @@ class Collection:
         """
         if X is None:
             raise ValueError("X must be rows of numbers, not None.")
-        return apply_change(self._store, X, ids, replace, (), {}, client)
+        return apply_change(
+            self._store, X, ids, may_replace=check_flag("replace", replace), workers=executor_of(client)
+        )
 
     def remove(self, ids: Any) -> None:
-        """Remove one id or several. If any is unknown, nothing is removed. `compact` frees the space."""
-        self._change(remove=ids)
+        """Remove one id or several. If any is unknown, nothing is removed.
+
+        The space is freed once most stored rows are removed or replaced ones, or at once by `compact`.
+        """
+        apply_change(self._store, remove=ids)
 
     def get(self, ids: Any) -> np.ndarray:
         """The stored vector of one id, or a row for each of several."""
@@ -144,97 +144,41 @@ class Collection:
         `among` limits the search to some ids, of which unknown ones are ignored.
         With a Dask `client`, the workers scan the codes.
         """
-        state, positions = self._state_among(among)
-        return search(state, queries, k, rank, shortlist, positions, client)
+        state, rows = self._state_among(among)
+        return search(state, queries, k, rank, shortlist, rows, executor_of(client))
 
     def range_search(self, queries: Any, radius: int, *, among: Any = None) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each query, the Hamming distances and ids of all rows within `radius` bits, inclusive, nearest first."""
-        state, positions = self._state_among(among)
-        return range_search(state, queries, radius, positions)
-
-    def duplicates(self, *, radius: int | None = None, threshold: float | None = None) -> list[np.ndarray]:
-        """The ids of each group of near-identical rows, in the order of adding.
-
-        Two rows are linked if their codes are within `radius` bits (by default 3 per 64) and their "exact" distance
-        is at most `threshold` (by default 5% of the median distance between rows). A group is a connected set.
-        Pictures have their own defaults. Without vectors only the codes count, and by default they must be equal.
-        """
-        from evohash.collection.duplicates import find_duplicates
-
-        return find_duplicates(self._snapshot(), radius, threshold)
-
-    def refit(self, hasher: Hasher | None = None, *, y: Any = None) -> None:
-        """Learn a new model from the stored vectors, and swap it in with its codes.
-
-        `hasher` gives the method and parameters; by default they stay. `y` has a label for each id of `list(self)`:
-        labels are not stored, so give them again. After Ctrl-C the same call resumes.
-        """
-        refit(self._store, hasher if hasher is None else _check_hasher(hasher), y)
+        state, rows = self._state_among(among)
+        return range_search(state, queries, radius, rows)
 
     def compact(self, *, tables: bool | None = None) -> None:
-        """Free the space of removed rows, join segments and mend look-up tables. Results do not change.
+        """Free the space of removed rows, join segments and mend what is derived from them. Results do not change.
 
         `tables` says whether to store look-up tables. By default they come with the vectors, or stay if present.
         """
-        compact(self._store, tables)
+        compact(self._store, {} if tables is None else {"tables": check_flag("tables", tables)})
 
     def verify(self) -> None:
         """Read every file, and raise a ValueError that names what is damaged."""
         verify(self._store)
 
-    def export(
-        self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
-    ) -> None:
-        """Write the ids and codes for another tool. `format` follows the suffix of `path` unless it is given."""
-        from evohash.export.formats import export_collection
-
-        export_collection(self, path, format, table=table, force=force)
-
-    def _snapshot(self) -> Snapshot:
-        return self._store.snapshot()
-
-    def _state_among(self, among: Any) -> tuple[Snapshot, np.ndarray | None]:
+    def _state_among(self, among: Any) -> tuple[Snapshot, Selection]:
         if among is None:
-            return self._snapshot(), None
+            state = self._store.snapshot()
+            return state, state.live
         ids = as_ids(among, "among")
         with self._store.reading() as state:
             positions = state.find(self._store.catalog, of_kind(ids, state.id_kind, "among"))
-        return state, np.unique(positions[positions >= 0])
-
-    @property
-    def _id_kind(self) -> str | None:
-        return self._snapshot().id_kind
-
-    def _notes(self, prefix: str = "") -> dict[str, Any]:
-        """The stored JSON values whose keys start with `prefix`."""
-        with self._store.reading():
-            return self._store.catalog.notes(prefix)
-
-    def _change(
-        self,
-        X: Any = None,
-        ids: Any = None,
-        *,
-        replace: bool = False,
-        remove: Any = (),
-        notes: Mapping[str, Any] | None = None,
-    ) -> Ids:
-        """Add rows, remove ids and write notes in one commit. A note of None is deleted."""
-        return apply_change(self._store, X, ids, replace, remove, notes or {}, None)
-
-    def _summary(self) -> dict[str, Any]:
-        state = self._snapshot()
-        return {
-            "rows": len(state),
-            "removed": state.n_removed,
-            "segments": len(state.segments),
-            "bytes": sum(part.size for part in state.manifest.parts) + self._store.catalog.path.stat().st_size,
-            "ids": state.id_kind,
-            "vectors": str(state.vector_dtype) if state.keeps_vectors else None,
-        }
+        return state, state.only(positions[positions >= 0])
 
 
-def _check_hasher(hasher: Any) -> Hasher:
+def store_of(db: BaseCollection) -> Store:
+    """Snapshots, notes and changes, for the packages that build on a collection. No part of the public interface."""
+    return db._store
+
+
+def check_hasher(hasher: Any) -> Hasher:
     if not isinstance(hasher, Hasher):
         raise ValueError(f"hasher must come from evohash.make_hasher or evohash.load_hasher, not be {hasher!r}.")
     return hasher

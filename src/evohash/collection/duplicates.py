@@ -19,13 +19,18 @@ SAMPLE_ROWS = 1000
 SKETCH_DIMENSIONS = 16
 
 
-def find_duplicates(state: Snapshot, radius: int | None, threshold: float | None) -> list[np.ndarray]:
+def find_duplicates(
+    state: Snapshot, radius: int | None, threshold: float | None, usual: tuple[int, float | None] | None = None
+) -> list[np.ndarray]:
+    """`usual` gives other defaults for the radius and the threshold."""
     hasher = state.hasher
     if threshold is not None:
         state.need_vectors("A threshold")
         if not isinstance(threshold, Real) or not threshold >= 0:
             raise ValueError(f"threshold must be a distance of 0 or more, not {threshold!r}.")
-    usual_radius, usual_threshold = _usual_limits(state)
+    usual_radius, usual_threshold = usual or (ceil(RADIUS_PER_BIT * hasher.n_bits), None)
+    if not state.keeps_vectors:  # with none to confirm on, any radius would chain unlike rows together
+        usual_radius = 0
     radius = usual_radius if radius is None else check_integer("radius", radius, 0)
     threshold = usual_threshold if threshold is None else threshold
     if len(state) < 2:
@@ -41,17 +46,6 @@ def find_duplicates(state: Snapshot, radius: int | None, threshold: float | None
     members = members[np.argsort(labels[members], kind="stable")]
     group_starts = np.flatnonzero(members == labels[members])
     return np.split(state.ids_at(live.positions(members)), group_starts)[1:]
-
-
-def _usual_limits(state: Snapshot) -> tuple[int, float | None]:
-    if state.hasher.feature_recipe_:
-        from evohash.pictures.collection import duplicate_limits
-
-        radius, threshold = duplicate_limits(state.hasher)
-    else:
-        radius, threshold = ceil(RADIUS_PER_BIT * state.hasher.n_bits), None
-    # With no vectors to confirm on, any radius would chain unlike rows together.
-    return radius if state.keeps_vectors else 0, threshold
 
 
 def _vector_checks(state: Snapshot, live: LiveVectors, threshold: float | None) -> dict:

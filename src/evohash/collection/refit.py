@@ -1,12 +1,14 @@
 """Learning a new model from the stored vectors, and swapping it in with its codes in one commit."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from sklearn.base import clone
 
 from evohash.collection.storage.parts import fresh_stem
-from evohash.collection.storage.segment import encoded_blocks, with_tables, write_rows
+from evohash.collection.storage.segment import encoded_blocks, kinds_present, with_sides, write_rows
+from evohash.collection.storage.sides import SIDE_KINDS
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.collection.storage.store import Store, load_model, write_model
 from evohash.hashers.base import Hasher
@@ -24,28 +26,26 @@ def has_outgrown_model(state: Snapshot) -> bool:
     return state.keeps_vectors and could_use_more and len(state) >= OUTGROWN_FACTOR * trained_on
 
 
-def refit(store: Store, template: Hasher | None, y: Any) -> None:
+def refit(store: Store, template: Hasher | None, y: Any, fit: Callable[..., Hasher]) -> None:
+    """`fit(hasher, rows, y, checkpoint=path)` returns the hasher, fitted."""
     with store.changing() as state:
         state.need_vectors("refit")
         for segment in state.segments:
             segment.check_content()
-        folder = store.folder
-        model = write_model(folder, _fit(state, clone(state.hasher if template is None else template), y))
+        folder, fresh = store.folder, clone(state.hasher if template is None else template)
+        model = write_model(folder, fit(fresh, LiveVectors(state), y, checkpoint=folder / CHECKPOINT_NAME))
         hasher, entries = load_model(folder, model, store.n_jobs), []
+        keeps_metric, chosen = hasher.metric == state.hasher.metric, kinds_present(state.manifest.segments)
         with task("Encoding", state.n_positions) as advance:
             for segment in state.segments:
                 assert segment.vectors is not None
                 blocks = encoded_blocks(hasher, segment.vectors, slice(0, segment.entry.n_rows), advance)
-                entry = replace(segment.entry, codes=write_rows(folder, fresh_stem(), blocks, None).codes, tables=None)
-                entries.append(with_tables(folder, entry, hasher, fresh_stem()))
+                kept = [
+                    part for part in segment.entry.sides if keeps_metric and SIDE_KINDS[part.suffix].source == "vectors"
+                ]
+                entry = replace(
+                    segment.entry, codes=write_rows(folder, fresh_stem(), blocks, None).codes, sides=tuple(kept)
+                )
+                entries.append(with_sides(folder, fresh_stem(), entry, hasher, chosen))
         with store.catalog.writing():
             store.catalog.put_manifest(replace(state.manifest, model=model, segments=tuple(entries)))
-
-
-def _fit(state: Snapshot, hasher: Hasher, y: Any) -> Hasher:
-    rows, checkpoint = LiveVectors(state), state.folder / CHECKPOINT_NAME
-    if recipe := state.hasher.feature_recipe_:
-        from evohash.pictures.collection import fit_on_features
-
-        return fit_on_features(hasher, rows, recipe, y, checkpoint=checkpoint)
-    return hasher.fit(rows, y, checkpoint=checkpoint)

@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.remote import nearest_on_workers
+from evohash.collection.distributing import nearest_on_workers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, prepare_queries
+from evohash.runtime.executor import Executor
 from evohash.runtime.parameters import check_choice, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_map
 from evohash.search import lookup
-from evohash.search.queries import Queries
-from evohash.search.segments import Selection, TablePolicy
+from evohash.search.segments import Selection
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import check_finite
 
@@ -22,7 +22,6 @@ RANKS = (*CODE_RANKS, "exact")
 LONGEST_DEFAULT_SHORTLIST = 20_000
 CANDIDATES_AT_ONCE = 2**22
 GATHERED_VALUES = 2**20
-ROWS_FOR_TABLES_IN_MEMORY = 2**24
 
 
 def default_shortlist(n_rows: int, k: int) -> int:
@@ -31,15 +30,13 @@ def default_shortlist(n_rows: int, k: int) -> int:
 
 
 def search(
-    state: Snapshot, X: Any, k: int, rank: str | None, shortlist: int | None, among: np.ndarray | None, client: Any
+    state: Snapshot, X: Any, k: int, rank: str | None, shortlist: int | None, among: Selection, workers: Executor | None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`among` holds distinct live positions."""
     hasher, k = state.hasher, check_integer("k", k, 1)
     if rank is None:
         rank = "exact" if state.keeps_vectors else best_code_rank(hasher)
     check_choice("rank", rank, RANKS)
-    n_rows, masks = (len(state), state.live_masks) if among is None else (len(among), state.masks_of(among))
-    wanted = k
+    n_rows, wanted = among.n_allowed, k
     if rank == "exact":
         state.need_vectors('rank="exact"')
         wanted = default_shortlist(n_rows, k) if shortlist is None else check_integer("shortlist", shortlist, 1)
@@ -56,18 +53,13 @@ def search(
             check_finite(block := rows[span], range(span.start, span.stop), "queries")
             if k:
                 queries = prepare_queries(hasher, block, best_code_rank(hasher) if rank == "exact" else rank)
-                found = _nearest(state, queries, wanted, masks, client)
+                if workers:
+                    found = nearest_on_workers(workers, state, among, queries, wanted)
+                else:
+                    found = lookup.nearest(among, queries, wanted, state.n_threads)
                 distances[span], positions[span] = _rerank(state, block, found[1], k) if rank == "exact" else found
             advance(len(block))
     return distances, state.ids_at(positions)
-
-
-def _nearest(
-    state: Snapshot, queries: Queries, k: int, masks: list[np.ndarray | None], client: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    if client is not None:
-        return nearest_on_workers(client, state, queries, k, masks)
-    return lookup.nearest(_selection(state, masks), queries, k, state.n_threads)
 
 
 def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
@@ -83,27 +75,26 @@ def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int)
                 for part in spans(ordered.shape[1], at_once)
             ]
         )
-        # A float that is not negative sorts as its bits do, and the place below them settles ties.
-        keys = measured.view(np.uint32).astype(np.uint64) << np.uint64(32) | np.arange(
-            ordered.shape[1], dtype=np.uint64
-        )
-        best = np.sort(np.partition(keys, k - 1, axis=1)[:, :k], axis=1).astype(np.uint32)
+        best = _lowest(measured, k)
         distances[span], positions[span] = np.take_along_axis(measured, best, 1), np.take_along_axis(ordered, best, 1)
 
     thread_map(rank, spans(len(points), max(1, at_once // candidates.shape[1])), state.n_threads)
     return distances, positions
 
 
-def range_search(state: Snapshot, X: Any, radius: int, among: np.ndarray | None) -> list[tuple[np.ndarray, np.ndarray]]:
+def _lowest(distances: np.ndarray, k: int) -> np.ndarray:
+    """The places of each row's k lowest float32 values, in order, ties by place."""
+    bits = (distances + np.float32(0)).view(np.int32)  # adding 0 makes -0 into 0
+    ordered = bits ^ (bits >> 31 & 0x7FFFFFFF)  # negative floats count the other way
+    keys = ordered.astype(np.int64) << 32 | np.arange(distances.shape[1])
+    return np.sort(np.partition(keys, k - 1, axis=1)[:, :k], axis=1) & 0xFFFFFFFF
+
+
+def range_search(state: Snapshot, X: Any, radius: int, among: Selection) -> list[tuple[np.ndarray, np.ndarray]]:
     hasher, radius = state.hasher, check_integer("radius", radius, 0)
     query_codes = hasher.transform_queries(X)
-    masks = state.live_masks if among is None else state.masks_of(among)
-    hits = lookup.within(_selection(state, masks), query_codes, radius, state.n_threads)
+    hits = lookup.within(among, query_codes, radius, state.n_threads)
     if not hits:
         return []
     ids, end = state.ids_at(np.concatenate([positions for _, positions in hits])), 0
     return [(distances, ids[end : (end := end + len(distances))]) for distances, _ in hits]
-
-
-def _selection(state: Snapshot, masks: list[np.ndarray | None]) -> Selection:
-    return Selection(state.segments, state.hasher.n_bits, masks, TablePolicy(ROWS_FOR_TABLES_IN_MEMORY))

@@ -2,40 +2,31 @@
 
 import csv
 import json
-from collections.abc import Iterable
 from pathlib import Path
-
-import numpy as np
 
 from evohash.export.rows import ExportRows, hex_codes
 from evohash.files.spreadsheet import as_text
+from evohash.files.writing import stream_npy
 from evohash.runtime.extras import require
 
 _ROW_GROUP = 1 << 20
 
 
 def write_npy(rows: ExportRows, path: Path) -> None:
-    _stream_npy(path, "|u1", (rows.n_rows, rows.width), (codes for _, codes in rows.blocks()))
+    stream_npy(path, "|u1", (rows.n_rows, rows.width), (codes for _, codes in rows.blocks()))
 
 
 def write_ids(rows: ExportRows, path: Path) -> None:
     """Integers as npy. Strings as a JSON list, since npy would pad each to the longest."""
     blocks = (ids for ids, _ in rows.blocks("Exporting ids"))
     if not rows.has_text_ids:
-        _stream_npy(path, "<i8", (rows.n_rows,), blocks)
+        stream_npy(path, "<i8", (rows.n_rows,), blocks)
         return
     with open(path, "w", encoding="ascii") as file:
         file.write("[")
         for number, ids in enumerate(blocks):
             file.write(("," if number else "") + json.dumps(ids.tolist(), indent=0)[1:-2])
         file.write("\n]\n")
-
-
-def _stream_npy(path: Path, dtype: str, shape: tuple[int, ...], blocks: Iterable[np.ndarray]) -> None:
-    with open(path, "wb") as file:
-        np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
-        for block in blocks:
-            file.write(np.asarray(block, dtype).tobytes())
 
 
 def write_csv(rows: ExportRows, path: Path) -> None:

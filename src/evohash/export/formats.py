@@ -4,15 +4,12 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from evohash.collection.storage.snapshot import Snapshot
 from evohash.export import files, sql
 from evohash.export.rows import ExportRows
 from evohash.hashers.base import Hasher
 from evohash.runtime.atomic import atomic_path
-
-if TYPE_CHECKING:
-    from evohash.collection.collection import Collection
 
 SUFFIXES = {
     "npy": [".npy"],
@@ -48,11 +45,16 @@ def format_of(path: Path, format: str | None) -> str:
     raise ValueError(f"{cause}. Choose one of {choices}.")
 
 
+def id_files_of(path: Path, format: str) -> list[Path]:
+    """Where integer ids and string ids go if the format may not hold them."""
+    return [Path(f"{path}.ids.npy"), Path(f"{path}.ids.json")] if format in ("npy", "faiss") else []
+
+
 def export_collection(
-    db: "Collection", path: str | os.PathLike[str], format: str | None, *, table: str = "codes", force: bool = False
+    state: Snapshot, path: str | os.PathLike[str], format: str | None, *, table: str = "codes", force: bool = False
 ) -> list[Path]:
     """Write one state of the collection. Returns the files: `path`, then the ids if the format cannot hold them."""
-    path, state = Path(path), db._snapshot()
+    path = Path(path)
     format = format_of(path, format)
     if path.parent.resolve().is_relative_to(state.folder.resolve()):
         raise ValueError(f"{path} is inside the collection, which keeps only its own files. Choose another place.")
@@ -60,7 +62,7 @@ def export_collection(
         return export_model(state.hasher, path, format, force=force)
 
     rows = ExportRows(state, table)
-    id_files = [Path(f"{path}.ids.npy"), Path(f"{path}.ids.json")] if format in ("npy", "faiss") else []
+    id_files = id_files_of(path, format)
     written = [path, id_files[rows.has_text_ids]] if format == "npy" or (id_files and rows.has_text_ids) else [path]
     stale = [file for file in id_files if file not in written]  # an earlier export's ids would be taken for these
     for file in written + stale:
@@ -92,4 +94,4 @@ def _check_free(path: Path, force: bool) -> None:
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder, a pipe or a device. Name a file to write.")
     if os.path.lexists(path) and not force:
-        raise FileExistsError(f"{path} exists. Add --force (in Python, force=True) to replace it.")
+        raise FileExistsError(f"{path} exists. Pass force=True to replace it.")

@@ -21,10 +21,9 @@ class ExportRows:
 
     def blocks(self, description: str = "Exporting") -> Iterator[tuple[np.ndarray, np.ndarray]]:
         with task(description, self.n_rows) as advance:
-            for index, segment in enumerate(self.state.segments):
-                for rows in self.state.live_rows(index):
-                    yield segment.ids[rows], np.ascontiguousarray(segment.codes[as_slice(rows)])
-                    advance(len(rows))
+            for segment, rows, _ in self.state.live_rows():
+                yield segment.ids[rows], np.ascontiguousarray(segment.codes[as_slice(rows)])
+                advance(len(rows))
 
     def blocks_for(self, target: str, *, allows_nul: bool = True) -> Iterator[tuple[list, np.ndarray]]:
         """For a target that stores text as UTF-8. An id that it would change is refused."""

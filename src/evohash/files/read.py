@@ -15,6 +15,7 @@ from evohash.files.json_lines import read_json
 from evohash.files.opening import first_bytes, format_suffix, reading
 from evohash.files.stacked import stack_tables
 from evohash.files.table import Choices, VectorTable, id_array
+from evohash.runtime.parameters import check_flag
 from evohash.vectors.rows import as_rows
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -34,7 +35,7 @@ def path_list(paths: Paths) -> list[Path]:
     files = list(paths)
     if not files or not all(isinstance(path, str | os.PathLike) for path in files):
         raise ValueError("Give the path of a file, or a list of paths.")
-    return [Path(path).expanduser() for path in files]
+    return [Path(os.path.expanduser(path)) for path in files]
 
 
 def read_vectors(
@@ -55,6 +56,7 @@ def read_vectors(
     Returns:
         A table with `vectors` of shape (n, d), and `ids` and `columns`, which are None if the file has none.
     """
+    transpose = check_flag("transpose", transpose)
     choices = Choices(None if key is None else str(key), None if id_column is None else str(id_column), transpose)
     files, tables = path_list(paths), []
     for path in files:

@@ -8,7 +8,7 @@ from typing import Any
 
 from evohash.files.read import read_vectors
 from evohash.files.table import VectorTable
-from evohash.runtime.remote import check_visible
+from evohash.runtime.executor import Executor
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,15 @@ class SharedFiles:
     transpose: bool = False
 
     @classmethod
-    def of(cls, X: Any, client: Any) -> "SharedFiles":
+    def of(cls, X: Any, workers: Executor) -> "SharedFiles":
         """`X`, a path or several, once every worker is known to see them."""
         files = X if isinstance(X, cls) else cls([X] if isinstance(X, str | os.PathLike) else X)
         if not isinstance(files.paths, Sequence) or not all(isinstance(p, str | os.PathLike) for p in files.paths):
             raise ValueError(
-                "With a Dask client, X must be the path of a vector file or a list of such paths, because workers "
+                "With a client, X must be the path of a vector file or a list of such paths, because workers "
                 "read their own rows. Save the vectors where every worker can see them."
             )
-        check_visible(client, files.paths)
+        workers.check_visible(files.paths)
         return replace(files, paths=tuple(map(os.path.abspath, files.paths)))
 
     def read(self) -> VectorTable:

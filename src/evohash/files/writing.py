@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterable
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -16,11 +18,18 @@ def check_parent(path: Path) -> None:
         raise PermissionError(f"Cannot write {path}: the folder {path.parent} is read-only.")
 
 
-def write_npy(path: Path, n_rows: int, blocks: Iterable[np.ndarray]) -> None:
-    """Write blocks of one type and width, `n_rows` in all. A mapped file would crash on a full disk; this raises."""
-    with atomic_path(path) as scratch, open(scratch, "wb") as file:
+def stream_npy(path: Path, dtype: Any, shape: tuple[int, ...], blocks: Iterable[np.ndarray]) -> None:
+    """Write blocks of rows that make up `shape`. A mapped file would crash on a full disk; this raises."""
+    with open(path, "wb") as file:
+        np.lib.format.write_array_header_1_0(
+            file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+        )
         for block in blocks:
-            if file.tell() == 0:
-                header = {"descr": block.dtype.str, "fortran_order": False, "shape": (n_rows, block.shape[1])}
-                np.lib.format.write_array_header_1_0(file, header)
-            file.write(np.ascontiguousarray(block).data)
+            file.write(np.ascontiguousarray(block, dtype).data)
+
+
+def write_npy(path: Path, n_rows: int, blocks: Iterable[np.ndarray]) -> None:
+    """The whole file or none, of the type and width of the first block."""
+    first = next(blocks := iter(blocks))
+    with atomic_path(path) as scratch:
+        stream_npy(scratch, first.dtype, (n_rows, first.shape[1]), chain([first], blocks))

@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
 from evohash.hashers.bit_ranking import BitRanking
-from evohash.hashers.inputs import encode_lazily, in_model_order
+from evohash.hashers.inputs import in_model_order
 from evohash.hashers.model_file import VERSION_FOR_DOT, StoredModel, checksum, write_model
 from evohash.hashers.names import method_of
 from evohash.learning.checkpoint import Checkpoint
@@ -19,8 +19,9 @@ from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import check_labels, check_pairs
 from evohash.learning.training import TrainingSet, draw_training_set
 from evohash.metrics.precision import map_among
+from evohash.runtime.executor import cluster_support
 from evohash.runtime.json_text import to_json
-from evohash.runtime.parameters import check_integer
+from evohash.runtime.parameters import ArgumentError, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
 from evohash.search.codes import MAX_BITS
@@ -167,7 +168,9 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         self._check_params()
         rows = as_rows(X)
         if len(rows) < 2:
-            raise ValueError(f"X has {len(rows)} sample(s), too few rows to learn from. At least 2 are needed.")
+            raise ArgumentError(
+                "", "X", f" has {len(rows)} sample(s), too few rows to learn from. At least 2 are needed."
+            )
         if pairs is not None and not self._uses_labels:
             raise ValueError(f"{type(self).__name__} cannot learn from pairs. rank-hash can.")
         if pairs is not None and y is not None:
@@ -204,7 +207,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         """
         if hasattr(X, "map_blocks") and not hasattr(X, "dims"):
             self._check_fitted()
-            return encode_lazily(self, X)
+            return cluster_support().encode_lazily(self, X)
         return self._encode(X)
 
     def transform_queries(self, X: Any) -> np.ndarray:

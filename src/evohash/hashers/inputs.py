@@ -1,12 +1,12 @@
-"""Rows given to a fitted hasher must have the columns that it was fitted on, and may lie in a Dask array."""
+"""Rows given to a fitted hasher must have the columns that it was fitted on."""
 
-from copy import copy
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from evohash.vectors.rows import LazyRows, Rows, as_rows, check_finite, column_names
+from evohash.runtime.parameters import ArgumentError
+from evohash.vectors.rows import LazyRows, Rows, as_rows, column_names
 
 
 class _ReorderedColumns(LazyRows):
@@ -31,24 +31,10 @@ def in_model_order(hasher: BaseEstimator, X: Any) -> Rows:
             )
         return _ReorderedColumns(rows, [places[name] for name in expected])
     if rows.shape[1] != hasher.n_features_in_:
-        raise ValueError(
-            f"X has {rows.shape[1]} features, but {type(hasher).__name__} is expecting {hasher.n_features_in_} "
-            "features as input. Give vectors of the dimension that the model was fitted on."
+        raise ArgumentError(
+            "",
+            "X",
+            f" has {rows.shape[1]} features, but {type(hasher).__name__} is expecting {hasher.n_features_in_} "
+            "features as input. Give vectors of the dimension that the model was fitted on.",
         )
     return rows
-
-
-def encode_lazily(hasher: BaseEstimator, X: Any) -> Any:
-    """The codes of a Dask array, as a Dask array with a task for each chunk of rows."""
-    in_model_order(hasher, X)
-    whole_rows = X.rechunk({1: -1}) if len(X.chunks[1]) > 1 else X
-    serial = copy(hasher).set_params(n_jobs=1)  # Dask brings the threads
-
-    def encode(chunk: Any, block_info: Any = None) -> np.ndarray:
-        start = block_info[0]["array-location"][0][0]
-        if isinstance(chunk, np.ndarray) and np.isfinite(start):  # so that an error counts rows from the array's top
-            check_finite(chunk, range(int(start), int(start) + len(chunk)))
-        return serial.transform(chunk)
-
-    chunks = (whole_rows.chunks[0], ((hasher.n_bits + 7) // 8,))
-    return whole_rows.map_blocks(encode, chunks=chunks, meta=np.empty((0, 0), np.uint8))

@@ -15,8 +15,8 @@ from evohash.learning.boosting import PairList, WeightedPairs
 from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.supervision import Pairs
 from evohash.learning.training import TrainingSet
+from evohash.runtime.executor import executor_of
 from evohash.runtime.parameters import check_integer
-from evohash.runtime.remote import remote_map
 from evohash.runtime.threads import serial_blas
 
 MAX_PAIRS = 10_000_000
@@ -74,15 +74,15 @@ class BatchECE(BoostedHasher):
         client: Any = None,
     ) -> Self:
         """As `Hasher.fit`. With a Dask `client`, `X` names files, and each set is a task; the model is the same."""
-        if client is None:
+        if (workers := executor_of(client)) is None:
             return super().fit(X, y, pairs=pairs, checkpoint=checkpoint)
-        files = SharedFiles.of(X, client)
+        files = SharedFiles.of(X, workers)
 
         def learn(fresh: BatchECE, train: TrainingSet, rng: np.random.Generator) -> None:
             fresh._choose_cluster_count(train)
             recipe = clone(fresh).set_params(random_state=train.seed, n_clusters=fresh.n_clusters_ or 2, n_jobs=1)
             work = partial(_learn_set, recipe, files, y, pairs)
-            fresh._assemble(remote_map(client, work, range(len(fresh._bits_per_set())), "Evolving sets of bits"))
+            fresh._assemble(list(workers.map(work, range(len(fresh._bits_per_set())), "Evolving sets of bits")))
 
         return self._fit(named_rows(files.read()), y, pairs, checkpoint, learn)
 

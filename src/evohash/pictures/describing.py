@@ -10,6 +10,7 @@ from evohash.files.table import VectorTable
 from evohash.pictures.folders import File, Listing, picture_path, reason_of
 from evohash.pictures.loading import UnreadablePictureError, load_picture, pillow
 from evohash.pictures.recipes import Recipe, describer_of
+from evohash.runtime.extras import MissingExtraError
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, thread_imap
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class ReadFile:
     """What came of one file: its size in pixels, or a `problem`, which is `lasting` if it lies in the content."""
 
     file: File
@@ -32,36 +33,38 @@ class Outcome:
         return self.width * self.height
 
 
-Described = tuple[Outcome, np.ndarray | None]
+Described = tuple[ReadFile, np.ndarray | None]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class PictureTable(VectorTable):
-    """A row for each readable picture, and an outcome for each file that was tried."""
+    """A row for each readable picture, and a record for each file that was tried."""
 
     ids: np.ndarray = field(kw_only=True)
     recipe: Recipe
-    outcomes: list[Outcome]
+    records: list[ReadFile]
     listing: Listing
 
     @property
     def skipped(self) -> dict[str, str]:
-        return self.listing.skipped | {each.file.id: each.problem for each in self.outcomes if each.problem}
+        return self.listing.skipped | {each.file.id: each.problem for each in self.records if each.problem}
 
 
 def describe_files(
     files: Sequence[File], describe: Callable[["Image"], np.ndarray], least_side: int, n_jobs: int | None
 ) -> Iterator[Described]:
-    """Each file's outcome and, unless it has a problem, what `describe` makes of it. In order."""
+    """Each file's record and, unless it has a problem, what `describe` makes of it. In order."""
 
     def one(file: File) -> Described:
         try:
             picture = load_picture(picture_path(file.id), least_side)
         except UnreadablePictureError as error:
-            return Outcome(file, problem=str(error)), None
+            return ReadFile(file, problem=str(error)), None
+        except MissingExtraError as error:
+            return ReadFile(file, problem=str(error), lasting=False), None
         except OSError as error:
-            return Outcome(file, problem=reason_of(error), lasting=False), None
-        return Outcome(file, picture.width, picture.height), describe(picture.image)
+            return ReadFile(file, problem=reason_of(error), lasting=False), None
+        return ReadFile(file, picture.width, picture.height), describe(picture.image)
 
     pillow()
     with serial_blas(), task("Reading pictures", len(files)) as advance:
@@ -72,16 +75,14 @@ def describe_files(
 
 def gather(described: Iterable[Described], shape: tuple[int, int], recipe: Recipe, listing: Listing) -> PictureTable:
     """One table of at most `shape`."""
-    vectors, outcomes = np.empty(shape, np.float32), []
+    vectors, records = np.empty(shape, np.float32), []
     ids: list[str] = []
-    for outcome, vector in described:
-        outcomes.append(outcome)
+    for record, vector in described:
+        records.append(record)
         if vector is not None:
             vectors[len(ids)] = vector
-            ids.append(outcome.file.id)
-    return PictureTable(
-        vectors[: len(ids)], ids=np.array(ids, object), recipe=recipe, outcomes=outcomes, listing=listing
-    )
+            ids.append(record.file.id)
+    return PictureTable(vectors[: len(ids)], ids=np.array(ids, object), recipe=recipe, records=records, listing=listing)
 
 
 def describe_listing(listing: Listing, recipe: Recipe, n_jobs: int | None = -1) -> PictureTable:

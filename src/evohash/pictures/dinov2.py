@@ -4,7 +4,8 @@ Stored collections depend on how a picture is prepared: any change to that is a 
 """
 
 import hashlib
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +13,7 @@ import numpy as np
 
 from evohash.pictures.loading import pillow
 from evohash.runtime.extras import require
+from evohash.runtime.threads import borrowed
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -68,6 +70,7 @@ def _from_hub(revision: str | None) -> Path:
 @cache
 def load_network(folder: Path) -> Any:
     transformers = _require("transformers")
+    showed_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.disable_progress_bar()
     try:
         config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=False)
@@ -80,16 +83,26 @@ def load_network(folder: Path) -> Any:
             raise ValueError(f"it lacks the weights {min(report['missing_keys'])}")
     except Exception as error:  # safetensors, JSON and torch each have their own
         raise ValueError(f"Cannot load {folder} as a DINOv2 network: {error}") from error
+    finally:
+        if showed_bars:
+            transformers.logging.enable_progress_bar()
     return network.float().eval()
 
 
 def describe(network: Any, image: "Image") -> np.ndarray:
     """The network sees the whole picture, in its own proportions up to 4:1, as about 256 patches."""
     torch = _require("torch")
-    torch.set_num_threads(1)  # pictures run in parallel instead, so a vector does not depend on the thread count
     stretch = float(np.clip(image.width / image.height, 1 / 4, 4)) ** 0.5
     size = [network.config.patch_size * round(PATCHES**0.5 * factor) for factor in (stretch, 1 / stretch)]
     pixels = np.asarray(image.resize((size[0], size[1]), pillow().Resampling.BICUBIC), np.float32)
     batch = ((pixels / 255 - _IMAGENET_MEAN) / _IMAGENET_SPREAD).transpose(2, 0, 1)[None]
-    with torch.inference_mode():
+    with borrowed("torch", _one_torch_thread), torch.inference_mode():
         return network(pixel_values=torch.from_numpy(batch)).pooler_output[0].numpy().copy()
+
+
+def _one_torch_thread() -> Callable[[], object]:
+    """Pictures run in parallel instead, so a vector does not depend on the thread count."""
+    torch = _require("torch")
+    undo = partial(torch.set_num_threads, torch.get_num_threads())
+    torch.set_num_threads(1)
+    return undo

@@ -2,22 +2,19 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from evohash.collection.collection import BaseCollection
 from evohash.pictures.collection import stored_pictures
-from evohash.pictures.describing import Outcome
+from evohash.pictures.describing import ReadFile
 from evohash.pictures.folders import picture_path
 from evohash.pictures.gallery import Card, Group, write_gallery
 from evohash.vectors.metric import Metric
 
-if TYPE_CHECKING:
-    from evohash.collection.collection import Collection
-
 
 def write_search_gallery(
-    path: Path, db: "Collection", queries: Sequence[str], hits: Sequence[tuple[np.ndarray, np.ndarray]]
+    path: Path, db: BaseCollection, queries: Sequence[str], hits: Sequence[tuple[np.ndarray, np.ndarray]]
 ) -> None:
     """`hits` holds the distances and the ids found for each query."""
     stored, groups = stored_pictures(db), []
@@ -32,7 +29,7 @@ def write_search_gallery(
     write_gallery(path, "Similar pictures", summary, groups)
 
 
-def write_duplicates_gallery(path: Path, db: "Collection", groups: Sequence[np.ndarray]) -> None:
+def write_duplicates_gallery(path: Path, db: BaseCollection, groups: Sequence[np.ndarray]) -> None:
     """Each group begins with the copy to keep, and distances are measured from that."""
     stored, shown = stored_pictures(db), []
     for number, ids in enumerate(groups, 1):
@@ -50,14 +47,14 @@ def write_duplicates_gallery(path: Path, db: "Collection", groups: Sequence[np.n
     write_gallery(path, "Duplicate pictures", summary, shown)
 
 
-def _distances_from_first(db: "Collection", ids: np.ndarray) -> Sequence[float | None]:
+def _distances_from_first(db: BaseCollection, ids: np.ndarray) -> Sequence[float | None]:
     if not db.keeps_vectors:
         return [None] * len(ids)
     vectors = db.get(ids)
     return Metric.named(db.hasher.metric).for_copies.distances(vectors[:1], vectors)[0].tolist()
 
 
-def _warning(picture: Outcome | None) -> str | None:
+def _warning(picture: ReadFile | None) -> str | None:
     if picture is None or picture.file.is_current():
         return None
     return "Changed since it was added" if picture_path(picture.file.id).exists() else "The file is gone"

@@ -42,8 +42,8 @@ def write_gallery(path: Path, title: str, summary: str, groups: list[Group], n_j
     ids = dict.fromkeys(card.id for group in groups for card in group.cards[:MAX_THUMBNAILS_PER_GROUP])
     shown = [File(id, 0, 0) for id in ids if picture_path(id).is_file()][:MAX_THUMBNAILS]
     thumbnails = {
-        outcome.file.id: {"data": data, "outcome": outcome, "bytes": picture_path(outcome.file.id).stat().st_size}
-        for outcome, data in describe_files(shown, _thumbnail, THUMBNAIL_SIDE, n_jobs)
+        record.file.id: {"data": data, "record": record, "bytes": picture_path(record.file.id).stat().st_size}
+        for record, data in describe_files(shown, _thumbnail, THUMBNAIL_SIDE, n_jobs)
         if data is not None
     }
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)

@@ -1,16 +1,17 @@
 """Picture files as a viewer shows them: upright, opaque, 8-bit RGB."""
 
 import os
-import threading
-import warnings
-from contextlib import nullcontext
+import re
+import struct
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from evohash.runtime.extras import require
+from evohash.runtime.extras import MissingExtraError, require
+from evohash.runtime.locks import fork_safe_lock
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -18,11 +19,12 @@ if TYPE_CHECKING:
 MAX_PIXELS = 250_000_000
 
 # Pillow knows more, but hands some to other programs (EPS) and takes data files for others (HDF5).
-_FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
+_FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
+_HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 
 # Pictures past this size are decoded one at a time, so that memory does not grow with the threads.
 _HUGE_PIXELS = 50_000_000
-_huge_picture_lock = threading.Lock()
+_huge_picture_lock = fork_safe_lock()
 
 
 class UnreadablePictureError(ValueError):
@@ -40,32 +42,41 @@ class Picture:
 
 @cache
 def pillow() -> Any:
-    """PIL.Image, with HEIC support and our pixel limit."""
+    """PIL.Image, whose settings are the host program's."""
     module = require("PIL.Image", "images", "Reading pictures")
-    require("pillow_heif", "images", "Reading pictures").register_heif_opener()
     module.init()
-    module.MAX_IMAGE_PIXELS = MAX_PIXELS
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and sizes that we refuse ourselves
     return module
+
+
+def _open(file: BinaryIO) -> "Image":
+    """As `Image.open`, but with neither its limit on pixels nor a plugin for HEIC, which are both process-wide."""
+    module, start = pillow(), file.read(16)
+    for factory, accepts in (module.OPEN[name] for name in _FORMATS if name in module.OPEN):
+        with suppress(SyntaxError, IndexError, TypeError, struct.error):  # Pillow's ways to say "not this format"
+            if accepts is None or ((answer := accepts(start)) and not isinstance(answer, str)):
+                file.seek(0)
+                return factory(file, "")
+    if _HEIF_START.match(start):
+        file.seek(0)
+        return require("pillow_heif", "images", "Reading HEIC").HeifImageFile(file)
+    raise UnreadablePictureError("not a picture" if start else "empty file")
 
 
 def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
     """The first frame, reduced where that saves time, but not below `least_side` pixels on either side."""
     module = pillow()
-    too_large = f"larger than the limit of {MAX_PIXELS // 10**6} million pixels"
     with open(path, "rb") as file:
         try:
-            image = module.open(file, formats=[name for name in _FORMATS if name in module.OPEN])
+            image = _open(file)
             pixels = image.width * image.height
             if pixels > MAX_PIXELS:
-                raise module.DecompressionBombError
+                raise UnreadablePictureError(f"larger than the limit of {MAX_PIXELS // 10**6} million pixels")
             with _huge_picture_lock if pixels > _HUGE_PIXELS else nullcontext():
                 return _decode(image, least_side)
-        except module.DecompressionBombError as error:
-            raise UnreadablePictureError(too_large) from error
-        except module.UnidentifiedImageError as error:
-            empty = os.fstat(file.fileno()).st_size == 0
-            raise UnreadablePictureError("empty file" if empty else "not a picture") from error
+        except module.DecompressionBombError as error:  # a few decoders check for themselves
+            raise OSError(f"too many pixels for Pillow's limit of {2 * module.MAX_IMAGE_PIXELS:,}") from error
+        except (UnreadablePictureError, MissingExtraError):
+            raise
         except Exception as error:  # decoders meet damage with exceptions of every kind
             if isinstance(error, MemoryError) or getattr(error, "errno", None):
                 raise  # the machine's trouble, not the file's

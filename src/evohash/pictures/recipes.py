@@ -1,5 +1,6 @@
 """Feature recipes: the record, stored with a model, of how its pictures become vectors."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -37,7 +38,9 @@ def make_recipe(features: str | None = None) -> Recipe:
         raise ValueError(f"Unknown features {features!r}. Choose gist, dinov2 or dinov2:FOLDER.{hint}")
     recipe: Recipe = {"name": name, "version": VERSIONS[name]}
     if name == "dinov2":
-        network = dinov2.HUB_MODEL if folder in ("", dinov2.HUB_MODEL) else str(Path(folder).expanduser().resolve())
+        network = (
+            dinov2.HUB_MODEL if folder in ("", dinov2.HUB_MODEL) else str(Path(os.path.expanduser(folder)).resolve())
+        )
         recipe |= {"network": network, "revision": dinov2.locate(network)[1]}
     return recipe
 

@@ -29,7 +29,6 @@ class SiftTable:
 
 def sift_of_listing(listing: Listing, n_jobs: int | None = -1) -> SiftTable:
     cv2 = require("cv2", "sift", "Writing SIFT descriptors")
-    cv2.setNumThreads(1)  # pictures run in parallel instead
     row_counts, skipped = {}, dict(listing.skipped)
 
     def describe(image: "Image") -> np.ndarray:
@@ -39,11 +38,11 @@ def sift_of_listing(listing: Listing, n_jobs: int | None = -1) -> SiftTable:
         return np.empty((0, DIMENSIONS), np.uint8) if descriptors is None else descriptors.astype(np.uint8)
 
     def blocks() -> Iterator[np.ndarray]:
-        for outcome, descriptors in describe_files(list(listing.files.values()), describe, LONGEST_SIDE, n_jobs):
+        for record, descriptors in describe_files(list(listing.files.values()), describe, LONGEST_SIDE, n_jobs):
             if descriptors is None:
-                skipped[outcome.file.id] = str(outcome.problem)
+                skipped[record.file.id] = str(record.problem)
             else:
-                row_counts[outcome.file.id] = len(descriptors)
+                row_counts[record.file.id] = len(descriptors)
                 yield descriptors
 
     return SiftTable(spill_blocks(blocks()), row_counts, skipped)

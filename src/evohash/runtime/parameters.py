@@ -1,9 +1,20 @@
 """Checks of parameters, with one wording everywhere."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from numbers import Integral, Real
 from typing import Any
+
+
+class ArgumentError(ValueError):
+    """Made of three texts: before an argument's name, the name, and after it. A caller may know it by another."""
+
+    def __str__(self) -> str:
+        return "".join(self.args)
+
+    def renamed(self, names: Mapping[str, str]) -> "ArgumentError":
+        before, name, after = self.args
+        return ArgumentError(before, names.get(name, name), after)
 
 
 def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> int:

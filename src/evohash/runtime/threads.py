@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from numbers import Integral
 from queue import SimpleQueue
@@ -110,20 +110,25 @@ class Crew:
         return results
 
 
-_blas_lock = fork_safe_lock()
-_blas_limits: list[Any] = []
+_settings_lock = fork_safe_lock()
+_undos: dict[str, list[Callable[[], object]]] = {}
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, since its sums depend on its thread count. May nest and overlap.
-
-    Only libraries that are loaded already are held, so import a solver before entering. Apple's Accelerate cannot be.
-    """
-    with _blas_lock:
-        _blas_limits.append(threadpool_limits(1, user_api="blas"))
+def borrowed(setting: str, change: Callable[[], Callable[[], object]]) -> Iterator[None]:
+    """Change a setting of the whole process for a block. `change` returns its own undoing. May nest and overlap."""
+    with _settings_lock:
+        _undos.setdefault(setting, []).append(change())
     try:
         yield
     finally:
-        with _blas_lock:
-            _blas_limits.pop().restore_original_limits()
+        with _settings_lock:
+            _undos[setting].pop()()
+
+
+def serial_blas() -> AbstractContextManager[None]:
+    """Hold BLAS to one thread, since its sums depend on its thread count.
+
+    Only libraries that are loaded already are held, so import a solver before entering. Apple's Accelerate cannot be.
+    """
+    return borrowed("blas", lambda: threadpool_limits(1, user_api="blas").restore_original_limits)

@@ -6,6 +6,8 @@ from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from evohash.runtime.parameters import ArgumentError
+
 MAX_DIMENSIONS = 65_536
 SCATTERED_BYTES = 2**16
 
@@ -93,20 +95,24 @@ def as_rows(X: Any, name: str = "X") -> Rows:
     """Check that `X` is a two-dimensional table of real numbers. Values are checked later, block by block."""
     rows = _without_loading(X, name)
     if len(rows.shape) != 2:
-        raise ValueError(
-            f"{name} must have the shape (rows, dimensions), not {rows.shape}. "
-            f"Reshape your data: one vector is {name}.reshape(1, -1)."
+        raise ArgumentError(
+            "",
+            name,
+            f" must have the shape (rows, dimensions), not {rows.shape}. "
+            f"Reshape your data: one vector is {name}.reshape(1, -1).",
         )
     if rows.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
     if rows.dtype.kind not in "biuf":
-        raise ValueError(f"{name} must hold numbers, not {rows.dtype}.")
+        raise ArgumentError("", name, f" must hold numbers, not {rows.dtype}.")
     if rows.shape[1] == 0:
-        raise ValueError(f"{name} has 0 feature(s) (shape={rows.shape}) while a minimum of 1 is required.")
+        raise ArgumentError("", name, f" has 0 feature(s) (shape={rows.shape}) while a minimum of 1 is required.")
     if rows.shape[1] > MAX_DIMENSIONS:
-        raise ValueError(
-            f"{name} has {rows.shape[1]:,} dimensions; the limit is {MAX_DIMENSIONS:,}. "
-            "If its vectors are columns, transpose it."
+        raise ArgumentError(
+            "",
+            name,
+            f" has {rows.shape[1]:,} dimensions; the limit is {MAX_DIMENSIONS:,}. "
+            "If its vectors are columns, transpose it.",
         )
     return rows
 
@@ -120,7 +126,7 @@ def _without_loading(X: Any, name: str) -> Rows:
     if hasattr(X, "chunks") and hasattr(X, "dtype") and not hasattr(X, "dims"):
         return _ConvertedRows(X)
     if np.ma.is_masked(X):
-        raise ValueError(f"{name} has masked values. Fill or drop them first.")
+        raise ArgumentError("", name, " has masked values. Fill or drop them first.")
     if hasattr(X, "iloc") and hasattr(X, "columns"):
         for column, dtype in X.dtypes.items():
             if dtype.kind not in "biuf":
@@ -129,7 +135,7 @@ def _without_loading(X: Any, name: str) -> Rows:
         array = np.asarray(X)
         return array.astype(np.float64) if array.dtype == object else array
     except ValueError as error:
-        raise ValueError(f"{name} must be rows of numbers of one length: {error}") from error
+        raise ArgumentError("", name, f" must be rows of numbers of one length: {error}") from error
 
 
 def gather(rows: Rows, numbers: np.ndarray) -> np.ndarray:
@@ -158,7 +164,8 @@ def check_finite(block: np.ndarray, row_numbers: np.ndarray | range, name: str =
     if block.dtype.kind == "f" and not np.isfinite(block).all():
         row, column = np.argwhere(~np.isfinite(block))[0]
         what = "NaN" if np.isnan(block[row, column]) else "infinity"
-        raise ValueError(
-            f"{name} holds {what} in row {row_numbers[row]}, column {column} (counting from 0). "
-            "Remove or fill that row."
+        raise ArgumentError(
+            "",
+            name,
+            f" holds {what} in row {row_numbers[row]}, column {column} (counting from 0). Remove or fill that row.",
         )

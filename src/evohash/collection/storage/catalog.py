@@ -1,49 +1,55 @@
 """The SQLite file: the manifest, the index of ids, the removals and the notes. Its commit is the only commit."""
 
-import hashlib
 import json
 import os
 import sqlite3
-import threading
 import zlib
 from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import quote
 
 import numpy as np
 
 from evohash.collection.storage.ids import decode_text, encode_text, kind_of
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.parts import DamageError, damage
+from evohash.runtime.locks import fork_safe_lock
 from evohash.runtime.threads import spans
 
 FILE_NAME = "collection.sqlite"
 FORMAT_VERSION = 1
 REMOVAL_CHUNK_BYTES = 1024
-SEALED_UP_TO_BYTES = 2**22
 BUSY_SECONDS = 600
 
-_NO_SEAL = bytes(16)
 _KEYS_PER_QUERY = 900
 _SCHEMA = (
-    "CREATE TABLE seal (digest BLOB NOT NULL)",
     "CREATE TABLE manifest (json BLOB NOT NULL, checksum INTEGER NOT NULL)",
     "CREATE TABLE ids (id BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE removed (chunk INTEGER PRIMARY KEY, bits BLOB NOT NULL)",
     "CREATE TABLE notes (key BLOB PRIMARY KEY, json BLOB NOT NULL) WITHOUT ROWID",
-    "INSERT INTO seal VALUES (zeroblob(16))",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
+    "CREATE TABLE seal AS SELECT zeroblob(16) AS digest",  # unused, but release 0.1 cannot write without it
 )
+# The errors that speak of the file's content. SQLITE_ERROR is what a broken schema gives.
+_DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH")
 
 
 def is_collection(path: str | os.PathLike[str]) -> bool:
     return (Path(path) / FILE_NAME).is_file()
 
 
+def file_uri(path: PurePath) -> str:
+    """Unlike `as_uri`, it names no host, which SQLite refuses: a Windows share is file:////server/share."""
+    text = quote(os.fsencode(path.as_posix()), safe="/:")
+    return f"file://{text}" if text.startswith("/") else f"file:///{text}"
+
+
 def _keys(ids: np.ndarray) -> list[Any]:
-    return list(map(encode_text, ids)) if kind_of(ids) == "str" else ids.tolist()
+    if kind_of(ids) == "str":
+        return list(map(encode_text, ids))
+    return ids.astype(np.int64, casting="safe", copy=False).tolist()  # a float would name another row
 
 
 def _note_checksum(key: bytes, text: bytes) -> int:
@@ -51,60 +57,87 @@ def _note_checksum(key: bytes, text: bytes) -> int:
 
 
 class Catalog:
-    """Every method but `close` is called inside `reading` or `writing`.
+    """Every method but `close` and `version` is called inside `reading` or `writing`.
 
     The journal is a rollback journal, not a write-ahead log, so that read-only and network folders work.
+    SQLite is entered only under a lock that forks wait for, so a child inherits no transaction and no mutex.
     """
 
     def __init__(self, folder: Path, *, new_file: Path | None = None) -> None:
-        self.folder, self._lock = folder, threading.RLock()
+        self.folder, self._lock, self.is_closed = folder, fork_safe_lock(), False
         self.path, self._is_new = new_file or folder / FILE_NAME, new_file is not None
-        with self._translated_errors():
+        self._own_changes = 0
+        with self._lock, self._translated_errors():
             self._connect()
 
     def _connect(self) -> None:
         # Readers ask for "rw" too, so that they can undo a killed writer's half commit. SQLite settles for less.
-        address = f"{self.path.as_uri()}?mode={'rwc' if self._is_new else 'rw'}"
-        self._sql = sqlite3.connect(
-            address, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-        )
-        self._connected_as = self.identity()
+        address = f"{file_uri(self.path)}?mode={'rwc' if self._is_new else 'rw'}"
+        try:
+            self._sql = sqlite3.connect(
+                address, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        except sqlite3.OperationalError as error:  # nothing has been read yet, so this is no damage
+            raise OSError(f"Cannot open {self.path}: {error}.") from error
+        self._own_changes += 1
         if self._is_new:
             self._sql.execute("PRAGMA auto_vacuum = INCREMENTAL")
         for setting in ("synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536"):
             self._sql.execute(f"PRAGMA {setting}")
+        self._connected_as = self.identity()
 
     def identity(self) -> tuple[int, int]:
         """A connection is unsafe after a fork, and once another file has taken the name."""
-        return os.getpid(), self.path.stat().st_ino
+        return os.getpid(), os.stat(self.path).st_ino
 
     def close(self) -> None:
         with self._lock:
+            self.is_closed = True
             self._sql.close()
+
+    def check_open(self) -> None:
+        if self.is_closed:
+            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
+
+    def _stay_connected(self) -> None:
+        self.check_open()
+        if self._connected_as != self.identity():
+            self._connect()
+
+    def version(self) -> tuple[int, int]:
+        """Equal to an earlier answer only if nothing has been committed since, by anyone."""
+        with self._lock:
+            try:
+                self._stay_connected()
+                return self._own_changes, self._sql.execute("PRAGMA data_version").fetchall()[0][0]
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                raise self._translated(error) from error
 
     def damage(self, problem: str) -> DamageError:
         return damage(self.folder, f"{FILE_NAME} {problem}")
+
+    def _translated(self, error: Exception) -> Exception:
+        name = getattr(error, "sqlite_errorname", None)
+        if name is None or name.startswith(_DAMAGE):  # without a name, it is text that does not decode
+            return self.damage(f"cannot be read ({error})")
+        if name == "SQLITE_READONLY_ROLLBACK":
+            remedy = "Open it once with permission to write, or open a writable copy"
+            return PermissionError(f"{self.path} has an interrupted change to undo. {remedy}.")
+        if name.startswith("SQLITE_BUSY"):
+            return TimeoutError(f"Another process has kept {self.path} locked for {BUSY_SECONDS} seconds.")
+        return OSError(f"Cannot use {self.path}: {error}.")
 
     @contextmanager
     def _translated_errors(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            name, place = getattr(error, "sqlite_errorname", ""), self.path
-            if name == "SQLITE_READONLY_ROLLBACK":
-                remedy = "Open it once with permission to write, or open a writable copy"
-                raise PermissionError(f"{place} has an interrupted change to undo. {remedy}.") from error
-            if name.startswith("SQLITE_BUSY"):
-                raise TimeoutError(f"Another process has kept {place} locked for {BUSY_SECONDS} seconds.") from error
-            if name.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_PERM")):
-                raise OSError(f"Cannot use {place}: {error}.") from error
-            raise self.damage(f"cannot be read ({error})") from error
+            raise self._translated(error) from error
 
     @contextmanager
     def _transaction(self, begin: str) -> Iterator[None]:
         with self._lock, self._translated_errors():
-            if self._connected_as != self.identity():
-                self._connect()
+            self._stay_connected()
             try:
                 self._sql.execute(begin)
                 yield
@@ -121,7 +154,9 @@ class Catalog:
     def writing(self) -> Iterator[None]:
         with self._transaction("BEGIN IMMEDIATE"):
             yield
-            self._seal()
+            while self._value("PRAGMA freelist_count"):
+                self._sql.execute("PRAGMA incremental_vacuum").fetchall()
+            self._own_changes += 1  # which SQLite's data_version does not count
             self._sql.commit()
 
     def _value(self, query: str, *arguments: Any) -> Any:
@@ -145,6 +180,7 @@ class Catalog:
 
     def put_manifest(self, manifest: Manifest) -> None:
         text = manifest.to_json()
+        self._sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         self._sql.execute("REPLACE INTO manifest (rowid, json, checksum) VALUES (1, ?, ?)", (text, zlib.crc32(text)))
 
     def listed_positions(self, ids: np.ndarray) -> np.ndarray:
@@ -161,14 +197,20 @@ class Catalog:
     def count_listed(self) -> int:
         return self._value("SELECT count(*) FROM ids")
 
-    def list_ids(self, ids: np.ndarray, first_position: int) -> None:
+    def list_ids(self, ids: np.ndarray, positions: np.ndarray) -> None:
         order = np.argsort(ids)  # a B-tree takes sorted keys several times as fast
         for span in spans(len(ids), 2**16):
-            rows = zip(_keys(ids[order[span]]), (order[span] + first_position).tolist(), strict=True)
-            self._sql.executemany("INSERT INTO ids VALUES (?, ?)", rows)
+            rows = zip(_keys(ids[order[span]]), positions[order[span]].tolist(), strict=True)
+            self._sql.executemany("REPLACE INTO ids VALUES (?, ?)", rows)
 
     def unlist_ids(self, ids: np.ndarray) -> None:
         self._sql.executemany("DELETE FROM ids WHERE id = ?", zip(_keys(ids)))
+
+    def unlist_all(self) -> None:
+        self._sql.execute("DELETE FROM ids")
+
+    def clear_removals(self) -> None:
+        self._sql.execute("DELETE FROM removed")
 
     def removed_bits(self, n_positions: int, checksum: int) -> np.ndarray:
         """A packed bit for each position, set where the row was removed."""
@@ -198,7 +240,6 @@ class Catalog:
             gaps = memoryview(np.ascontiguousarray(removed, np.int64).data)
             self._sql.create_function("gaps_before", 1, lambda position: bisect_left(gaps, position))
             self._sql.execute("UPDATE ids SET position = position - gaps_before(position)")
-            self._sql.execute("DELETE FROM removed")
 
     def notes(self, prefix: str) -> dict[str, Any]:
         start = encode_text(prefix)
@@ -225,39 +266,10 @@ class Catalog:
                 checksum ^= _note_checksum(key, text)
         return checksum
 
-    def _size(self) -> int:
-        return self._value("PRAGMA page_count") * self._value("PRAGMA page_size")
-
-    def _seal(self) -> None:
-        """Store a digest of the file as it will be, unused bytes included, while that is cheap."""
-        # A rollback does not restore free pages, so none may be left.
-        while self._value("PRAGMA freelist_count"):
-            self._sql.execute("PRAGMA incremental_vacuum").fetchall()
-        self._put_seal(_NO_SEAL)
-        if self._size() <= SEALED_UP_TO_BYTES:
-            image = bytearray(self._sql.serialize())
-            # The commit will count itself twice in the header, and name the library's version.
-            major, minor, patch = sqlite3.sqlite_version_info
-            image[24:28] = image[92:96] = ((int.from_bytes(image[24:28]) + 1) % 2**32).to_bytes(4)
-            image[96:100] = (major * 1_000_000 + minor * 1000 + patch).to_bytes(4)
-            self._put_seal(_digest(image))
-
-    def _put_seal(self, digest: bytes) -> None:
-        with self._sql.blobopen("seal", "digest", 1) as blob:  # in place: no other byte moves
-            blob.write(digest)
-
     def check_file(self) -> None:
-        """SQLite's own structures, the length of the file, and the seal."""
+        """SQLite's own structures, and the length of the file. What the tables hold has checks of its own."""
         if (finding := self._value("PRAGMA integrity_check(1)")) != "ok":
             raise self.damage(f"fails SQLite's integrity check ({' '.join(str(finding).split())})")
-        if (size := self.path.stat().st_size) != self._size():
-            raise self.damage(f"has {size:,} bytes instead of {self._size():,}")
-        if size <= SEALED_UP_TO_BYTES:
-            # Read through SQLite: closing any other descriptor of the file would drop this process's locks on it.
-            seal, image = self._value("SELECT digest FROM seal"), self._sql.serialize()
-            if not isinstance(seal, bytes) or _digest(image.replace(seal, _NO_SEAL, 1)) != seal:
-                raise self.damage("does not match its checksum")
-
-
-def _digest(image: bytes | bytearray) -> bytes:
-    return hashlib.sha256(image).digest()[: len(_NO_SEAL)]
+        expected = self._value("PRAGMA page_count") * self._value("PRAGMA page_size")
+        if (size := self.path.stat().st_size) != expected:
+            raise self.damage(f"has {size:,} bytes instead of {expected:,}")

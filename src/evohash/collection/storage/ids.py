@@ -3,7 +3,6 @@
 import zlib
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,12 @@ import numpy as np
 from evohash.collection.storage.manifest import IdKind
 from evohash.collection.storage.parts import OpenPart, Part, damage, write_part
 from evohash.runtime.jit import kernel
+from evohash.runtime.locks import cached
+from evohash.runtime.threads import spans
 
 MAX_ID_CHARACTERS = 10_000
 LARGEST_ID = 2**63 - 1
+_EXACT_FLOATS = 2**53
 KIND_NAMES = {"int": "integers", "str": "strings"}
 
 # int64, or objects that are all `str`. Ids from the counter stay a range, which takes no memory.
@@ -113,7 +115,7 @@ class IntegerIds:
     def __init__(self, n_rows: int, first_id: int | None, file: OpenPart | None) -> None:
         self._n_rows, self._first_id, self._file = n_rows, first_id, file
 
-    @cached_property
+    @cached
     def _runs(self) -> np.ndarray:
         """Each run's first row, and its first id."""
         if self._file is None:
@@ -121,7 +123,7 @@ class IntegerIds:
         self._file.check_content()
         return np.frombuffer(zlib.decompress(self._file.data), "<i8").reshape(2, -1).cumsum(axis=1)
 
-    @cached_property
+    @cached
     def _highest_so_far(self) -> np.ndarray:
         starts, firsts = self._runs
         return np.maximum.accumulate(firsts + (np.diff(starts, append=self._n_rows) - 1))
@@ -130,6 +132,19 @@ class IntegerIds:
         starts, firsts = self._runs
         run = 0 if len(starts) == 1 else np.searchsorted(starts, rows, "right") - 1
         return firsts[run] + (rows - starts[run])
+
+    @cached
+    def rounded_rows(self) -> np.ndarray:
+        """The rows whose id is one to which float64 rounds other integers."""
+        found = [np.empty(0, np.int64)]
+        if self._runs[1].min() <= -_EXACT_FLOATS or self._highest_so_far[-1] >= _EXACT_FLOATS:
+            for span in spans(self._n_rows, 2**16):
+                ids = self[np.arange(span.start, span.stop)]
+                rounded = ids.astype(np.float64).clip(max=np.nextafter(2.0**63, 0))
+                found.append(
+                    span.start + np.flatnonzero((abs(rounded) >= _EXACT_FLOATS) & (rounded.astype(np.int64) == ids))
+                )
+        return np.concatenate(found)
 
     def counted_rows(self, ids: np.ndarray) -> np.ndarray:
         """The row of each id that is higher than all ids before it, else -1."""

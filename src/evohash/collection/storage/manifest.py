@@ -15,6 +15,7 @@ class SegmentEntry:
 
     Integer ids that are consecutive have a `first_id` and no file. `counted` spans the ids that were higher than all
     before them when they were added: those are found by bisection, so the catalog does not list them.
+    `sides` are derived files, each of the kind that its suffix names.
     """
 
     n_rows: int
@@ -24,11 +25,11 @@ class SegmentEntry:
     ids: Part | None = None
     first_id: int | None = None
     counted: tuple[int, int] | None = None
-    tables: Part | None = None
+    sides: tuple[Part, ...] = ()
 
     @property
     def parts(self) -> list[Part]:
-        return [part for part in (self.codes, self.vectors, self.ids, self.tables) if part]
+        return [part for part in (self.codes, self.vectors, self.ids, *self.sides) if part]
 
     @property
     def size(self) -> int:
@@ -50,7 +51,8 @@ class Manifest:
         return [self.model, *(part for segment in self.segments for part in segment.parts)]
 
     def to_json(self) -> bytes:
-        return json.dumps(self, default=vars, separators=(",", ":")).encode()
+        fields = vars(self) | {"segments": list(map(_fields, self.segments))}
+        return json.dumps(fields, separators=(",", ":")).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Manifest":
@@ -58,7 +60,15 @@ class Manifest:
         return cls(**fields | {"model": Part(*fields["model"]), "segments": tuple(map(_segment, fields["segments"]))})
 
 
+def _fields(entry: SegmentEntry) -> dict:
+    """A side file stands under its suffix. Format 1 has the key "tables" even where there are none."""
+    own = {name: value for name, value in vars(entry).items() if name != "sides"}
+    return own | {"tables": None} | {part.suffix: part for part in entry.sides}
+
+
 def _segment(fields: dict) -> SegmentEntry:
-    fields |= {name: Part(*fields[name]) for name in ("codes", "vectors", "ids", "tables") if fields[name]}
-    fields["counted"] = fields["counted"] and tuple(fields["counted"])
-    return SegmentEntry(**fields)
+    own = {name: fields.pop(name) for name in ("n_rows", "dtype", "first_id", "counted")}
+    own["counted"] = own["counted"] and tuple(own["counted"])
+    parts = {name: Part(*part) for name, part in fields.items() if part}
+    own |= {name: parts.pop(name, None) for name in ("codes", "vectors", "ids")}
+    return SegmentEntry(**own, sides=tuple(parts.values()))

@@ -1,22 +1,25 @@
 """Joining segments: a little after each add, so that they stay few, and all at once in `compact`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from evohash.collection.storage.manifest import Manifest, SegmentEntry
-from evohash.collection.storage.parts import fresh_stem, part_problem
+from evohash.collection.storage.parts import DamageError, fresh_stem, part_problem
 from evohash.collection.storage.segment import (
     Block,
     StoredSegment,
     block_rows,
     fits_one_segment,
+    kinds_present,
     with_ids,
-    with_tables,
+    with_sides,
     write_rows,
 )
+from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
 from evohash.hashers.base import Hasher
 from evohash.runtime.progress import task
@@ -25,51 +28,83 @@ from evohash.runtime.threads import spans
 FAN_IN = 8
 # An add may copy this much, or 64 times what it brought: its cost does not grow with the collection.
 CHEAP_BYTES = 2**27
+BYTES_WORTH_FREEING = 2**16
 
 
-def merge_tail(folder: Path, manifest: Manifest, hasher: Hasher, added_bytes: int) -> Manifest:
+def merge_tail(folder: Path, manifest: Manifest, hasher: Hasher, n_new: int) -> Manifest:
     """Join the last segments if they hold FAN_IN times the rows of their largest, so a row is copied log(n) times.
 
-    Removed rows are kept, which keeps all positions.
+    Removed rows are kept, which keeps all positions. The `n_new` last segments get their side files only now, so that
+    none is built to be thrown away.
     """
+    added_bytes = sum(entry.size for entry in manifest.segments[-n_new:])
     entries, first = manifest.segments, None
     n_rows = largest = size = 0
     for index in reversed(range(len(entries))):
         entry = entries[index]
-        n_rows, largest, size = n_rows + entry.n_rows, max(largest, entry.n_rows), size + entry.size
+        n_rows, largest, size = (
+            n_rows + entry.n_rows,
+            max(largest, entry.n_rows),
+            size + entry.size - sum(part.size for part in entry.sides),
+        )
         if size > max(CHEAP_BYTES, FAN_IN**2 * added_bytes):
             break
         if n_rows >= FAN_IN * largest and _can_join(entries[index:], n_rows):
             first = index
-    if first is None:
-        return manifest
-    sources = [StoredSegment(folder, entry, manifest.id_kind) for entry in entries[first:]]
-    joined = _join(folder, sources, [None] * len(sources), hasher)
-    if manifest.keeps_vectors or any(source.entry.tables for source in sources):
-        joined = with_tables(folder, joined, hasher, fresh_stem())
-    return replace(manifest, segments=(*entries[:first], joined))
+    old, new, chosen = entries[:-n_new], entries[-n_new:], {}
+    if first is not None:
+        sources = [StoredSegment(folder, entry, manifest.id_kind, hasher) for entry in entries[first:]]
+        joined, chosen = _join(folder, sources, [None] * len(sources), hasher), kinds_present(entries[first:])
+        old, new = old[:first], (*entries[len(old) : first], joined)
+    return replace(manifest, segments=(*old, *(with_sides(folder, fresh_stem(), each, hasher, chosen) for each in new)))
 
 
-def compact(store: Store, tables: bool | None) -> None:
+def compact(store: Store, chosen: Mapping[str, bool]) -> None:
+    """`chosen` says, by suffix, which side files to have or to drop."""
     with store.changing() as state:
-        manifest, masks, folder = state.manifest, state.live_masks, store.folder
-        if tables is None:
-            tables = manifest.keeps_vectors or any(entry.tables for entry in manifest.segments)
-        entries = []
-        with task("Compacting", len(manifest.segments)) as advance:
-            for group in _groups(manifest.segments, masks):
-                entry = manifest.segments[group[0]]
-                if len(group) > 1 or masks[group[0]] is not None:
-                    entry = _join(folder, [state.segments[i] for i in group], [masks[i] for i in group], state.hasher)
-                if not tables:
-                    entry = replace(entry, tables=None)
-                elif not entry.tables or part_problem(folder, entry.tables):
-                    entry = with_tables(folder, entry, state.hasher, fresh_stem())
-                entries.append(entry)
-                advance(len(group))
-        with store.catalog.writing():
-            store.catalog.close_gaps(state.removed_positions())
-            store.catalog.put_manifest(replace(manifest, segments=tuple(entries), removed_checksum=0))
+        _compact(store, state, chosen)
+
+
+def free_space(store: Store) -> None:
+    """Compact once most rows are removed ones, which costs no more than adding those did. Call it in `changing`."""
+    with suppress(OSError, DamageError):  # the caller's change is committed, and must not seem to have failed
+        state = store.snapshot()
+        size = sum(entry.size for entry in state.manifest.segments)
+        if state.n_removed > len(state) and size >= BYTES_WORTH_FREEING:
+            _compact(store, state, {})
+
+
+def _compact(store: Store, state: Snapshot, chosen: Mapping[str, bool]) -> None:
+    manifest, masks, folder, entries = state.manifest, state.live_masks, store.folder, []
+    chosen = {**kinds_present(manifest.segments), **chosen}
+    with task("Compacting", len(manifest.segments)) as advance:
+        for group in _groups(manifest.segments, masks):
+            entry = manifest.segments[group[0]]
+            if len(group) > 1 or masks[group[0]] is not None:
+                entry = _join(folder, [state.segments[i] for i in group], [masks[i] for i in group], state.hasher)
+            entry = replace(entry, sides=tuple(part for part in entry.sides if not part_problem(folder, part)))
+            entries.append(with_sides(folder, fresh_stem(), entry, state.hasher, chosen))
+            advance(len(group))
+    manifest, catalog = replace(manifest, segments=tuple(entries), removed_checksum=0), store.catalog
+    # Listing integers afresh costs about what renumbering does, and mends a wrong index.
+    listed = _ids_to_list(store.load(manifest, None)) if manifest.id_kind == "int" else None
+    with catalog.writing():
+        if listed is None:
+            catalog.close_gaps(state.removed_positions())
+        else:
+            catalog.unlist_all()
+            catalog.list_ids(*listed)
+        catalog.clear_removals()
+        catalog.put_manifest(manifest)
+
+
+def _ids_to_list(state: Snapshot) -> np.ndarray:
+    """The integer ids that are not found without the catalog, above their positions."""
+    found = [np.empty((2, 0), np.int64)]
+    for segment, rows, start in state.live_rows():
+        ids = segment.ids[rows]
+        found.append(np.stack([ids, rows + start])[:, state.with_counted(ids, np.full(len(ids), -1)) < 0])
+    return np.hstack(found)
 
 
 def _can_join(entries: Sequence[SegmentEntry], n_rows: int) -> bool:

@@ -1,7 +1,6 @@
 """The immutable files of a collection: written once, listed with their size and checksum, then only read."""
 
 import mmap
-import re
 import secrets
 import zlib
 from collections.abc import Iterator
@@ -13,7 +12,6 @@ import numpy as np
 
 from evohash.runtime.atomic import atomic_path
 
-PART_NAME = re.compile(r"[0-9a-f]{16}\.(codes|vectors|ids|tables|safetensors)")
 READ_BYTES = 2**22
 # A mapping holds a file descriptor, so small files are read instead.
 MAPPED_FROM_BYTES = 2**18
@@ -31,6 +29,10 @@ class Part(NamedTuple):
     name: str
     size: int
     checksum: int
+
+    @property
+    def suffix(self) -> str:
+        return self.name.partition(".")[2]
 
 
 def fresh_stem() -> str:
@@ -105,8 +107,8 @@ class OpenPart:
 
     def check_still_whole(self) -> None:
         """Touching a mapped page past the end of its file would kill the process."""
-        if isinstance(self.data, mmap.mmap):
-            self._check_size(self.data.size())
+        if isinstance(self.data, mmap.mmap) and (size := self.data.size()) != self.part.size:
+            self._check_size(size)
 
     def check_content(self) -> None:
         if zlib.crc32(self.data) != self.part.checksum:

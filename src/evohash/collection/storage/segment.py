@@ -1,6 +1,7 @@
 """A segment: the codes, vectors and ids of a run of rows, in immutable files."""
 
-from collections.abc import Iterable, Iterator
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from copy import copy
 from dataclasses import replace
@@ -12,6 +13,7 @@ import numpy as np
 from evohash.collection.storage.ids import Ids, IntegerIds, TextIds, write_ids
 from evohash.collection.storage.manifest import IdKind, SegmentEntry
 from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_stem, write_part, writing_part
+from evohash.collection.storage.sides import SIDE_KINDS, Contents
 from evohash.hashers.base import Hasher
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_count, thread_imap
@@ -19,10 +21,13 @@ from evohash.search.segments import Segment
 from evohash.vectors.rows import Rows, check_finite
 
 MAX_SEGMENT_ROWS = 2**24
-TABLES_FROM_ROWS = 2**17  # a scan of fewer codes takes microseconds
-TABLES_UP_TO_BITS = 256
 
 Block = tuple[np.ndarray, np.ndarray | None]
+
+
+def is_part_name(name: str) -> bool:
+    found = re.fullmatch(r"[0-9a-f]{16}\.(\w+)", name)
+    return found is not None and found[1] in ("codes", "vectors", "ids", "safetensors", *SIDE_KINDS)
 
 
 def fits_one_segment(n_rows: int) -> bool:
@@ -44,22 +49,24 @@ def stored_dtype(dtype: np.dtype) -> np.dtype:
 
 
 class StoredSegment(Segment):
-    def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None) -> None:
+    def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None, hasher: Hasher) -> None:
         self.entry, self._folder = entry, folder
         self._files: list[OpenPart] = []
         super().__init__(self._array(entry.codes, "u1"))
         self.vectors = self._array(entry.vectors, entry.dtype) if entry.vectors else None
+        self.contents = Contents(self.codes, self.vectors, hasher.n_bits, hasher.metric, thread_count(hasher.n_jobs))
         id_file = self._open(entry.ids) if entry.ids else None
         self.ids: TextIds | IntegerIds = (
             TextIds(entry.n_rows, id_file)
             if id_file and id_kind == "str"
             else IntegerIds(entry.n_rows, entry.first_id, id_file)
         )
-        self._tables_file: OpenPart | None = None
-        if entry.tables:
-            with suppress(DamageError):  # the scan gives the same answers; `verify` tells
-                self._tables_file = OpenPart(folder, entry.tables)
-                self.sides["tables"] = np.frombuffer(self._tables_file.data, "<u4")
+        self._side_files: list[OpenPart] = []
+        for part in entry.sides:
+            with suppress(ValueError):  # a search does without; `verify` tells
+                file = OpenPart(folder, part)
+                self.sides[part.suffix] = SIDE_KINDS[part.suffix].open(np.frombuffer(file.data, "u1"), self.contents)
+                self._side_files.append(file)
 
     def _open(self, part: Part) -> OpenPart:
         self._files.append(OpenPart(self._folder, part))
@@ -71,12 +78,12 @@ class StoredSegment(Segment):
     def check_still_whole(self) -> None:
         for file in self._files:
             file.check_still_whole()
-        if self._tables_file:
+        for file in self._side_files:
             try:
-                self._tables_file.check_still_whole()
+                file.check_still_whole()
             except DamageError:
-                self._tables_file = None
-                del self.sides["tables"]
+                self.sides.pop(file.part.suffix, None)
+                self._side_files = [other for other in self._side_files if other is not file]
 
     def check_content(self) -> None:
         """Called before rows are copied, since the copy would give damage a valid checksum."""
@@ -118,21 +125,27 @@ def with_ids(folder: Path, entry: SegmentEntry, ids: Ids, counted: tuple[int, in
     return replace(entry, ids=part, first_id=first_id, counted=counted)
 
 
-def with_tables(folder: Path, entry: SegmentEntry, hasher: Hasher, stem: str) -> SegmentEntry:
-    """The entry with newly built look-up tables, if it is a segment that gains from them."""
-    if entry.n_rows < TABLES_FROM_ROWS or hasher.n_bits > TABLES_UP_TO_BITS:
-        return entry
-    from evohash.search.multi_index import build_tables
+def with_sides(
+    folder: Path, stem: str, entry: SegmentEntry, hasher: Hasher, chosen: Mapping[str, bool]
+) -> SegmentEntry:
+    """The entry with just the side files that it should have. `chosen` overrides a kind's default, by suffix."""
+    contents = StoredSegment(folder, replace(entry, ids=None, sides=()), None, hasher).contents
+    present, sides = {part.suffix: part for part in entry.sides}, []
+    for suffix, kind in SIDE_KINDS.items():
+        has_source = kind.source == "codes" or contents.vectors is not None
+        if has_source and kind.suits(contents) and chosen.get(suffix, kind.is_default(contents)):
+            sides.append(present.get(suffix) or write_part(folder, f"{stem}.{suffix}", *kind.build(contents)))
+    return replace(entry, sides=tuple(sides))
 
-    codes = np.frombuffer(OpenPart(folder, entry.codes).data, np.uint8).reshape(entry.n_rows, -1)
-    tables = build_tables(codes, hasher.n_bits, n_jobs=thread_count(hasher.n_jobs))
-    return replace(entry, tables=write_part(folder, f"{stem}.tables", tables))
+
+def kinds_present(entries: Iterable[SegmentEntry]) -> dict[str, bool]:
+    """The choice that gives new segments the kinds of side file which these have."""
+    return {part.suffix: True for entry in entries for part in entry.sides}
 
 
 def encode_segment(
     folder: Path, stem: str, hasher: Hasher, rows: Rows, span: slice, keeps_vectors: bool, advance: Advance
 ) -> SegmentEntry:
-    """All files of a new segment but its ids. Tables outweigh the codes, so they come only with the vectors."""
+    """The codes and vectors of a new segment."""
     dtype = stored_dtype(rows.dtype) if keeps_vectors else None
-    entry = write_rows(folder, stem, encoded_blocks(hasher, rows, span, advance), dtype)
-    return with_tables(folder, entry, hasher, stem) if keeps_vectors else entry
+    return write_rows(folder, stem, encoded_blocks(hasher, rows, span, advance), dtype)

@@ -4,7 +4,6 @@ A *position* counts through the segments' rows in order, removed ones included. 
 """
 
 from collections.abc import Callable, Iterator
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +12,15 @@ import numpy as np
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.ids import IntegerIds
 from evohash.collection.storage.manifest import Manifest
+from evohash.collection.storage.rounded_ids import RoundedIds
 from evohash.collection.storage.segment import StoredSegment, block_rows
 from evohash.hashers.base import Hasher
+from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count
+from evohash.search.segments import Selection, TablePolicy
 from evohash.vectors.rows import IndexedRows, as_slice
+
+_TABLES_IN_MEMORY = TablePolicy(n_rows=2**24)
 
 
 class Snapshot:
@@ -27,13 +31,20 @@ class Snapshot:
         self.id_kind, self.keeps_vectors = manifest.id_kind, manifest.keeps_vectors
         self.starts = np.cumsum([0, *(segment.entry.n_rows for segment in segments)])
         self.n_positions = int(self.starts[-1])
+        self._rounded = RoundedIds(segments, self.starts)
+        superseded = self._rounded.superseded
+        np.bitwise_or.at(removed_bits, superseded >> 3, (128 >> (superseded & 7)).astype(np.uint8))
         self.n_removed = int(np.bitwise_count(removed_bits).sum())
         self.n_threads, self._removed_bits = thread_count(hasher.n_jobs), removed_bits
 
     def __len__(self) -> int:
         return self.n_positions - self.n_removed
 
-    @cached_property
+    def check_still_whole(self) -> None:
+        for segment in self.segments:
+            segment.check_still_whole()
+
+    @cached
     def vector_dtype(self) -> np.dtype:
         """A type that holds every stored vector."""
         return np.result_type(*{segment.entry.dtype for segment in self.segments} - {None} or [np.float32])
@@ -42,7 +53,7 @@ class Snapshot:
         if not self.keeps_vectors:
             raise ValueError(f"{purpose} needs the vectors, but {self.folder} was created to store codes alone.")
 
-    @cached_property
+    @cached
     def live_masks(self) -> list[np.ndarray | None]:
         """For each segment, the rows that are not removed, or None for all."""
         masks: list[np.ndarray | None] = []
@@ -57,19 +68,28 @@ class Snapshot:
         byte, bit = np.nonzero(np.unpackbits(self._removed_bits[places, None], axis=1))
         return places[byte] * 8 + bit
 
-    def masks_of(self, positions: np.ndarray) -> list[np.ndarray | None]:
+    @cached
+    def live(self) -> Selection:
+        return Selection(self.segments, self.hasher.n_bits, self.live_masks, _TABLES_IN_MEMORY)
+
+    def only(self, positions: np.ndarray) -> Selection:
         mask = np.zeros(self.n_positions, bool)
         mask[positions] = True
-        return list(np.split(mask, self.starts[1:])[:-1])
+        return Selection(self.segments, self.hasher.n_bits, np.split(mask, self.starts[1:])[:-1], _TABLES_IN_MEMORY)
 
     def find(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
         """The position of each id, or -1. The catalog must be in this snapshot's state."""
         if not len(ids) or not self.n_positions:
             return np.full(len(ids), -1)
         positions = catalog.listed_positions(ids)
-        if not -1 <= positions.min() <= positions.max() < self.n_positions:
+        is_outside = (positions < -1) | (positions >= self.n_positions)
+        if self.id_kind == "int":  # rounded_ids.py says why these are checked
+            positions[is_outside] = -1
+            if len(listed := np.flatnonzero(positions >= 0)):
+                positions[listed[self.ids_at(positions[listed]) != ids[listed]]] = -1
+            positions = self._rounded.correct(ids, self.with_counted(ids, positions))
+        elif is_outside.any():
             raise catalog.damage("has a broken index of ids")
-        positions = self.with_counted(ids, positions)
         is_removed = self._removed_bits[positions >> 3] >> (7 - (positions & 7)) & 1
         return np.where(is_removed, -1, positions)
 
@@ -90,7 +110,7 @@ class Snapshot:
         ids = self._gather(positions.ravel(), (), dtype, lambda segment, rows: segment.ids[rows])
         return ids.reshape(positions.shape)
 
-    @cached_property
+    @cached
     def _id_shift(self) -> int | None:
         """id - position, if that is the same for all rows, as it is for default ids."""
         entries = zip(self.manifest.segments, self.starts.tolist(), strict=False)
@@ -113,20 +133,19 @@ class Snapshot:
             out[places] = read(self.segments[owner], positions[places] - self.starts[owner])
         return out
 
-    def live_rows(self, index: int) -> Iterator[np.ndarray]:
-        """The rows of one segment that are not removed, in blocks."""
-        mask = self.live_masks[index]
-        for span in spans(self.segments[index].entry.n_rows, block_rows(self.hasher.n_features_in_)):
-            rows = np.arange(span.start, span.stop)
-            if len(rows := rows if mask is None else rows[mask[span]]):
-                yield rows
+    def live_rows(self) -> Iterator[tuple[StoredSegment, np.ndarray, int]]:
+        """In blocks and in stored order: a segment, rows of it that are not removed, and its first position."""
+        for segment, mask, start in zip(self.segments, self.live_masks, self.starts.tolist(), strict=False):
+            for span in spans(len(segment), block_rows(self.hasher.n_features_in_)):
+                rows = np.arange(span.start, span.stop)
+                if len(rows := rows if mask is None else rows[mask[span]]):
+                    yield segment, rows, start
 
     def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
         """Ids, codes and vectors of the live rows, in stored order."""
-        for index, segment in enumerate(self.segments):
-            for rows in self.live_rows(index):
-                vectors = None if segment.vectors is None else segment.vectors[as_slice(rows)]
-                yield segment.ids[rows], segment.codes[as_slice(rows)], vectors
+        for segment, rows, _ in self.live_rows():
+            vectors = None if segment.vectors is None else segment.vectors[as_slice(rows)]
+            yield segment.ids[rows], segment.codes[as_slice(rows)], vectors
 
 
 class LiveVectors(IndexedRows):

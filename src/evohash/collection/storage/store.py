@@ -3,14 +3,16 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
 from evohash.collection.storage.manifest import Manifest
-from evohash.collection.storage.parts import PART_NAME, Part, damage, fresh_stem, measure_part, part_problem
-from evohash.collection.storage.segment import StoredSegment
+from evohash.collection.storage.parts import Part, damage, fresh_stem, measure_part, part_problem
+from evohash.collection.storage.segment import StoredSegment, is_part_name
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.base import Hasher
 from evohash.hashers.loading import load_hasher
@@ -59,7 +61,7 @@ def create_folder(folder: Path, hasher: Hasher, keep_vectors: bool) -> None:
 
 def _unlisted(folder: Path, listed: set[str]) -> list[str]:
     """Files of ours that no manifest names. Whatever else lies in the folder is left alone."""
-    ours = (name for name in os.listdir(folder) if PART_NAME.fullmatch(name) or name.startswith(".writing-"))
+    ours = (name for name in os.listdir(folder) if is_part_name(name) or name.startswith(".writing-"))
     return [name for name in ours if name not in listed]
 
 
@@ -81,9 +83,8 @@ class Store:
         if not is_collection(folder):
             reason = f"it has no {FILE_NAME}" if folder.exists() else "there is no such folder"
             raise FileNotFoundError(f"{folder} is not a collection: {reason}.")
-        self.folder, self.n_jobs, self.is_closed = folder, n_jobs, False
-        self._latest: Snapshot | None = None
-        self._latest_json = b""
+        self.folder, self.n_jobs = folder, n_jobs
+        self._latest: tuple[tuple[int, int], bytes, Snapshot] | None = None  # with its version and manifest
         self._one_change = threading.Lock()
         self.catalog = Catalog(folder)
         self._writer_lock, self._locked_as = None, self.catalog.identity()
@@ -97,54 +98,78 @@ class Store:
             self.close()
             raise
 
-    def close(self) -> None:
-        with self._one_change:
-            self.is_closed, self._latest = True, None
-            self.catalog.close()
-            if self._writer_lock and self._locked_as[0] == os.getpid():  # a forked child shares its parent's lock
-                self._writer_lock.release()
+    @property
+    def _is_inherited(self) -> bool:
+        """A forked child shares its parent's lock on the folder, and may find `_one_change` taken for good."""
+        return self._locked_as[0] != os.getpid()
 
-    def check_open(self) -> None:
-        if self.is_closed:
-            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
+    def close(self) -> None:
+        with nullcontext() if self._is_inherited else self._one_change:
+            self.catalog.close()
+            self._latest = None
+            if self._writer_lock and not self._is_inherited:
+                self._writer_lock.release()
 
     @contextmanager
     def reading(self) -> Iterator[Snapshot]:
         """The latest state, with the catalog held at it. Keep the block short: a writer's commit waits for it."""
-        self.check_open()
         with self.catalog.reading():
-            text = self.catalog.manifest_json()
-            if self._latest is None or text != self._latest_json:
-                self._latest, self._latest_json = self.load(self.catalog, Manifest.from_json(text)), text
-            for segment in self._latest.segments:
-                segment.check_still_whole()
-            yield self._latest
+            text, latest = self.catalog.manifest_json(), self._latest
+            state = latest[2] if latest and latest[1] == text else self.load(Manifest.from_json(text), self.catalog)
+            self._latest = self.catalog.version(), text, state
+            state.check_still_whole()
+            yield state
 
     def snapshot(self) -> Snapshot:
-        with self.reading() as snapshot:
-            return snapshot
+        """The latest state. It takes microseconds if nothing has been committed since the last call."""
+        if (latest := self._latest) and latest[0] == self.catalog.version():
+            latest[2].check_still_whole()
+            return latest[2]
+        with self.reading() as state:
+            return state
 
-    def load(self, catalog: Catalog, manifest: Manifest) -> Snapshot:
-        """Opens only what the previous snapshot lacks."""
-        previous = self._latest
+    def load(self, manifest: Manifest, catalog: Catalog | None) -> Snapshot:
+        """Opens only what the previous snapshot lacks. Without a catalog, no row counts as removed."""
+        previous = latest[2] if (latest := self._latest) else None
         if previous is not None and previous.manifest.model == manifest.model:
-            hasher = previous.hasher
+            hasher, opened = previous.hasher, {segment.entry: segment for segment in previous.segments}
         else:
-            hasher = load_model(self.folder, manifest.model, self.n_jobs)
-        opened = {} if previous is None else {segment.entry: segment for segment in previous.segments}
+            hasher, opened = load_model(self.folder, manifest.model, self.n_jobs), {}
         segments = [
-            opened.get(entry) or StoredSegment(self.folder, entry, manifest.id_kind) for entry in manifest.segments
+            opened.get(entry) or StoredSegment(self.folder, entry, manifest.id_kind, hasher)
+            for entry in manifest.segments
         ]
-        n_positions = sum(entry.n_rows for entry in manifest.segments)
+        n_positions = sum(map(len, segments))
+        if catalog is None:
+            return Snapshot(self.folder, manifest, hasher, segments, np.zeros(n_positions // 8 + 1, np.uint8))
         removed_bits = catalog.removed_bits(n_positions, manifest.removed_checksum)
         return Snapshot(self.folder, manifest, hasher, segments, removed_bits)
 
+    def notes(self, prefix: str = "") -> dict[str, Any]:
+        """The stored JSON values whose keys start with `prefix`."""
+        with self.reading():
+            return self.catalog.notes(prefix)
+
+    def summary(self) -> dict[str, Any]:
+        state = self.snapshot()
+        return {
+            "rows": len(state),
+            "removed": state.n_removed,
+            "segments": len(state.segments),
+            "bytes": sum(part.size for part in state.manifest.parts) + self.catalog.path.stat().st_size,
+            "ids": state.id_kind,
+            "vectors": str(state.vector_dtype) if state.keeps_vectors else None,
+        }
+
     @contextmanager
     def changing(self) -> Iterator[Snapshot]:
-        """The state to change. The block writes its files, then commits once through `catalog.writing`."""
-        self.check_open()
+        """The state to change. The block writes its files, then commits through `catalog.writing`."""
+        self.catalog.check_open()
         if self._writer_lock is None or self._locked_as != self.catalog.identity():
-            raise ValueError(f"{self.folder} is open for reading only. Use Collection.open(path, writable=True).")
+            cause = " in this forked process: its parent is the writer" * bool(self._writer_lock and self._is_inherited)
+            raise ValueError(
+                f"{self.folder} is open for reading only{cause}. Use Collection.open(path, writable=True)."
+            )
         with self._one_change:
             try:
                 yield self.snapshot()

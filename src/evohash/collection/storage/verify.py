@@ -7,13 +7,14 @@ import numpy as np
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.parts import DamageError, Part, damage, part_problem
+from evohash.collection.storage.sides import SIDE_KINDS
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
 from evohash.runtime.progress import task
 
 
 def verify(store: Store) -> None:
-    store.check_open()
+    store.catalog.check_open()
     # A connection of its own reads the disk, not pages that were cached before the damage.
     with closing(Catalog(store.folder)) as catalog:
         problems: dict[Part, str | None] = {}
@@ -26,18 +27,22 @@ def verify(store: Store) -> None:
             if not any(problems[part] for part in manifest.parts):
                 break
         found = {part: problem for part in manifest.parts if (problem := problems[part])}
-        if any(not part.name.endswith(".tables") for part in found):
+        if any(part.suffix not in SIDE_KINDS for part in found):
             raise damage(store.folder, *found.values())
         with catalog.reading():
             catalog.check_file()
-            state = store.load(catalog, Manifest.from_json(catalog.manifest_json()))
-            _check_ids(catalog, state)
+            state = store.load(Manifest.from_json(catalog.manifest_json()), catalog)
             if catalog.notes_checksum() != state.manifest.notes_checksum:
                 raise catalog.damage("has notes that do not match their checksum")
-    if found:
+            is_index_sound = _is_index_sound(catalog, state)
+    if not is_index_sound and state.id_kind != "int":
+        raise catalog.damage("has a broken index of ids")
+    if found or not is_index_sound:
+        what = [f"the {SIDE_KINDS[part.suffix].title} ({problem})" for part, problem in found.items()]
+        what += ["the index of ids"] * (not is_index_sound)
         raise DamageError(
-            f"The look-up tables of {store.folder} are damaged: {'; '.join(found.values())}. "
-            "No rows are lost, and compact rebuilds the tables."
+            f"The collection {store.folder} is damaged in {' and '.join(what)}. "
+            "No rows are lost, and compact rebuilds what is damaged."
         )
 
 
@@ -50,16 +55,13 @@ def _check_parts(store: Store, parts: list[Part]) -> dict[Part, str | None]:
     return problems
 
 
-def _check_ids(catalog: Catalog, state: Snapshot) -> None:
+def _is_index_sound(catalog: Catalog, state: Snapshot) -> bool:
     """Each live row is found by its id, and the catalog lists no other."""
     unexplained = catalog.count_listed()
-    for index, segment in enumerate(state.segments):
-        for rows in state.live_rows(index):
-            ids = segment.ids[rows]
-            listed = catalog.listed_positions(ids) if unexplained else np.full(len(ids), -1)
-            expected = rows + state.starts[index]
-            if not np.array_equal(state.with_counted(ids, listed.copy()), expected):
-                raise catalog.damage("has a broken index of ids")
-            unexplained -= int((listed >= 0).sum())
-    if unexplained:
-        raise catalog.damage("lists ids that no row has")
+    for segment, rows, start in state.live_rows():
+        ids = segment.ids[rows]
+        listed = catalog.listed_positions(ids) if unexplained else np.full(len(ids), -1)
+        if not np.array_equal(state.with_counted(ids, listed.copy()), rows + start):
+            return False
+        unexplained -= int((listed >= 0).sum())
+    return not unexplained

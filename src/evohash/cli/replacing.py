@@ -9,7 +9,7 @@ from pathlib import Path
 
 from evohash.collection.refit import CHECKPOINT_NAME
 from evohash.collection.storage.catalog import FILE_NAME, is_collection
-from evohash.collection.storage.parts import PART_NAME
+from evohash.collection.storage.segment import is_part_name
 from evohash.collection.storage.store import LOCK_NAME, lock_for_writing
 from evohash.files.writing import check_parent
 from evohash.runtime.atomic import sync_folder
@@ -38,7 +38,7 @@ def check_target(target: Path, force: bool, inputs: Sequence[Path] = ()) -> None
         if path.resolve().is_relative_to(target.resolve()):
             raise ValueError(f"Replacing {target} would delete the input {path}. Choose another name.")
     for name in sorted(os.listdir(target)):
-        if not (name in _OWN_NAMES or PART_NAME.fullmatch(name) or name.startswith(_SCRATCH)):
+        if not (name in _OWN_NAMES or is_part_name(name) or name.startswith(_SCRATCH)):
             raise FileExistsError(f"Replacing {target} would delete {name}, which is no part of it. Move that first.")
 
 

@@ -1,4 +1,4 @@
-"""The commands that only look at a collection: get, duplicates and verify."""
+"""The commands that only read a collection: get, duplicates and verify."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -26,7 +26,7 @@ def get(
     force: options.Force = False,
 ) -> None:
     """Show the stored vectors of ids."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
     from evohash.files.writing import write_npy
     from evohash.runtime.threads import spans
 
@@ -66,7 +66,7 @@ def duplicates(
     force: options.Force = False,
 ) -> None:
     """List groups of near-identical rows or pictures. Nothing is deleted."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
     from evohash.runtime.threads import spans
 
     with Collection.open(collection, n_jobs=jobs) as db:
@@ -96,7 +96,7 @@ def duplicates(
 
 def verify(collection: options.CollectionPath) -> None:
     """Check every stored file against its checksum."""
-    from evohash.collection.collection import Collection
+    from evohash.api import Collection
 
     with Collection.open(collection) as db:
         db.verify()

@@ -1,6 +1,5 @@
 """From the options of fit, build and refit to a fitted hasher."""
 
-import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evohash.cli import options
-from evohash.cli.inputs import expand
 from evohash.cli.output import counted, say
 from evohash.cli.source import Source
 from evohash.hashers.registry import DEFAULT_METHOD, check_method, make_hasher, method_of
@@ -21,7 +19,7 @@ _OWN_OPTIONS = {"n_bits": "--bits", "random_state": "--seed", "metric": "--metri
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingOptions:
     """The options that say what to learn. None means that one was not given."""
 
     method: str | None
@@ -32,7 +30,7 @@ class Lesson:
     labels: Path | None
     pairs: Path | None = None
 
-    def hasher(self, jobs: int, *, metric: str = "euclidean", like: "Hasher | None" = None) -> "Hasher":
+    def new_hasher(self, jobs: int, *, metric: str = "euclidean", like: "Hasher | None" = None) -> "Hasher":
         """What was not given comes from `like`, or else from the defaults. Mistakes show here, before any reading."""
         from evohash.hashers.traits import check_params, uses_labels
 
@@ -56,7 +54,7 @@ class Lesson:
             raise ValueError(f"{method} does not learn from labels or pairs. {DEFAULT_METHOD} does.")
         return hasher
 
-    def teach(self, hasher: "Hasher", source: Source, output: Path, client: Any) -> None:
+    def fit(self, hasher: "Hasher", source: Source, output: Path, client: Any) -> None:
         """Fit on a source that has been read. An interrupted fit leaves its checkpoint beside `output`."""
         from evohash.files.labels import read_labels
         from evohash.files.pairs import read_pairs
@@ -68,24 +66,11 @@ class Lesson:
         verb = "Resuming" if checkpoint.exists() else "Learning"
         say(f"{verb} {described(hasher)} from {counted(n_rows, 'vector')} of {counted(dimensions, 'dimension')}.")
         with _resumable(checkpoint), source.named_in_errors():
-            if source.is_pictures:
-                from evohash.pictures.collection import fit_on_pictures
-
-                fit_on_pictures(hasher, table, y, pairs=pairs, checkpoint=checkpoint)
-            elif client is not None and fits_on_workers(hasher):
-                hasher.fit(source.rows(client), y, pairs=pairs, checkpoint=checkpoint, client=client)  # type: ignore[call-arg]
-            else:
-                hasher.fit(source.rows(), y, pairs=pairs, checkpoint=checkpoint)
-
-
-def usual_metric(source: Source) -> str:
-    from evohash.files.read import stored_metric
-
-    return "cosine" if source.is_pictures else stored_metric(expand(source.arguments)[0]) or "euclidean"
+            source.fit(hasher, y, client if fits_on_workers(hasher) else None, pairs=pairs, checkpoint=checkpoint)
 
 
 def fits_on_workers(hasher: "Hasher") -> bool:
-    return "client" in inspect.signature(hasher.fit).parameters
+    return method_of(hasher) == "rbpl-ece"
 
 
 def described(hasher: "Hasher") -> str:

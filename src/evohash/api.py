@@ -1,0 +1,52 @@
+"""`Collection`: the stored rows, composed with the packages that they know nothing of, pictures and exports."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from evohash.collection.collection import BaseCollection, check_hasher, store_of
+from evohash.collection.duplicates import find_duplicates
+from evohash.collection.refit import refit
+from evohash.export.formats import export_collection
+from evohash.hashers.base import Hasher
+from evohash.pictures.fitting import duplicate_limits, fit_on_features
+from evohash.runtime.parameters import check_flag
+
+
+class Collection(BaseCollection):
+    """Rows on disk under ids that never shift, searched through their codes. Get one from `create` or `open`.
+
+    Each change is all or nothing, and durable once it has returned. Each call sees the latest commit, whole.
+    Threads may share a collection, and a forked child may read its parent's.
+    """
+
+    def duplicates(self, *, radius: int | None = None, threshold: float | None = None) -> list[np.ndarray]:
+        """The ids of each group of near-identical rows, in the order of adding.
+
+        Two rows are linked if their codes are within `radius` bits (by default 3 per 64) and their "exact" distance
+        is at most `threshold` (by default 5% of the median distance between rows). A group is a connected set.
+        Pictures have their own defaults. Without vectors only the codes count, and by default they must be equal.
+        """
+        state = store_of(self).snapshot()
+        usual = duplicate_limits(state.hasher) if state.hasher.feature_recipe_ else None
+        return find_duplicates(state, radius, threshold, usual)
+
+    def refit(self, hasher: Hasher | None = None, *, y: Any = None) -> None:
+        """Learn a new model from the stored vectors, and swap it in with its codes.
+
+        `hasher` gives the method and parameters; by default they stay. `y` has a label for each id of `list(self)`:
+        labels are not stored, so give them again. After Ctrl-C the same call resumes.
+        """
+        recipe = store_of(self).snapshot().hasher.feature_recipe_
+
+        def fit(fresh: Hasher, rows: Any, y: Any, **options: Any) -> Hasher:
+            return fit_on_features(fresh, rows, recipe, y, **options) if recipe else fresh.fit(rows, y, **options)
+
+        refit(store_of(self), hasher if hasher is None else check_hasher(hasher), y, fit)
+
+    def export(
+        self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
+    ) -> None:
+        """Write the ids and codes for another tool. `format` follows the suffix of `path` unless it is given."""
+        export_collection(store_of(self).snapshot(), path, format, table=table, force=check_flag("force", force))

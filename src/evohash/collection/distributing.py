@@ -1,0 +1,86 @@
+"""The two jobs of a collection that an executor's workers share: writing new segments, and scanning codes."""
+
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+
+from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.storage.parts import OpenPart, Part, fresh_stem
+from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, encode_segment, with_sides
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import load_model
+from evohash.files.shared import SharedFiles
+from evohash.files.table import named_rows
+from evohash.hashers.inputs import in_model_order
+from evohash.runtime.executor import Executor
+from evohash.runtime.threads import spans
+from evohash.search import lookup
+from evohash.search.hits import Hits
+from evohash.search.queries import Queries
+from evohash.search.segments import Selection
+
+TASKS_PER_THREAD = 2  # few, since each leaves a segment; more than one, so that a slow worker takes fewer
+LEAST_TASK_ROWS = 1024
+
+_model = lru_cache(maxsize=1)(load_model)
+
+
+def encode_on_workers(workers: Executor, state: Snapshot, files: SharedFiles, n_rows: int) -> list[SegmentEntry]:
+    """Each task writes one segment under a name chosen here, so a task that runs twice leaves the same files."""
+    workers.check_visible([state.folder / state.manifest.model.name])
+    threads = workers.count_threads()
+    n_tasks = threads * max(TASKS_PER_THREAD, ceil(n_rows / (threads * MAX_SEGMENT_ROWS)))
+    tasks = [(fresh_stem(), span) for span in spans(n_rows, max(LEAST_TASK_ROWS, ceil(n_rows / n_tasks)))]
+    encode = partial(_encode, state.folder, state.manifest.model, state.keeps_vectors, files, n_rows)
+    entries = list(workers.map(encode, tasks, "Adding rows"))
+    for entry in entries:
+        for part in entry.parts:
+            OpenPart(state.folder, part)  # nothing is committed that this machine cannot read
+    return entries
+
+
+def _encode(
+    folder: Path, model: Part, keeps_vectors: bool, files: SharedFiles, n_rows: int, task: tuple[str, slice]
+) -> SegmentEntry:
+    hasher, (stem, span) = _model(folder, model, 1), task
+    rows = in_model_order(hasher, named_rows(files.read()))
+    if len(rows) != n_rows:
+        raise ValueError(f"The input changed while it was read: it had {n_rows:,} rows and now has {len(rows):,}.")
+    entry = encode_segment(folder, stem, hasher, rows, span, keeps_vectors, lambda count: None)
+    return with_sides(folder, stem, entry, hasher, {})
+
+
+@dataclass(frozen=True)
+class _Share:
+    """Some rows of a segment, with packed bits for those that may be found if not all may."""
+
+    entry: SegmentEntry
+    rows: slice
+    first_position: int
+    allowed: np.ndarray | None
+
+
+def nearest_on_workers(workers: Executor, state: Snapshot, rows: Selection, queries: Queries, k: int) -> Hits:
+    """The k best of each share, merged by distance and then position: exactly what one scan finds."""
+    workers.check_visible([state.folder / entry.codes.name for entry in state.manifest.segments])
+    size = max(LEAST_TASK_ROWS, ceil(state.n_positions / workers.count_threads()))
+    shares = [
+        _Share(entry, span, int(start) + span.start, None if mask is None else np.packbits(mask[span]))
+        for entry, start, mask in zip(state.manifest.segments, state.starts, rows.masks, strict=False)
+        for span in spans(entry.n_rows, size)
+    ]
+    found = workers.map(partial(_nearest, state.folder, rows.n_bits, queries, k), shares, "Searching")
+    distances, positions = (np.hstack(arrays) for arrays in zip(*found, strict=True))
+    best = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, best, 1), np.take_along_axis(positions, best, 1)
+
+
+def _nearest(folder: Path, n_bits: int, queries: Queries, k: int, share: _Share) -> Hits:
+    data = OpenPart(folder, share.entry.codes).data
+    codes = np.frombuffer(data, np.uint8).reshape(share.entry.n_rows, -1)[share.rows]
+    masks = None if share.allowed is None else [np.unpackbits(share.allowed, count=len(codes)).view(bool)]
+    distances, rows = lookup.nearest(Selection.of([codes], n_bits, masks), queries, k)
+    return distances, rows + share.first_position
