@@ -2,7 +2,6 @@ import numpy as np
 import pytest
 from scipy.spatial.distance import cdist
 
-from evohash.metrics import neighbors
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.vectors.rows import LazyRows
 
@@ -47,8 +46,8 @@ def test_ties_go_by_row_number_for_any_threads():
 
 def test_a_sample_that_misleads_costs_only_time():
     base = np.random.default_rng(0).normal(size=(4000, 4)).astype(np.float32) + 50
-    base[neighbors._sample_numbers(4000, 400)] -= 50
-    assert_exact(base, np.array([[0, 0, 0, 0], [50, 50, 50, 50]], np.float32), 400)
+    base[::16] -= 50  # the sample
+    assert_exact(base, np.array([[0, 0, 0, 0], [50, 50, 50, 50]] * 4, np.float32), 400)
 
 
 def test_zero_vectors_are_at_cosine_distance_one():

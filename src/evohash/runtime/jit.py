@@ -32,6 +32,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 # A part of a kernel. It may not allocate, which spares it Numba's atomic reference counts.
 callee: Any = extending.register_jitable(_nrt=False, error_model="numpy", forceinline=True)
+rare_callee: Any = extending.register_jitable(_nrt=False, error_model="numpy")  # the same, left out of the hot loop
 
 
 @intrinsic

@@ -2,14 +2,16 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
-from evohash.runtime.jit import callee, kernel
+from evohash.runtime.jit import callee, kernel, rare_callee
 from evohash.runtime.parameters import check_choice
+from evohash.simd.distances import inner_products, squared_gap
 from evohash.vectors.metric_names import MetricName
 
 EUCLIDEAN, COSINE, DOT = range(len(MetricName))
+
+_KERNEL_TYPES = tuple(map(np.dtype, (np.uint8, np.int8, np.float32, np.float64)))
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,8 @@ class Metric:
 
     def distances(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """float32 (n, m): from each of n queries to its own m of the n * m `rows`."""
+        if queries.shape[1:] != rows.shape[1:]:
+            raise ValueError(f"Queries of the shape {queries.shape} do not match rows of the shape {rows.shape}.")
         distances = np.empty((len(queries), len(rows) // max(len(queries), 1)), np.float32)
         _measure(self.opcode, np.array(queries, np.float64, order="C"), kernel_rows(rows), distances)
         return distances
@@ -64,10 +68,19 @@ class Metric:
 METRICS = {name.value: Metric(name.value, opcode) for opcode, name in enumerate(MetricName)}
 
 
+def is_kernel_array(rows: object) -> bool:
+    """Whether kernels read these rows where they lie."""
+    return (
+        isinstance(rows, np.ndarray) and rows.dtype in _KERNEL_TYPES and rows.flags.c_contiguous and rows.flags.aligned
+    )
+
+
 def kernel_rows(rows: np.ndarray) -> np.ndarray:
-    """The same values as read-only, contiguous uint8, float32 or float64, so that a kernel has few compilations."""
-    kind = rows.dtype if rows.dtype == np.uint8 else np.float32 if np.can_cast(rows.dtype, np.float32) else np.float64
-    rows = np.require(rows, kind, ["C", "A", "E"]).view()
+    """The same values, read-only, contiguous and of one of a few types, so that a kernel has few compilations."""
+    if not is_kernel_array(rows):
+        kind = next((kind for kind in _KERNEL_TYPES if np.can_cast(rows.dtype, kind)), np.dtype(np.float64))
+        rows = np.array(rows, kind, order="C")
+    rows = rows.view(np.ndarray)
     rows.flags.writeable = False
     return rows
 
@@ -85,39 +98,37 @@ def unit_rows(rows: np.ndarray) -> np.ndarray:
     return rows
 
 
-# These sum in any order so that they vectorise; in float64 the order is lost in rounding to float32.
-@numba.njit(fastmath={"reassoc"}, error_model="numpy")
-def _euclidean(point: np.ndarray, other: np.ndarray) -> float:
-    total = 0.0
-    for column in range(len(point)):
-        total += (point[column] - np.float64(other[column])) ** 2
-    return np.sqrt(total)
-
-
-@numba.njit(fastmath={"reassoc"}, error_model="numpy")
-def _cosine(point: np.ndarray, other: np.ndarray) -> float:
-    product = own = theirs = 0.0
-    for column in range(len(point)):
-        value = np.float64(other[column])
-        product += point[column] * value
-        own += point[column] * point[column]
-        theirs += value * value
-    return max(0.0, 1 - product / np.sqrt(own * theirs)) if own * theirs > 0 else 1.0
-
-
-@numba.njit(fastmath={"reassoc"}, error_model="numpy")
-def _dot(point: np.ndarray, other: np.ndarray) -> float:
-    product = 0.0
-    for column in range(len(point)):
-        product += point[column] * np.float64(other[column])
-    return product
-
-
 @callee
 def distance(opcode: int, query: np.ndarray, row: np.ndarray) -> float:
+    """From a float64 query to a row of any number type, both contiguous. Summed in float64, in one fixed order."""
+    if opcode == EUCLIDEAN:
+        return np.sqrt(squared_gap(query, row))
     if opcode == DOT:
-        return 0.0 - _dot(query, row)
-    return _cosine(query, row) if opcode == COSINE else _euclidean(query, row)
+        return 0.0 - inner_products(query, row)[0]
+    if opcode != COSINE:
+        return np.nan
+    product, own, theirs = inner_products(query, row)
+    result = 1 - product / np.sqrt(own * theirs)
+    is_sound = result > 1e-8 and min(own, theirs) > 1e-140 and max(own, theirs) < 1e140
+    return result if is_sound else _cosine_by_differences(query, row)
+
+
+@rare_callee
+def _cosine_by_differences(query: np.ndarray, row: np.ndarray) -> float:
+    """Right also where 1 - cosine is lost in rounding, and where squares overflow or vanish."""
+    own_unit = their_unit = own = theirs = gap = 0.0
+    for column in range(len(query)):
+        own_unit, their_unit = max(own_unit, abs(query[column])), max(their_unit, abs(np.float64(row[column])))
+    if own_unit == 0 or their_unit == 0:
+        return 1.0
+    for column in range(len(query)):
+        first, second = query[column] / own_unit, row[column] / their_unit
+        own, theirs = own + first * first, theirs + second * second
+    own, theirs = own_unit * np.sqrt(own), their_unit * np.sqrt(theirs)
+    for column in range(len(query)):
+        difference = query[column] / own - row[column] / theirs
+        gap += difference * difference
+    return gap / 2
 
 
 @kernel
