@@ -13,11 +13,11 @@ from threadpoolctl import threadpool_limits
 
 import evohash
 from evohash.gp.evaluator import Program, to_blocks
-from evohash.gp.evolution import Outcome, Settings, evolve
+from evohash.gp.evolution import BestTree, Settings, evolve
 from evohash.gp.fitness import ListedPairs
 from evohash.learning.clustering import cluster_labels
 from evohash.learning.pairs import balanced_pairs
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 N_ROWS, N_PAIRS, SEEDS = 10_240, 40_000, range(3)
 OPERON_OBJECTIVES = ("r2", "c2", "mse")
@@ -64,10 +64,10 @@ def compare_evolution() -> None:
     for name, settings in [("table II", Settings()), ("defaults", evohash.BatchECE()._settings())]:
         took, outcomes = {}, {}
         for threads in (1, 2):
-            with Crew(threads) as crew:
+            with ThreadTeam(threads) as team:
 
-                def run(settings: Settings = settings, crew: Crew = crew) -> list[Outcome]:
-                    return [evolve(blocks, fitness, settings, np.random.default_rng(seed), crew) for seed in SEEDS]
+                def run(settings: Settings = settings, team: ThreadTeam = team) -> list[BestTree]:
+                    return [evolve(blocks, fitness, settings, np.random.default_rng(seed), team) for seed in SEEDS]
 
                 outcomes[threads], took[threads] = run(), seconds(run, 3) / len(SEEDS)
                 if threads == 1:

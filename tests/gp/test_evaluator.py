@@ -13,7 +13,7 @@ from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, SUBTRAC
 from evohash.gp.fitness import AllPairs, ListedPairs
 from evohash.gp.nodes import NodeTable
 from evohash.gp.rendering import formulas
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 
 def forest_of(*nodes):
@@ -103,10 +103,10 @@ def test_both_fitnesses_equal_a_count_over_the_pairs(threads):
     matrix = np.zeros((300, 300), np.float32)
     matrix[first, second] = weights / np.abs(weights).sum()
     expected = plain_errors(plain_values(forest, rows) > 0, first, second, weights)
-    with Crew(threads) as crew:
-        words = Program.of(forest).signs(to_blocks(rows), crew)
+    with ThreadTeam(threads) as team:
+        words = Program.of(forest).signs(to_blocks(rows), team)
         for fitness in (ListedPairs(first, second, weights), AllPairs(matrix)):
-            np.testing.assert_allclose(fitness(words, 45, crew), expected, atol=1e-6)
+            np.testing.assert_allclose(fitness(words, 45, team), expected, atol=1e-6)
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="reads x86 assembly")

@@ -12,7 +12,7 @@ from evohash.gp.evolution import Settings, evolve
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, Forest
 from evohash.gp.fitness import ListedPairs
 from evohash.gp.nodes import NodeTable
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 RNG = np.random.default_rng(0)
 ROWS = RNG.standard_normal((600, 6), np.float32)
@@ -28,9 +28,9 @@ HARD = weights_for(ROWS[:, 0] * ROWS[:, 1] + np.sin(3 * ROWS[:, 2]) + ROWS[:, 3]
 
 
 def run(weights=HARD, threads=1, seeds=None, **changes):
-    with Crew(threads) as crew:
+    with ThreadTeam(threads) as team:
         fitness, rng = ListedPairs(FIRST, SECOND, weights), np.random.default_rng(1)
-        return evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, crew, seeds)
+        return evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, team, seeds)
 
 
 def depths(forest):

@@ -8,7 +8,7 @@ from evohash.gp.evolution import Settings
 from evohash.hashers.ece import EveryPair
 from evohash.learning.boosting import Booster, PairList, bits_of
 from evohash.learning.supervision import Pairs
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 SMALL = {"population_size": 40, "n_generations": 5, "random_state": 0}
 ROWS = np.random.default_rng(0).standard_normal((300, 5), np.float32)
@@ -24,7 +24,7 @@ def test_the_boosting_update_is_the_papers(balanced):
     listed = Booster(lambda _: PairList(to_blocks(ROWS), EVERY_PAIR, balanced), Settings(30, 2), 0.7, [0])
     dense = EveryPair(ROWS, LABELS, balanced)
     for _ in range(4):
-        listed.add_bit(Crew(1))
+        listed.add_bit(ThreadTeam(1))
         bits = bits_of(listed.trees[-1], dense.blocks)
         F = np.where(bits[FIRST] == bits[SECOND], 1, -1)
         error = w[y != F].sum()

@@ -8,17 +8,17 @@ from threadpoolctl import threadpool_info
 
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
-from evohash.runtime.threads import Crew, serial_blas, thread_map
+from evohash.runtime.threads import ThreadTeam, serial_blas, thread_map
 from evohash.vectors.rows import take_rows
 
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
 def test_threads_keep_order_and_pass_on_errors(n_jobs):
-    with Crew(n_jobs) as crew:
-        assert crew.map(str, range(50)) == thread_map(str, range(50), n_jobs) == [str(n) for n in range(50)]
+    with ThreadTeam(n_jobs) as team:
+        assert team.map(str, range(50)) == thread_map(str, range(50), n_jobs) == [str(n) for n in range(50)]
         with pytest.raises(ZeroDivisionError):
-            crew.map(lambda n: 1 / n, range(-20, 20))
-        assert crew.map(abs, [-1, -2]) == [1, 2]
+            team.map(lambda n: 1 / n, range(-20, 20))
+        assert team.map(abs, [-1, -2]) == [1, 2]
 
 
 def test_blas_gets_its_threads_back():

@@ -10,7 +10,7 @@ from typing import Any
 
 from evohash.bench import tables
 from evohash.bench.cache import kept_record, write_text
-from evohash.bench.results import COLUMNS, Results
+from evohash.bench.results import COLUMNS, Results, summary_of
 from evohash.files.spreadsheet import as_text
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
@@ -55,7 +55,7 @@ def can_draw() -> bool:
 
 
 def write_reports(folder: Path, results: Results, *, draw: bool) -> None:
-    summary = results._summary
+    summary = summary_of(results)
     leading, further = tables.headline_tables(summary), tables.further_tables(summary)
     for name in _OUTPUTS:  # none may stay behind from an earlier benchmark
         (folder / name).unlink(missing_ok=True)

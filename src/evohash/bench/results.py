@@ -40,3 +40,8 @@ class Results(list[dict[str, Any]]):
     def __str__(self) -> str:
         tables = [f"{table.title}\n\n{markdown(table)}" for table in headline_tables(self._summary)]
         return "\n".join([f"{self._summary.caption}\n", *tables, *self._summary.verdict()]).rstrip()
+
+
+def summary_of(results: Results) -> Summary:
+    """For the reports and the command line. No part of the public interface."""
+    return results._summary

@@ -194,9 +194,10 @@ def _print(results: "Results") -> None:
     from rich.cells import cell_len
     from rich.text import Text
 
+    from evohash.bench.results import summary_of
     from evohash.bench.tables import cost_table, headline_tables
 
-    summary = results._summary
+    summary = summary_of(results)
     out.print(printable(summary.caption), soft_wrap=True)
     for table in [*headline_tables(summary), cost_table(summary, summary.fullest_length(near=64))]:
         # Not Rich's table, which cuts figures to fit a narrow terminal or a pipe.

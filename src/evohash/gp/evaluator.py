@@ -12,10 +12,10 @@ import numpy as np
 from evohash.gp.expressions import ADD, ARITY, CONSTANT, FEATURE, IF, MAX_NODES, MULTIPLY, QUOTIENT, SUBTRACT, Forest
 from evohash.gp.nodes import OPCODE, NodeTable
 from evohash.runtime.jit import callee, claim, kernel
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 from evohash.simd.floats import LANES, if_negative, load, mark_positive, splat, square_root, store, transpose_tile
 
-ALONE = Crew(1)
+ALONE = ThreadTeam(1)
 NO_VALUES = np.empty((0, 0), np.float32)
 BLOCK = 256
 WORD_BITS = 32
@@ -65,7 +65,7 @@ class Program:
         table = NodeTable(len(forest.opcodes))
         return cls.of_roots(table, table.add(forest))
 
-    def signs(self, blocks: np.ndarray, crew: Crew = ALONE, values: np.ndarray = NO_VALUES) -> np.ndarray:
+    def signs(self, blocks: np.ndarray, team: ThreadTeam = ALONE, values: np.ndarray = NO_VALUES) -> np.ndarray:
         """Sign words: words[t // 32, row] has tree t's bit, placed so that the bytes are in packbits order.
 
         `values`, of shape (trees, rows), is filled too if it is given.
@@ -73,7 +73,7 @@ class Program:
         if self.n_features > blocks.shape[1]:
             raise ValueError(f"The expressions need {self.n_features} features, but the rows have {blocks.shape[1]}.")
         words = np.empty((-(-self.n_trees // WORD_BITS), len(blocks) * BLOCK), np.uint32)
-        crew.together(partial(_run, self.instructions, self.n_slots, blocks, np.zeros(1, np.int64), words, values))
+        team.together(partial(_run, self.instructions, self.n_slots, blocks, np.zeros(1, np.int64), words, values))
         return words
 
     def codes(self, rows: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from evohash.gp.expressions import Forest
 from evohash.gp.fitness import Fitness
 from evohash.gp.nodes import SIZE, NodeTable
 from evohash.runtime.jit import kernel
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 # The table holds this many generations of all-new trees. Most runs never fill it; the others start a new one.
 TABLE_GENERATIONS = 6
@@ -35,7 +35,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BestTree:
     tree: Forest
     error: float
     n_generations: int
@@ -45,8 +45,8 @@ class Outcome:
 class _Population:
     """The surviving trees, best first, and the error of every tree that was ever scored."""
 
-    def __init__(self, blocks: np.ndarray, fitness: Fitness, settings: Settings, crew: Crew, spare: int) -> None:
-        self.blocks, self.fitness, self.settings, self.crew = blocks, fitness, settings, crew
+    def __init__(self, blocks: np.ndarray, fitness: Fitness, settings: Settings, team: ThreadTeam, spare: int) -> None:
+        self.blocks, self.fitness, self.settings, self.team = blocks, fitness, settings, team
         self.generation_nodes = settings.population_size * settings.max_nodes
         self._start_table(TABLE_GENERATIONS * self.generation_nodes + spare)
         self.ranked = np.empty(0, np.int64)
@@ -65,8 +65,8 @@ class _Population:
     def admit(self, children: np.ndarray) -> None:
         unscored = _claim_unscored(children, self.errors)
         if len(unscored):
-            words = Program.of_roots(self.table, unscored).signs(self.blocks, self.crew)
-            self.errors[unscored] = self.fitness(words, len(unscored), self.crew)
+            words = Program.of_roots(self.table, unscored).signs(self.blocks, self.team)
+            self.errors[unscored] = self.fitness(words, len(unscored), self.team)
         settings = self.settings
         rivals = np.concatenate([self.ranked if settings.parents_survive else self.ranked[:1], children])
         errors = self.errors[rivals]
@@ -94,13 +94,13 @@ def evolve(
     fitness: Fitness,
     settings: Settings,
     rng: np.random.Generator,
-    crew: Crew,
+    team: ThreadTeam,
     seeds: Forest | None = None,
-) -> Outcome:
+) -> BestTree:
     """The tree of lowest error on the rows in `blocks`. `seeds` join the first generation."""
     size, max_nodes, n_features = settings.population_size, settings.max_nodes, blocks.shape[1]
     rates = (float(settings.crossover_rate), float(settings.mutation_rate), float(settings.tuning_rate))
-    population = _Population(blocks, fitness, settings, crew, len(seeds.opcodes) if seeds else 0)
+    population = _Population(blocks, fitness, settings, team, len(seeds.opcodes) if seeds else 0)
     table = population.table
     first = ramped_half_and_half(table.nodes, table.lookup, size, settings.max_start_depth, max_nodes, n_features, rng)
     population.admit(np.concatenate([table.add(seeds), first]) if seeds else first)
@@ -116,4 +116,4 @@ def evolve(
         generations, nodes_bred = generations + 1, nodes_bred + table.nodes[children, SIZE].sum()
     best = population.ranked[:1]
     mean_size = float(nodes_bred / (size * (generations + 1)))
-    return Outcome(population.table.forest(best), float(population.errors[best[0]]), generations, mean_size)
+    return BestTree(population.table.forest(best), float(population.errors[best[0]]), generations, mean_size)

@@ -11,10 +11,10 @@ import numpy as np
 
 from evohash.gp.evaluator import WORD_BITS, packed
 from evohash.runtime.jit import claim, kernel
-from evohash.runtime.threads import Crew, spans
+from evohash.runtime.threads import ThreadTeam, spans
 
 # (sign words, number of trees, threads) -> each tree's error
-Fitness = Callable[[np.ndarray, int, Crew], np.ndarray]
+Fitness = Callable[[np.ndarray, int, ThreadTeam], np.ndarray]
 
 WEIGHT_UNITS = 2**30  # whole units make sums exact, so equal splits get equal errors
 BAND_ROWS = 256
@@ -28,11 +28,11 @@ class ListedPairs:
         self.n_rows = int(self.pairs[:, :2].max()) + 1
         self.total, self.negative = int(np.abs(units).sum()), -int(units[units < 0].sum())
 
-    def __call__(self, words: np.ndarray, n_trees: int, crew: Crew) -> np.ndarray:
+    def __call__(self, words: np.ndarray, n_trees: int, team: ThreadTeam) -> np.ndarray:
         if words.shape[1] < self.n_rows:
             raise ValueError(f"The pairs name {self.n_rows} rows, but only {words.shape[1]} were evaluated.")
         split = np.zeros(len(words) * WORD_BITS, np.int64)
-        crew.together(partial(_split_weights, words, self.pairs, np.zeros(1, np.int64), split))
+        team.together(partial(_split_weights, words, self.pairs, np.zeros(1, np.int64), split))
         return (self.negative + split[:n_trees]) / self.total
 
 
@@ -69,7 +69,7 @@ class AllPairs:
     def __init__(self, weights: np.ndarray) -> None:
         self.weights = weights
 
-    def __call__(self, words: np.ndarray, n_trees: int, crew: Crew) -> np.ndarray:
+    def __call__(self, words: np.ndarray, n_trees: int, team: ThreadTeam) -> np.ndarray:
         signs = np.unpackbits(packed(words, len(self.weights), n_trees), axis=1, count=n_trees).astype(np.float32)
         signs *= 2
         signs -= 1
@@ -78,4 +78,4 @@ class AllPairs:
             pulls = self.weights[band, : band.stop] @ signs[: band.stop]
             return np.einsum("it,it->t", pulls, signs[band], dtype=np.float64)
 
-        return (1 - np.sum(crew.map(agreement, spans(len(signs), BAND_ROWS)[::-1]), axis=0)) / 2
+        return (1 - np.sum(team.map(agreement, spans(len(signs), BAND_ROWS)[::-1]), axis=0)) / 2

@@ -15,7 +15,7 @@ from evohash.learning.clustering import MIN_ROWS_PER_CLUSTER, cluster_labels
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_choice, check_integer, check_number
 from evohash.runtime.progress import task
-from evohash.runtime.threads import Crew, thread_count, thread_map
+from evohash.runtime.threads import ThreadTeam, thread_count, thread_map
 
 SetState = dict[str, np.ndarray]
 DEFAULT_CLUSTER_GRID = (25, 50, 100, 200, 400, 800, 1500)
@@ -121,8 +121,8 @@ class BoostedHasher(EvolvedHasher):
                 booster.replay(state)
 
         def add_bit(booster: Booster) -> None:
-            with Crew(max(1, thread_count(self.n_jobs) // len(unfinished))) as crew:
-                booster.add_bit(crew)
+            with ThreadTeam(max(1, thread_count(self.n_jobs) // len(unfinished))) as team:
+                booster.add_bit(team)
 
         with task("Evolving bits", sum(wanted[number] for number in numbers)) as advance:
             advance(sum(len(booster.trees) for booster in boosters.values()))

@@ -9,7 +9,7 @@ from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_choice, check_integer
 from evohash.runtime.progress import task as progress
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 PRINCIPAL_LEAVES = 32
 
@@ -86,10 +86,10 @@ class RankECE(EvolvedHasher):
             booster.put(bit, tree)
 
         n_visits = self.n_passes * self.n_bits
-        with Crew(self.n_jobs) as crew, progress("Evolving bits", n_visits) as advance:
+        with ThreadTeam(self.n_jobs) as team, progress("Evolving bits", n_visits) as advance:
             advance(done)
             for visit in range(done, n_visits):
-                booster.improve(visit % self.n_bits, visit, self._settings(), crew)
+                booster.improve(visit % self.n_bits, visit, self._settings(), team)
                 state = vars(Forest.join(list(booster.trees.values())))
                 train.checkpoint.keep(state | {"visits": np.array(visit + 1)})
                 advance(1)

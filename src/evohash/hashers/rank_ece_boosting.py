@@ -9,7 +9,7 @@ from evohash.gp.fitness import ListedPairs
 from evohash.learning.neighborhoods import Neighborhoods
 from evohash.learning.ranking_loss import Batch, agreement_scores, loss_gradient, sharpness
 from evohash.runtime.jit import kernel
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 BATCH_ROWS = 512
 PAIRS_PER_BATCH = 4096
@@ -33,19 +33,19 @@ class RankBooster:
         words = Program.of(tree).signs(self.blocks)
         self.trees[bit], self.signs[:, bit] = tree, np.where(words[0, : len(self.signs)], 1, -1)
 
-    def improve(self, bit: int, visit: int, settings: Settings, crew: Crew) -> None:
+    def improve(self, bit: int, visit: int, settings: Settings, team: ThreadTeam) -> None:
         """Evolve the bit, starting from its tree if it has one. A new tree must also win on fresh pairs."""
         rng = np.random.default_rng([self.seed, visit + 1])
         numbers = rng.permutation(DISTINCT_BATCHES)[: 2 * self.n_batches].tolist()
         old = self.trees.get(bit)
-        winner = evolve(*self._pairs(bit, visit, numbers[::2], crew), settings, rng, crew, old).tree
+        winner = evolve(*self._pairs(bit, visit, numbers[::2], team), settings, rng, team, old).tree
         if old is not None:
-            blocks, fitness = self._pairs(bit, visit, numbers[1::2], crew)
-            errors = fitness(Program.of(Forest.join([old, winner])).signs(blocks, crew), 2, crew)
+            blocks, fitness = self._pairs(bit, visit, numbers[1::2], team)
+            errors = fitness(Program.of(Forest.join([old, winner])).signs(blocks, team), 2, team)
             winner = (old, winner)[errors.argmin()]
         self.put(bit, winner)
 
-    def _pairs(self, bit: int, visit: int, numbers: list[int], crew: Crew) -> tuple[np.ndarray, ListedPairs]:
+    def _pairs(self, bit: int, visit: int, numbers: list[int], team: ThreadTeam) -> tuple[np.ndarray, ListedPairs]:
         def sample(number: int) -> tuple[np.ndarray, np.ndarray]:
             if number not in self.batches:
                 self.batches[number] = self.source.draw(BATCH_ROWS, np.random.default_rng([self.seed, 0, 2, number]))
@@ -56,7 +56,7 @@ class RankBooster:
             offset = np.random.default_rng([self.seed, visit + 1, number + 1]).random()
             return batch.rows, _sample_pairs(gradient, PAIRS_PER_BATCH, offset)
 
-        rows, samples = zip(*crew.map(sample, numbers), strict=True)
+        rows, samples = zip(*team.map(sample, numbers), strict=True)
         pairs = np.concatenate(samples)
         pairs[:, :2] += np.repeat(np.cumsum([0, *map(len, rows[:-1])]), list(map(len, samples)))[:, None]
         distinct, places = np.unique(np.concatenate(rows), return_inverse=True)

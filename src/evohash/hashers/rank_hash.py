@@ -8,7 +8,7 @@ from evohash.learning.projection import project
 from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer, check_number
-from evohash.runtime.threads import Crew, thread_count
+from evohash.runtime.threads import ThreadTeam, thread_count
 
 
 class _NetworkRanking(BitRanking):
@@ -78,8 +78,8 @@ class RankHash(Hasher):
         budget = Budget(self.n_terms, self.n_steps, self.batch_size, self.learning_rate)
         tuner = Tuner(task, budget, train.seed, rng)
         self.start_map_ = task.held_out_map(tuner.network.values_of)
-        with Crew(min(2, thread_count(self.n_jobs))) as crew:
-            tuner.tune_bits(train.checkpoint, crew)
+        with ThreadTeam(min(2, thread_count(self.n_jobs))) as team:
+            tuner.tune_bits(train.checkpoint, team)
             self.tuned_map_ = task.held_out_map(tuner.network.values_of)
             if self.start_map_ is None or self.tuned_map_ is None:
                 self.is_tuned_ = train.is_supervised  # nothing to check by, and the start ignores what was given
@@ -87,7 +87,7 @@ class RankHash(Hasher):
                 self.is_tuned_ = self.tuned_map_ > self.start_map_
             if not self.is_tuned_:
                 tuner.state[0] = tuner.start
-            tuner.tune_votes(crew)
+            tuner.tune_votes(team)
         self.axes_ = task.axes
         self.hidden_, self.output_, self.feedback_, self.vote_matrix_ = (a.copy() for a in vars(tuner.network).values())
 

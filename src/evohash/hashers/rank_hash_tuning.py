@@ -12,7 +12,7 @@ from evohash.learning.ranking_loss import Batch, sharpness
 from evohash.learning.ranking_task import INPUT_LENGTH, RankingTask
 from evohash.runtime.jit import kernel
 from evohash.runtime.progress import task as progress
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 WIDE_SHARPNESS = 2.0  # at 16 bits; longer codes measure best with a little less
 NEAR_SHARPNESS = 1.9
@@ -54,7 +54,7 @@ class Tuner:
         self.batches: dict[tuple[int, int], Batch] = {}
         self.gradients = np.zeros((2, len(self.start)), np.float32)
 
-    def tune_bits(self, checkpoint: Checkpoint, crew: Crew) -> None:
+    def tune_bits(self, checkpoint: Checkpoint, team: ThreadTeam) -> None:
         if checkpoint.state:
             self.state[:] = checkpoint.state["network"]
         done = int(checkpoint.state.get("steps", 0))
@@ -62,12 +62,12 @@ class Tuner:
             advance(done)
             for step in range(done, self.n_steps):
                 slope = FIRST_SLOPE + (LAST_SLOPE - FIRST_SLOPE) * step / self.n_steps
-                self._step(step, self.n_steps, [self._objective(source, slope) for source in self.task.sources], crew)
+                self._step(step, self.n_steps, [self._objective(source, slope) for source in self.task.sources], team)
                 if (step + 1) % STEPS_PER_CHECKPOINT == 0:
                     checkpoint.keep({"network": self.state, "steps": np.array(step + 1)})
                 advance(1)
 
-    def tune_votes(self, crew: Crew) -> None:
+    def tune_votes(self, team: ThreadTeam) -> None:
         """Fit the query's side of asymmetric ranking to the finished bits."""
         self.state[1:] = 0
         if not self._is_all_near():
@@ -78,7 +78,7 @@ class Tuner:
         n_steps = int(np.ceil(VOTE_STEPS * self.n_steps))
         with progress("Tuning asymmetric ranking", n_steps) as advance:
             for step in range(n_steps):
-                self._step(step, n_steps, [objective] * 2, crew, VOTE_RATE)
+                self._step(step, n_steps, [objective] * 2, team, VOTE_RATE)
                 advance(1)
 
     def _is_all_near(self) -> bool:
@@ -102,8 +102,8 @@ class Tuner:
             z += noise * np.float32(LABEL_NOISE * INPUT_LENGTH / np.sqrt(z.shape[1]))
         add_gradient(self.network, z, batch, objectives[side], Network.over(self.gradients[side], self.shapes))
 
-    def _step(self, step: int, n_steps: int, objectives: list[Objective], crew: Crew, factor: float = 1) -> None:
-        crew.map(partial(self._find_gradient, step, objectives), (0, 1))
+    def _step(self, step: int, n_steps: int, objectives: list[Objective], team: ThreadTeam, factor: float = 1) -> None:
+        team.map(partial(self._find_gradient, step, objectives), (0, 1))
         rate = factor * self.budget.learning_rate * (1 - step / n_steps) * min(1, (step + 1) / WARM_UP_STEPS)
         _adam(self.state, self.gradients, rate, step + 1)
 

@@ -10,7 +10,7 @@ from evohash.gp.evolution import Settings, evolve
 from evohash.gp.expressions import Forest
 from evohash.gp.fitness import Fitness, ListedPairs
 from evohash.learning.supervision import Pairs
-from evohash.runtime.threads import Crew
+from evohash.runtime.threads import ThreadTeam
 
 
 class WeightedPairs(Protocol):
@@ -58,12 +58,12 @@ class Booster:
         self.redrawn: list[bool] = []
         self.pairs = draw(np.random.default_rng(seed))
 
-    def add_bit(self, crew: Crew) -> None:
+    def add_bit(self, team: ThreadTeam) -> None:
         rng = np.random.default_rng([*self.seed, len(self.trees), 1])
-        outcome = evolve(self.pairs.blocks, self.pairs.fitness(), self.settings, rng, crew)
+        outcome = evolve(self.pairs.blocks, self.pairs.fitness(), self.settings, rng, team)
         if useless := outcome.error >= 0.5 - 1e-6:  # the paper stops here, but the caller needs all its bits
             self._redraw()
-            outcome = evolve(self.pairs.blocks, self.pairs.fitness(), self.settings, rng, crew)
+            outcome = evolve(self.pairs.blocks, self.pairs.fitness(), self.settings, rng, team)
         self._accept(outcome.tree, outcome.error, useless)
 
     def _redraw(self) -> None:

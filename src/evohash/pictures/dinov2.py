@@ -63,7 +63,7 @@ def _from_hub(revision: str | None) -> Path:
             failure = error
     raise OSError(
         f"Cannot download {HUB_MODEL}: {failure} "
-        f"Without a connection, put its {_FOLDER_CONTENT} in a folder and use --features dinov2:FOLDER."
+        f"Without a connection, put its {_FOLDER_CONTENT} in a folder and choose the features dinov2:FOLDER."
     ) from failure
 
 

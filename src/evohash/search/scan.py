@@ -1,6 +1,7 @@
 """Exact search by reading every code."""
 
 from collections.abc import Sequence
+from functools import cache
 from math import ceil, sqrt
 
 import numpy as np
@@ -22,6 +23,11 @@ _NO_CEILING = np.array([INFINITY + 1])
 def nanoseconds(n_rows: int, n_bits: int, n_queries: int) -> float:
     """About what a scan costs for each query. A batch shares the laying out of the codes."""
     return n_rows * max(n_bits, 32) * (0.0015 + 0.004 / min(max(n_queries, 1), _BATCH_QUERIES))
+
+
+@cache
+def _unit_weights(n_bits: int) -> np.ndarray:
+    return np.ones((1, n_bits), np.float32)
 
 
 def nearest_keys(stretches: Sequence[Stretch], n_bits: int, queries: Queries, k: int, n_jobs: int) -> np.ndarray:
@@ -46,7 +52,7 @@ def within_keys(
     stretches: Sequence[Stretch], n_bits: int, codes: np.ndarray, radius: int, n_jobs: int
 ) -> list[np.ndarray]:
     """Radius keys, in pieces and in no order."""
-    weights = np.ones((1, n_bits), np.float32)
+    weights = _unit_weights(n_bits)
 
     def search(job: tuple[slice, list[Stretch]]) -> list[np.ndarray]:
         span, part = job
@@ -75,13 +81,15 @@ def _nearest_under(
 
     def search(job: tuple[slice, list[Stretch]]) -> np.ndarray:
         span, part = job
-        weights = np.ones((1, n_bits), np.float32) if queries.weights is None else queries.weights[span]
+        weights = _unit_weights(n_bits) if queries.weights is None else queries.weights[span]
         batch = new_batch(kind, k, queries.codes[span], ceilings[span])
         block = new_block(batch, n_bits)
         for stretch in part:
             scan(*stretch.for_kernel, 0, stretch.offset, weights, batch, block)
-        keys = batch.keys[:, : max(k, batch.counts.max())]
-        keys[np.arange(keys.shape[1]) >= batch.counts[:, None]] = NO_HIT
+        counts = batch.counts.tolist()
+        keys = batch.keys[:, : max(k, *counts)]
+        if min(counts) < keys.shape[1]:
+            keys[np.arange(keys.shape[1]) >= batch.counts[:, None]] = NO_HIT
         keys.sort(axis=1)
         return keys[:, :k].copy()
 
@@ -101,6 +109,8 @@ def _plan(
     n_rows = sum(map(len, stretches))
     work = n_queries * (nanoseconds(n_rows, n_bits, n_queries) + 50 * k)
     threads = max(1, min(thread_count(n_jobs), int(work / _THREAD_NANOSECONDS)))
+    if n_queries == 1:
+        return [slice(0, 1)], divide(stretches, threads), threads
     parts = threads if n_queries < 16 * threads else 1
     across = threads // parts
     rounds = ceil(n_queries / (across * max(1, min(_BATCH_QUERIES, _BATCH_KEYS // capacity(k)))))

@@ -99,7 +99,7 @@ def encoded_blocks(hasher: Hasher, rows: Rows, span: slice, advance: Advance) ->
     def encode(start: int) -> Block:
         block = rows[start : min(start + size, span.stop)]
         check_finite(block, range(start, span.stop))
-        return one_thread._encode(block), block
+        return one_thread.transform(block), block
 
     for block in thread_imap(encode, range(span.start, span.stop, size), hasher.n_jobs):
         yield block
