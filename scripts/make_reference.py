@@ -70,7 +70,7 @@ def call(name: str, function: Any) -> str:
 
 def members(cls: type, skipped: Any = ()) -> list[str]:
     """The public methods and properties that evohash defines, in the order of the source."""
-    own = (base for base in cls.__mro__ if base.__module__.startswith("evohash"))
+    own = (base for base in reversed(cls.__mro__) if base.__module__.startswith("evohash"))
     blocks = []
     for name in dict.fromkeys(name for base in own for name in vars(base)):
         member = getattr(cls, name)
