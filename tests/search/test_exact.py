@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from evohash.search.exact import nearest
+from evohash.search.exact import nearest, sketch_of
 from evohash.vectors.metric import METRICS
 
 every_metric = pytest.mark.parametrize("metric", METRICS.values(), ids=list(METRICS))
@@ -18,11 +18,11 @@ def assert_as_measuring_all(rows, queries, k, metric, allowed=None, n_jobs=1):
     every = np.vstack([metric.distances(query[None], rows[numbers]) for query in queries])
     order = np.argsort(every, axis=1, kind="stable")[:, :k]
     expected = np.take_along_axis(every, order, 1), numbers[order]
-    together = nearest(rows, queries, k, metric, allowed=allowed, n_jobs=n_jobs)
-    pairs = [nearest(rows, queries[n : n + 2], k, metric, allowed=allowed, n_jobs=n_jobs) for n in range(0, 40, 2)]
-    for found, alone, wanted in zip(together, zip(*pairs, strict=True), expected, strict=True):
-        np.testing.assert_array_equal(found, wanted, strict=True)
-        np.testing.assert_array_equal(np.vstack(alone), wanted[:40], strict=True)
+    for sketch in (None, sketch_of(rows, metric)):
+        for batch in (slice(None), slice(0, 1), slice(20, 22), slice(21, 25)):
+            found = nearest(rows, queries[batch], k, metric, allowed=allowed, sketch=sketch, n_jobs=n_jobs)
+            for ours, wanted in zip(found, expected, strict=True):
+                np.testing.assert_array_equal(ours, wanted[batch], strict=True)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "i1", "f2", "f4", ">f4", "f8", "i8"])
@@ -82,7 +82,7 @@ def test_only_allowed_rows_are_found(share, dtype, metric, tmp_path):
 
 @pytest.mark.parametrize("n_queries", [40, 130])
 def test_threads_change_nothing(n_queries, monkeypatch):
-    monkeypatch.setattr("evohash.search.exact._VALUES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr("evohash.search.exact._WORK_WORTH_A_THREAD", 1)
     rows, allowed = np.round(normal(300, 4)).astype(np.float32), np.arange(300) % 5 > 0
     assert_as_measuring_all(rows, rows[:n_queries], 70, METRICS["dot"], allowed, n_jobs=4)
 

@@ -14,15 +14,20 @@ free_at_forks(global_compiler_lock)  # held while a kernel is compiled or loaded
 intrinsic: Any = extending.intrinsic  # its stubs count the typing context among a caller's arguments
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile on first call, serial and without the GIL, so that a thread pool can run it.
 
     There is no fastmath: it would reorder sums and drop NaN checks where bits are decided.
     """
     try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True)
+        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
     except RuntimeError:  # no writable cache folder, as in a locked-down container
-        return numba.njit(function, nogil=True, error_model="numpy")
+        return numba.njit(function, nogil=True, error_model="numpy", **options)
+
+
+def bare_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that may not allocate, which spares it Numba's atomic reference counts."""
+    return kernel(function, _nrt=False)
 
 
 def inlined(function: Callable[..., Any]) -> Any:

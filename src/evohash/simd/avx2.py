@@ -15,6 +15,9 @@ class Avx2(Emitter):
     def look_up(self, table: Any, indices: Any) -> Any:
         return self.call("llvm.x86.avx2.pshuf.b", table, indices)
 
+    def multiply_pairs(self, first: Any, second: Any) -> Any:
+        return self.call("llvm.x86.avx2.pmadd.wd", first, second, result=ir.VectorType(I32, 8))
+
     def count_bits(self, registers: list[Any]) -> Any:
         # Packing narrows two registers into one, but within each 16 bytes. One shuffle at the end restores the order.
         word = len(registers)

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from evohash.simd.avx2 import Avx2
-from evohash.simd.generic import I16
+from evohash.simd.generic import I16, I32
 
 
 class Avx512(Avx2):
@@ -24,6 +24,9 @@ class Avx512(Avx2):
         high = self.builder.bitcast(self.builder.lshr(pairs, self.constant(4, pairs.type)), codes.type)
         permute = "llvm.x86.avx512.permvar.qi.512"
         return self.call(permute, high_table, high), self.call(permute, low_table, codes)
+
+    def multiply_pairs(self, first: Any, second: Any) -> Any:
+        return self.call("llvm.x86.avx512.pmaddw.d.512", first, second, result=ir.VectorType(I32, 16))
 
     def count_word_bits(self, register: Any, word: int) -> Any:
         return self.lanewise("ctpop", self.view(register, ir.IntType(8 * word)))

@@ -1,4 +1,4 @@
-"""The sums that distances between vectors are made of."""
+"""The sums that distances between vectors are made of, and words that sort as distances do."""
 
 from collections.abc import Callable
 from functools import reduce
@@ -8,13 +8,13 @@ from llvmlite import ir
 from numba import types
 
 from evohash.runtime.jit import intrinsic
-from evohash.simd.generic import F32, I32, I64, Emitter
-from evohash.simd.operation import Array, ArrayOf, Float, Floats, Int, operation
+from evohash.simd.generic import F32, I8, I16, I32, I64, Emitter
+from evohash.simd.operation import Array, ArrayOf, Float, Floats, Int, Matrix, operation
 from evohash.simd.target import emitter_for
 
 SUM_BYTES = 128  # of partial sums, on every processor, so that the order of adding is the same
-PANEL_QUERIES = 32
-TILE_ROWS = 6
+PANEL_ROWS = 64
+GROUP_QUERIES = 6
 
 
 def _sums_of_products(factors: Callable[[Any, Any, Any], list[tuple[Any, Any]]], count: int) -> Any:
@@ -75,38 +75,49 @@ squared_gap = _sums_of_products(lambda builder, query, row: [(builder.fsub(query
 inner_products = _sums_of_products(lambda builder, query, row: [(query, row), (query, query), (row, row)], 3)
 
 
-@operation
-def tile_within(
-    v: Emitter, panel: Floats, limits: Floats, rows: Floats, offsets: Floats, width: Int, masks: Array
-) -> Int:
-    """For TILE_ROWS rows, set bit q of the row's int64 mask unless its offset + row . query q > limits[q].
+def _open_rows(n_queries: int) -> Any:
+    @operation
+    def open_rows(
+        v: Emitter, panel: Matrix, terms: Floats, queries: Array, weights: Floats, limits: Floats, masks: Array
+    ) -> Int:
+        """Set bit r of query q's int64 mask unless own[r] - weights[q] * (step[r] * product + slack[r]) > limits[q].
 
-    `panel` is (width, PANEL_QUERIES). Returns the OR of the masks. The sums stay in twelve registers.
-    """
-    builder, lanes = v.builder, v.register_bytes // 4
-    register = ir.VectorType(F32, lanes)
-    starts = [v.advance(rows, builder.mul(width, I64(row))) for row in range(TILE_ROWS)]
-    found = [I64(0)] * TILE_ROWS
-    for first in range(0, PANEL_QUERIES, 2 * lanes):
-        places = (first, first + lanes)
-        totals = [
-            [v.variable(v.repeat(builder.load(v.advance(offsets, row)), lanes)) for _ in places]
-            for row in range(TILE_ROWS)
-        ]
-        with v.steps(width, 1) as column:
-            line = v.advance(panel, builder.mul(column, I64(PANEL_QUERIES)))
-            queries = [v.load(v.advance(line, place), register) for place in places]
-            for start, own in zip(starts, totals, strict=True):
-                value = v.repeat(builder.load(v.advance(start, column)), lanes)
-                for total, query in zip(own, queries, strict=True):
-                    builder.store(v.lanewise("fmuladd", value, query, builder.load(total)), total)
-        for row, own in enumerate(totals):
-            for total, place in zip(own, places, strict=True):
-                is_open = builder.fcmp_unordered("<=", builder.load(total), v.load(v.advance(limits, place), register))
-                found[row] = builder.or_(found[row], builder.shl(v.as_bits(is_open), I64(place)))
-    for row, mask in enumerate(found):
-        builder.store(mask, v.advance(masks, row))
-    return reduce(builder.or_, found)
+        `panel` is (pairs, PANEL_ROWS), each element two int8 of a row, and a query is as many pairs of int16.
+        `terms` holds own, step and slack, each for PANEL_ROWS rows. Returns the OR of the masks.
+        """
+        (codes, n_pairs, _), builder, lanes = panel, v.builder, v.register_bytes // 4
+        integers, floats = ir.VectorType(I32, lanes), ir.VectorType(F32, lanes)
+        pairs, found = builder.bitcast(queries, I32.as_pointer()), [I64(0)] * n_queries
+        starts = [v.advance(pairs, builder.mul(n_pairs, I64(query))) for query in range(n_queries)]
+        rows_at_once = lanes * (4 if n_queries == 1 or lanes == 16 else 2)  # their sums must stay in registers
+        for first in range(0, PANEL_ROWS, rows_at_once):
+            places = range(first, first + rows_at_once, lanes)
+            totals = [[v.variable(v.constant(0, integers)) for _ in places] for _ in starts]
+            with v.steps(n_pairs, 1) as pair:
+                line = v.advance(codes, builder.mul(pair, I64(PANEL_ROWS)))
+                narrow = [v.load(v.advance(line, place), ir.VectorType(I8, 2 * lanes)) for place in places]
+                rows = [builder.sext(part, ir.VectorType(I16, 2 * lanes)) for part in narrow]
+                for start, sums in zip(starts, totals, strict=True):
+                    values = v.view(v.repeat(builder.load(v.advance(start, pair)), lanes), I16)
+                    for total, part in zip(sums, rows, strict=True):
+                        builder.store(builder.add(builder.load(total), v.multiply_pairs(part, values)), total)
+            for query, sums in enumerate(totals):
+                weight, limit = (v.repeat(builder.load(v.advance(part, query)), lanes) for part in (weights, limits))
+                for total, place in zip(sums, places, strict=True):
+                    own, step, slack = (v.load(v.advance(terms, n * PANEL_ROWS + place), floats) for n in range(3))
+                    most = v.lanewise("fmuladd", step, builder.sitofp(builder.load(total), floats), slack)
+                    is_open = builder.fcmp_unordered(
+                        "<=", v.lanewise("fmuladd", builder.fneg(weight), most, own), limit
+                    )
+                    found[query] = builder.or_(found[query], builder.shl(v.as_bits(is_open), I64(place)))
+        for query, mask in enumerate(found):
+            builder.store(mask, v.advance(masks, query))
+        return reduce(builder.or_, found)
+
+    return open_rows
+
+
+open_rows_of_one, open_rows_of_group = _open_rows(1), _open_rows(GROUP_QUERIES)
 
 
 @operation

@@ -54,6 +54,12 @@ class Emitter:
         whole = self.join(registers)
         return reduce(add, [self.pick(whole, whole, list(range(n, count * size, count))) for n in range(count)])
 
+    def multiply_pairs(self, first: Any, second: Any) -> Any:
+        """For two registers of int16, one of int32: the sum of the products in each pair of lanes."""
+        count = first.type.count
+        products = self.builder.mul(*(self.builder.sext(part, ir.VectorType(I32, count)) for part in (first, second)))
+        return self.builder.add(*(self.pick(products, products, list(range(n, count, 2))) for n in (0, 1)))
+
     def load_table(self, pointer: Any) -> Any:
         """16 bytes, repeated to fill a register."""
         table = self.load(pointer, ir.VectorType(I8, TABLE_BYTES))
