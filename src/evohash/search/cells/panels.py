@@ -1,0 +1,76 @@
+"""Points against many vectors at once: the centres of cells, or the columns of a decoder."""
+
+import numpy as np
+
+from evohash.runtime.jit import callee, kernel
+from evohash.simd.cell_panels import GROUP, PANEL, compare_group, compare_one, equal_in_panel, least
+from evohash.simd.words import lowest_bit
+
+_POINTS_AT_ONCE = 4 * GROUP
+
+
+def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
+    """Zeros that begin on a cache line: a wide load that straddles two costs double."""
+    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
+def as_panels(vectors: np.ndarray) -> np.ndarray:
+    """Read-only float32 (panels, dimensions, PANEL), filled up with zero vectors."""
+    panels = aligned((-(-len(vectors) // PANEL), vectors.shape[1], PANEL), np.float32)
+    numbers = np.arange(len(vectors))
+    panels[numbers // PANEL, :, numbers % PANEL] = vectors
+    panels.flags.writeable = False
+    return panels
+
+
+@kernel
+def compare(points: np.ndarray, panels: np.ndarray, is_product: bool, out: np.ndarray) -> None:
+    """out[i, j]: the inner product or the squared distance of point i and vector j, the same in any batch.
+
+    Distances are summed from differences, so they stay right for small cells far from the origin.
+    """
+    n_points = len(points)
+    for first in range(0, n_points, _POINTS_AT_ONCE):
+        last = min(first + _POINTS_AT_ONCE, n_points)
+        for panel in range(len(panels)):
+            _compare_with_panel(points, first, last, panels[panel], is_product, out, PANEL * panel)
+
+
+@callee
+def _compare_with_panel(
+    points: np.ndarray, point: int, last: int, panel: np.ndarray, is_product: bool, out: np.ndarray, column: int
+) -> None:
+    while point + GROUP <= last:
+        compare_group(points[point], len(panel), panel, is_product, out[point, column:], out.shape[1])
+        point += GROUP
+    while point < last:
+        compare_one(points[point], len(panel), panel, is_product, out[point, column:], 0)
+        point += 1
+
+
+@callee
+def place_of(values: np.ndarray, at: int, count: int, value: float) -> int:
+    """The first place of `value` among `count` values from `at`, a multiple of PANEL. `at` if it is not there."""
+    for place in range(at, at + count, PANEL):
+        equal = equal_in_panel(values, place, value)
+        if equal != 0:
+            return place + lowest_bit(equal)
+    return at
+
+
+@kernel
+def find_nearest(
+    points: np.ndarray, panels: np.ndarray, n_vectors: int, numbers: np.ndarray, squares: np.ndarray
+) -> None:
+    """For each point, the number of the nearest vector and their squared distance."""
+    width = PANEL * len(panels)
+    out = np.empty((_POINTS_AT_ONCE, width), np.float32)
+    for first in range(0, len(points), _POINTS_AT_ONCE):
+        some = points[first : first + _POINTS_AT_ONCE]
+        compare(some, panels, False, out)
+        for point in range(len(some)):
+            out[point, n_vectors:] = np.inf
+            squares[first + point] = least(out[point], 0, width)
+            numbers[first + point] = place_of(out[point], 0, width, squares[first + point])

@@ -1,0 +1,106 @@
+"""Bits b of ±1 from which a decoder W gives back a residual: r ≈ W b."""
+
+import numpy as np
+
+from evohash.runtime.jit import kernel
+from evohash.search.cells.panels import aligned, place_of
+from evohash.simd.cell_panels import PANEL, least
+
+_ROTATION_ROUNDS, _DECODER_ROUNDS = 1, 5  # more only learn the sample by heart
+_DECODER_RIDGE, _GUESS_RIDGE = 1e-3, 0.7
+_RESTING_FLIPS = 8
+
+
+class ResidualCode:
+    """`decoder` is Wᵀ: float32 (bits, dimensions)."""
+
+    def __init__(self, decoder: np.ndarray) -> None:
+        self.decoder, self.gram = decoder, decoder @ decoder.T
+        self.guesser = _solve_with_ridge(self.gram, decoder, _GUESS_RIDGE)  # its signs are where flipping starts
+
+    def signs(self, residuals: np.ndarray, uphill_flips: int = 0) -> np.ndarray:
+        """float32 ±1, of shape (rows, bits)."""
+        signs = signs_of(residuals @ self.guesser.T)
+        improve_signs(signs, residuals @ self.decoder.T - signs @ self.gram, self.gram, uphill_flips)
+        return signs
+
+
+def signs_of(values: np.ndarray) -> np.ndarray:
+    return np.copysign(np.float32(1), values, out=values)
+
+
+def learn_code(residuals: np.ndarray, n_bits: int, rng: np.random.Generator) -> ResidualCode:
+    """Start from ITQ, then alternate between least squares for the decoder and flipping bits. Takes float32."""
+    signs = signs_of(_rotated(residuals, n_bits, rng))
+    for _ in range(_DECODER_ROUNDS - 1):
+        signs = ResidualCode(_regression(signs, residuals)).signs(residuals)
+    return ResidualCode(_regression(signs, residuals))
+
+
+def _regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    return _solve_with_ridge(inputs.T @ inputs, inputs.T @ targets, _DECODER_RIDGE)
+
+
+def _solve_with_ridge(gram: np.ndarray, right: np.ndarray, share: float) -> np.ndarray:
+    ridge = share * float(np.trace(gram)) / len(gram) + 1e-30
+    return np.linalg.solve(gram + ridge * np.eye(len(gram)), right).astype(np.float32)
+
+
+def _rotated(residuals: np.ndarray, n_bits: int, rng: np.random.Generator) -> np.ndarray:
+    """Coordinates on about the principal axes, turned so that the rows lie near corners of the cube."""
+    n_axes = min(3 * n_bits // 4, residuals.shape[1])
+    axes = np.linalg.qr(rng.normal(size=(residuals.shape[1], n_axes)))[0].astype(np.float32)
+    for _ in range(2 if n_axes < residuals.shape[1] else 0):
+        axes = np.linalg.qr(residuals.T @ (residuals @ axes))[0]
+    projected = residuals @ axes
+    rotation = np.linalg.qr(rng.normal(size=(n_bits, n_axes)))[0].T.astype(np.float32)
+    for _ in range(_ROTATION_ROUNDS):
+        left, _, right = np.linalg.svd(projected.T @ signs_of(projected @ rotation), full_matrices=False)
+        rotation = left @ right
+    return projected @ rotation
+
+
+def improve_signs(signs: np.ndarray, pulls: np.ndarray, gram: np.ndarray, uphill_flips: int = 0) -> None:
+    """Flip bits in place to lower |r - W b|², given pulls = Wᵀ(r - W b) and gram = WᵀW, all float32.
+
+    The best flip is taken until none helps. Then `uphill_flips` more may leave that valley for a deeper one.
+    """
+    _flip(signs, pulls, gram, uphill_flips, aligned((3, len(gram) + -len(gram) % PANEL), np.float32))
+
+
+@kernel
+def _flip(
+    all_signs: np.ndarray, all_pulls: np.ndarray, gram: np.ndarray, uphill_flips: int, scratch: np.ndarray
+) -> None:
+    n_bits, width = len(gram), scratch.shape[1]
+    costs, own_costs, signs = scratch[0], scratch[1], scratch[2]  # a cost is a quarter of what a flip adds to the error
+    costs[n_bits:] = np.inf
+    flips = np.empty(4 * n_bits + uphill_flips, np.int64)
+    for row in range(len(all_signs)):
+        pulls = all_pulls[row]
+        for bit in range(n_bits):
+            signs[bit], own_costs[bit] = all_signs[row, bit], gram[bit, bit]
+            costs[bit] = signs[bit] * pulls[bit] + own_costs[bit]
+        error = lowest = 0.0
+        count = best_count = wasted = 0
+        while count < len(flips):
+            cost = least(costs, 0, width)
+            wasted += not error + cost < lowest
+            if wasted > uphill_flips:
+                break
+            bit = place_of(costs, 0, width, cost)
+            change, signs[bit], flips[count] = np.float32(2) * signs[bit], -signs[bit], bit
+            count, error = count + 1, error + cost
+            if error < lowest:
+                lowest, best_count = error, count
+            if wasted:  # a bit rests after a flip, or the search would only go back
+                own_costs[bit] = np.inf
+                if count > _RESTING_FLIPS:
+                    rested = flips[count - 1 - _RESTING_FLIPS]
+                    own_costs[rested] = gram[rested, rested]
+            column = gram[bit]
+            for other in range(n_bits):
+                pulls[other] += change * column[other]
+                costs[other] = signs[other] * pulls[other] + own_costs[other]
+        for number in range(best_count):
+            all_signs[row, flips[number]] *= -1
