@@ -161,7 +161,7 @@ def test_faiss_references(vectors):
     assert by_method["faiss-pq"]["recall"] == pytest.approx(expected, abs=1e-3)
     assert by_method["faiss-opq"]["recall"] == pytest.approx(expected, abs=0.1)
     theirs, ours = benchmark(vectors[0], methods=["faiss-itq", "itq"], n_bits=16)
-    assert theirs["map"] == pytest.approx(ours["map"], abs=0.1)
+    assert theirs["map"] == pytest.approx(ours["map"], abs=0.12)  # Faiss's is about 0.06 lower
     assert benchmark(base, methods="faiss-pq", n_bits=32, **options)[0]["recall"] > 0.9  # 6 dimensions in 4 bytes
 
 

@@ -27,9 +27,9 @@ def weights_for(bit):
 HARD = weights_for(ROWS[:, 0] * ROWS[:, 1] + np.sin(3 * ROWS[:, 2]) + ROWS[:, 3] > 0)
 
 
-def run(weights=HARD, threads=1, seeds=None, **changes):
+def run(weights=HARD, threads=1, seeds=None, random_state=1, **changes):
     with ThreadTeam(threads) as team:
-        fitness, rng = ListedPairs(FIRST, SECOND, weights), np.random.default_rng(1)
+        fitness, rng = ListedPairs(FIRST, SECOND, weights), np.random.default_rng(random_state)
         return evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, team, seeds)
 
 
@@ -71,7 +71,9 @@ def test_children_are_whole_trees_within_the_size_limit(rates):
 def test_the_best_error_is_true_and_never_rises(changes):
     outcomes = [run(n_generations=count, **changes) for count in (0, 3, 6, 12)]
     errors = [outcome.error for outcome in outcomes]
-    assert errors == sorted(errors, reverse=True) and errors[-1] < errors[0]
+    assert errors == sorted(errors, reverse=True)
+    first, last = ([run(random_state=n, n_generations=count, **changes).error for n in range(10)] for count in (0, 12))
+    assert np.mean(last) < np.mean(first)  # a single run may be stuck from the start
     bits = plain_values(outcomes[-1].tree, ROWS) > 0
     assert errors[-1] == pytest.approx(plain_errors(bits, FIRST, SECOND, HARD)[0], abs=1e-6)
 

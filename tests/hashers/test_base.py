@@ -84,20 +84,24 @@ def test_a_short_pcah_code_is_a_prefix_of_a_longer_one(digits):
 
 def test_itq_scores_as_the_independent_one_does(judge, real_data):
     split = judge.Split.of(np.load(real_data / "sift1m-20k.npy"), n_queries=200)
-    ours = evohash.ITQ(32, random_state=0).fit(split.base)
-    theirs = split.map(*judge.itq_codes(split, 32))
-    assert split.map(ours.transform(split.base), ours.transform(split.queries)) == pytest.approx(theirs, abs=0.01)
+    fits = [evohash.ITQ(32, random_state=seed).fit(split.base) for seed in range(3)]
+    ours = np.mean([split.map(fit.transform(split.base), fit.transform(split.queries)) for fit in fits])
+    theirs = np.mean([split.map(*judge.itq_codes(split, 32, seed)) for seed in range(3)])
+    assert ours == pytest.approx(theirs, abs=0.01)
 
 
 @pytest.mark.parametrize("method", ["itq", "lsh", "pcah", "spectral", "rank-hash"])
 def test_asymmetric_ranking_finds_more_neighbours_than_hamming(method, digits):
-    queries, base = digits[0][:300], digits[0][300:]
-    hasher = small_hasher(method, n_bits=24, **{"n_steps": 200} if method == "rank-hash" else {}).fit(base)
+    queries, base = digits[0][:800], digits[0][800:]
+    params = {"n_steps": 200} if method == "rank-hash" else {}
+    hashers = [small_hasher(method, n_bits=24, random_state=seed, **params).fit(base) for seed in range(2)]
     truth = exact_neighbors(base, queries, 10)[1]
 
+    def found_by(hasher, rank):
+        return nearest(Selection.of([hasher.transform(base)], 24), prepare_queries(hasher, queries, rank), 20)[1]
+
     def recall(rank):
-        found = nearest(Selection.of([hasher.transform(base)], 24), prepare_queries(hasher, queries, rank), 20)[1]
-        return (found[:, :, None] == truth[:, None]).sum() / truth.size
+        return np.mean([(found_by(hasher, rank)[:, :, None] == truth[:, None]).any(axis=1) for hasher in hashers])
 
     assert recall("asymmetric") > recall("hamming") + 0.03
     assert recall("weighted") > recall("hamming") - 0.02

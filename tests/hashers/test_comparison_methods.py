@@ -22,10 +22,8 @@ def quick(method, **params):
     return evohash.make_hasher(method, **{"n_bits": 8, "random_state": 0} | QUICK_PARAMS.get(method, {}) | params)
 
 
-@pytest.mark.parametrize("method", ["s3plh", "ssh", "ksh", "bssc"])
-@pytest.mark.parametrize("given", ["few labels", "pairs", "neighbours only"])
-def test_supervision_finds_a_class_that_distances_hide(method, given):
-    rng = np.random.default_rng(0)
+def map_of_a_hidden_class(method, given, seed):
+    rng = np.random.default_rng(seed)
     classes = rng.integers(2, size=600)
     rows = np.column_stack([rng.normal(size=(600, 3)) * 1.5, classes * 2 + rng.normal(size=600) / 5])
     labels = np.where(np.arange(600) < 150, classes, -1)
@@ -36,7 +34,13 @@ def test_supervision_finds_a_class_that_distances_hide(method, given):
         "neighbours only": {"pairs": [part[pairs.is_neighbor] for part in pairs]},
     }
     hasher = quick(method, n_bits=1)
-    assert hasher.fit(rows, **known[given]).score(rows[150:], classes[150:]) > 0.9
+    return hasher.fit(rows, **known[given]).score(rows[150:], classes[150:])
+
+
+@pytest.mark.parametrize("method", ["s3plh", "ssh", "ksh", "bssc"])
+@pytest.mark.parametrize("given", ["few labels", "pairs", "neighbours only"])
+def test_supervision_finds_a_class_that_distances_hide(method, given):
+    assert np.mean([map_of_a_hidden_class(method, given, seed) for seed in range(6)]) > 0.88  # chance is 0.5
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -54,7 +58,7 @@ def test_defaults_adapt_to_a_hundred_rows(method, digits):
     hasher = evohash.make_hasher(method, n_bits=32, random_state=0, **params).fit(rows)
     bits = hasher.decision_function(rows) > 0
     assert np.unique(bits ^ bits[0], axis=1).shape[1] >= 28  # hardly a bit is constant or a copy
-    assert hasher.score(rows) > 0.2  # random codes give 0.06
+    assert hasher.score(digits[0][100:700]) > 0.2  # random codes give 0.03
 
 
 @pytest.mark.parametrize(

@@ -47,9 +47,21 @@ def test_codes_are_the_packed_signs_of_the_values(method):
     assert fitted(method).transform(rows()[:0]).shape == (0, 2)
 
 
+# Random codes give 0.035. Each floor is five standard deviations or more below the method's mean over 12 seeds.
+LEAST_MAP = {
+    **dict.fromkeys(["rank-hash", "rank-ece", "itq", "ksh", "ssh", "agh", "usplh", "pcah", "spectral"], 0.4),
+    **dict.fromkeys(["ece", "s3plh", "sth", "bssc"], 0.31),
+    **dict.fromkeys(["ch", "klsh", "llh"], 0.27),
+    "rbm": 0.18,
+}
+
+
 @every_method
-def test_codes_beat_chance(method):
-    assert fitted(method).score(rows()) > 0.05  # random codes give 0.035
+def test_codes_rank_far_better_than_chance(method):
+    if method == "sikh":  # its bits ignore the data, so twelve of them are mostly luck
+        assert small_hasher(method, n_bits=96).fit(rows()).score(rows()) > 0.55
+    else:
+        assert fitted(method).score(rows()) > LEAST_MAP.get(method, 0.22)
 
 
 @every_method
@@ -120,18 +132,24 @@ AWKWARD = {
     "one huge feature": lambda X: X[:100] * np.where(np.arange(64) == 20, 1e9, 1),
     "one feature": lambda X: X[:100, 20:21],
 }
+# The only refusals: these methods cannot get 12 bits from so little.
+TOO_MANY_BITS = {
+    "three rows": {"pcah", "itq", "ssh", "agh", "sth", "llh"},
+    "five distinct rows": {"pcah", "itq", "ssh", "agh"},
+    "one huge feature": {"pcah", "itq", "ssh"},
+    "one feature": {"pcah", "itq", "ssh"},
+}
 
 
 @every_method
 @pytest.mark.parametrize("case", AWKWARD)
-def test_awkward_data_gives_a_sound_model_or_our_own_error(method, case):
+def test_awkward_data_gives_a_sound_model_or_the_limit_on_bits(method, case):
     X = AWKWARD[case](rows())
-    try:
-        hasher = small_hasher(method).fit(X)
-    except ValueError as error:
-        raised_in = pytest.ExceptionInfo.from_exception(error).traceback[-1]
-        assert "evohash" in raised_in.path.parts[-3:] and "raise" in str(raised_in.statement)
+    if method in TOO_MANY_BITS[case]:
+        with pytest.raises(ValueError, match=f"^{method} .* at most .* n_bits is {N_BITS}. Ask for fewer bits"):
+            small_hasher(method).fit(X)
     else:
+        hasher = small_hasher(method).fit(X)
         assert np.isfinite(hasher.decision_function(X)).all()
         assert len(np.unique(hasher.transform(X), axis=0)) > 1
 

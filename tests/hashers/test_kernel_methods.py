@@ -36,19 +36,23 @@ def test_klsh_hyperplanes_are_whitened_sums_of_anchors():
     np.testing.assert_allclose(hasher._values(hasher.anchors_).mean(axis=0), 0, atol=1e-5)
 
 
-@pytest.fixture(params=["classes", "pairs"])
-def residuals(request):
+def residuals_of(given, classes):
     """KSH's residual after three of five bits, and the same as a dense matrix."""
-    dense = 5 * np.where(CLASSES[:, None] == CLASSES, 1.0, -1.0) - BITS.T @ BITS
-    if request.param == "classes":
-        residual = Residual(ClassSimilarity(CLASSES), ROWS, 5)
+    dense = 5 * np.where(classes[:, None] == classes, 1.0, -1.0) - BITS.T @ BITS
+    if given == "classes":
+        residual = Residual(ClassSimilarity(classes), ROWS, 5)
     else:
         first, second = np.nonzero(LISTED)
-        residual = ListedResidual(PairSimilarity.of(Pairs(first, second, CLASSES[first] == CLASSES[second])), ROWS, 5)
+        residual = ListedResidual(PairSimilarity.of(Pairs(first, second, classes[first] == classes[second])), ROWS, 5)
         dense *= LISTED | LISTED.T
     for bit in BITS:
         residual.subtract(bit)
     return residual, dense
+
+
+@pytest.fixture(params=["classes", "pairs"])
+def residuals(request):
+    return residuals_of(request.param, CLASSES)
 
 
 def test_ksh_residual_equals_the_dense_one(residuals):
@@ -63,10 +67,14 @@ def test_ksh_gradient_matches_finite_differences(residuals):
     np.testing.assert_allclose(smooth_loss(weights, residual)[1], expected, atol=1e-5)
 
 
-def test_ksh_refinement_improves_on_the_spectral_start(residuals):
-    residual, dense = residuals
-    start, refined = (np.sign(ROWS @ best_bit(residual, n_steps)) for n_steps in (0, 30))
-    assert refined @ dense @ refined > start @ dense @ start
+@pytest.mark.parametrize("given", ["classes", "pairs"])
+def test_ksh_refinement_improves_on_the_spectral_start(given):
+    gains = []
+    for classes in np.random.default_rng(1).integers(3, size=(10, 200)):
+        residual, dense = residuals_of(given, classes)
+        start, refined = (np.sign(ROWS @ best_bit(residual, n_steps)) for n_steps in (0, 30))
+        gains.append(refined @ dense @ refined - start @ dense @ start)
+    assert np.mean(gains) > 0
 
 
 def test_ksh_generalises_with_as_many_anchors_as_labels(digits):

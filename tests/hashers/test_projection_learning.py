@@ -78,7 +78,7 @@ def test_non_orthogonal_ssh_factors_the_papers_matrix():
     adjusted = covariance(ROWS) + label_scale(2) * LABELLED.T @ LABEL_MATRIX @ LABELLED
     found = directions(SSH(8, label_weight=2, orthogonal=False, penalty=0.5), LABELS)
     np.testing.assert_allclose(found @ found.T, np.eye(8) + 2 * adjusted / np.linalg.eigvalsh(adjusted)[-1], atol=1e-5)
-    assert np.abs(np.triu(found.T @ found, 1)).max() > 0.1
+    assert np.abs(np.triu(found.T @ found, 1)).max() > 0.01  # an orthogonal one gives 1e-7
 
 
 def test_a_penalty_too_small_for_a_solution_is_raised():

@@ -23,7 +23,7 @@ def log_likelihood(machine, visible, gaussian):
 @pytest.mark.parametrize(("gaussian", "rate"), [(False, 0.1), (True, 0.01)])
 def test_training_raises_the_exact_likelihood(gaussian, rate):
     rng = np.random.default_rng(0)
-    visible = np.tile(PATTERNS, (50, 1))
+    visible = np.tile(PATTERNS, (200, 1))
     if gaussian:
         visible = 2 * visible - 1 + rng.standard_normal(visible.shape, np.float32)
     machine = new_machine(6, 4, rng)

@@ -29,9 +29,10 @@ def test_scaling_centres_and_divides_by_one_deviation(dtype, offset):
 
 
 def test_nearest_in_batch():
-    points = normal(70, 5)
+    points = np.round(normal(70, 5) * 64)  # whole numbers, so that every sum is exact
     distances = np.square(points[:, None] - points).sum(axis=2)
-    np.testing.assert_array_equal(_nearest_in_batch(points @ points.T, 6), distances.argsort(axis=1)[:, 1:7])
+    found = np.take_along_axis(distances, _nearest_in_batch(points @ points.T, 6), axis=1)
+    np.testing.assert_array_equal(found, np.sort(distances)[:, 1:7])
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

@@ -91,9 +91,10 @@ def test_balanced_pairs_are_half_within_a_class():
 def test_k_means_agrees_with_scikit_learn(digits):
     from sklearn.cluster import KMeans
 
-    start = k_means(digits[0], 10, rng(), n_rounds=0)[0]
-    theirs = KMeans(10, init=start, max_iter=5, tol=0).fit(digits[0])
-    assert (k_means(digits[0], 10, rng(), n_rounds=5, n_jobs=2)[1] == theirs.labels_).mean() > 0.99
+    rows = digits[0] + rng().random(digits[0].shape, np.float32)  # whole numbers tie, and rounding would decide
+    start = k_means(rows, 10, rng(), n_rounds=0)[0]
+    theirs = KMeans(10, init=start, max_iter=5, tol=0).fit(rows)
+    assert (k_means(rows, 10, rng(), n_rounds=5, n_jobs=2)[1] == theirs.labels_).mean() > 0.99
 
 
 @pytest.mark.parametrize("width", [64, 2100])
@@ -132,7 +133,9 @@ def test_batches_leave_out_the_held_out_rows_and_name_true_neighbours(digits):
     sources += [SameLabel(labels, 200), GivenPairs(listed, len(rows), 200)]
     batches = [source.draw(128, rng()) for source in sources]
     assert all(batch.rows.min() >= 200 and len(set(batch.rows)) == len(batch.rows) > 100 for batch in batches)
-    wide, near = (np.linalg.norm(np.subtract(*rows[np.array(neighbor_pairs(b))]), axis=1).mean() for b in batches[:2])
+    draws = rng()
+    pairs = [np.hstack([neighbor_pairs(source.draw(128, draws)) for _ in range(20)]) for source in sources[:2]]
+    wide, near = (np.linalg.norm(rows[first] - rows[second], axis=1).mean() for first, second in pairs)
     assert near < 0.85 * wide
     for batch in batches[2:]:
         first, second = neighbor_pairs(batch)

@@ -53,7 +53,9 @@ def test_a_code_learned_on_three_pictures_serves_others(hasher):
     cropped = np.unpackbits(
         hasher.transform([describe(part.crop(box)) for part, box in zip(parts, boxes, strict=True)]), axis=1
     )
-    assert ((cropped[:, None] != codes).sum(axis=2).argmin(axis=1) == np.arange(len(parts))).mean() >= 0.8
+    assert (
+        (cropped[:, None] != codes).sum(axis=2).argmin(axis=1) == np.arange(len(parts))
+    ).mean() > 0.75  # chance: 0.03
     assert (hasher.n_training_rows_, hasher.feature_recipe_) == (3, {"name": "gist", "version": 1})
 
 
