@@ -14,6 +14,7 @@ from evohash.gp.nodes import OPCODE, NodeTable
 from evohash.runtime.jit import callee, claim, kernel
 from evohash.runtime.threads import ThreadTeam
 from evohash.simd.floats import LANES, if_negative, load, mark_positive, splat, square_root, store, transpose_tile
+from evohash.simd.memory import aligned_bytes
 
 ALONE = ThreadTeam(1)
 NO_VALUES = np.empty((0, 0), np.float32)
@@ -24,17 +25,10 @@ OUTPUT, SCALE, ADD_SCALED = IF + 1, IF + 2, IF + 3
 SLOTS_READ = np.array([*ARITY, 1, 1, 2])
 
 
-@kernel
-def _aligned(size: int) -> np.ndarray:
-    """float32 scratch that starts on a cache line, since a vector across two lines costs double."""
-    memory = np.empty(size + 16, np.float32)
-    return memory[-np.int64(memory.ctypes.data) % 64 // 4 :][:size]
-
-
 def to_blocks(rows: np.ndarray) -> np.ndarray:
     """Rows as the evaluator reads them: (blocks, features, BLOCK), padded with zeros."""
     shape = (-(-len(rows) // BLOCK), rows.shape[1], BLOCK)
-    blocks = _aligned(shape[0] * shape[1] * BLOCK).reshape(shape)
+    blocks = aligned_bytes(4 * shape[0] * shape[1] * BLOCK).view(np.float32).reshape(shape)
     blocks[-1:] = 0
     _transpose(np.require(rows, np.float32, ["C", "W"]), blocks)
     return blocks
@@ -183,7 +177,7 @@ def _run(
     words: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    one, slots = splat(np.float32(1)), _aligned(n_slots * BLOCK)
+    one, slots = splat(np.float32(1)), aligned_bytes(4 * n_slots * BLOCK).view(np.float32)
     while True:
         block = claim(next_block)
         if block >= len(blocks):

@@ -1,7 +1,6 @@
 """Exact search by reading every code."""
 
 from collections.abc import Sequence
-from functools import cache
 from math import ceil, sqrt
 
 import numpy as np
@@ -10,7 +9,7 @@ from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search import hits
 from evohash.search.hits import NO_HIT
 from evohash.search.queries import Queries
-from evohash.search.scan_kernel import HAMMING, INFINITY, SPHERICAL, WEIGHTED, capacity, new_batch, new_block, scan
+from evohash.search.scan_kernel import INFINITY, capacity, counts_bits, new_batch, scan
 from evohash.search.segments import Stretch, divide, sample
 
 _BATCH_QUERIES = 256
@@ -21,13 +20,15 @@ _NO_CEILING = np.array([INFINITY + 1])
 
 
 def nanoseconds(n_rows: int, n_bits: int, n_queries: int) -> float:
-    """About what a scan costs for each query. A batch shares the laying out of the codes."""
+    """About what a Hamming scan costs for each query."""
+    if counts_bits(n_bits, n_queries):
+        return n_rows * n_bits * 0.003
+    return _laid_out_nanoseconds(n_rows, n_bits, n_queries)
+
+
+def _laid_out_nanoseconds(n_rows: int, n_bits: int, n_queries: int) -> float:
+    """A batch shares the laying out of the codes."""
     return n_rows * max(n_bits, 32) * (0.0015 + 0.004 / min(max(n_queries, 1), _BATCH_QUERIES))
-
-
-@cache
-def _unit_weights(n_bits: int) -> np.ndarray:
-    return np.ones((1, n_bits), np.float32)
 
 
 def nearest_keys(stretches: Sequence[Stretch], n_bits: int, queries: Queries, k: int, n_jobs: int) -> np.ndarray:
@@ -52,17 +53,15 @@ def within_keys(
     stretches: Sequence[Stretch], n_bits: int, codes: np.ndarray, radius: int, n_jobs: int
 ) -> list[np.ndarray]:
     """Radius keys, in pieces and in no order."""
-    weights = _unit_weights(n_bits)
 
     def search(job: tuple[slice, list[Stretch]]) -> list[np.ndarray]:
         span, part = job
         numbers = np.arange(span.start, span.stop) << hits.QUERY_SHIFT
-        batch = new_batch(HAMMING, 0, codes[span], np.full(len(numbers), min(radius, n_bits) + 1))
-        block, found = new_block(batch, n_bits), []
+        batch, found = new_batch(Queries(codes[span]), n_bits, 0, np.full(len(numbers), min(radius, n_bits) + 1)), []
         for stretch in part:
             row = 0
             while row < len(stretch):
-                row = scan(*stretch.for_kernel, row, stretch.offset, weights, batch, block)
+                row = scan(*stretch.for_kernel, row, stretch.offset, batch)
                 filled = np.arange(batch.counts.max()) < batch.counts[:, None]
                 found.append(batch.keys[:, : filled.shape[1]][filled] | np.repeat(numbers, batch.counts))
                 batch.counts[:] = 0
@@ -77,40 +76,35 @@ def _nearest_under(
     stretches: Sequence[Stretch], n_bits: int, queries: Queries, k: int, ceilings: np.ndarray, n_jobs: int
 ) -> np.ndarray:
     """Each query's k best keys with a score below its ceiling, filled up with NO_HIT."""
-    kind = SPHERICAL if queries.spherical else HAMMING if queries.weights is None else WEIGHTED
 
-    def search(job: tuple[slice, list[Stretch]]) -> np.ndarray:
-        span, part = job
-        weights = _unit_weights(n_bits) if queries.weights is None else queries.weights[span]
-        batch = new_batch(kind, k, queries.codes[span], ceilings[span])
-        block = new_block(batch, n_bits)
+    def search(queries: Queries, ceilings: np.ndarray, part: Sequence[Stretch]) -> np.ndarray:
+        batch = new_batch(queries, n_bits, k, ceilings)
         for stretch in part:
-            scan(*stretch.for_kernel, 0, stretch.offset, weights, batch, block)
-        counts = batch.counts.tolist()
-        keys = batch.keys[:, : max(k, *counts)]
-        if min(counts) < keys.shape[1]:
-            keys[np.arange(keys.shape[1]) >= batch.counts[:, None]] = NO_HIT
-        keys.sort(axis=1)
+            scan(*stretch.for_kernel, 0, stretch.offset, batch)
+        keys = batch.keys[:, : 2 * k]
+        keys.sort()
         return keys[:, :k].copy()
 
+    if len(ceilings) == 1 and _threads(stretches, n_bits, 1, k, n_jobs) == 1:
+        return search(queries, ceilings, stretches)
     batches, parts, threads = _plan(stretches, n_bits, len(queries), k, n_jobs)
-    if len(batches) == len(parts) == 1:
-        return search((batches[0], parts[0]))
-    found = thread_map(search, [(span, part) for span in batches for part in parts], threads)
+    jobs = [(queries[span], ceilings[span], part) for span in batches for part in parts]
+    found = thread_map(lambda job: search(*job), jobs, threads)
     if len(parts) > 1:
         found = [hits.best(found[start : start + len(parts)], k) for start in range(0, len(found), len(parts))]
     return found[0] if len(found) == 1 else np.concatenate(found)
+
+
+def _threads(stretches: Sequence[Stretch], n_bits: int, n_queries: int, k: int, n_jobs: int) -> int:
+    work = n_queries * (_laid_out_nanoseconds(sum(map(len, stretches)), n_bits, n_queries) + 50 * k)
+    return max(1, min(thread_count(n_jobs), int(work / _THREAD_NANOSECONDS)))
 
 
 def _plan(
     stretches: Sequence[Stretch], n_bits: int, n_queries: int, k: int, n_jobs: int
 ) -> tuple[list[slice], list[list[Stretch]], int]:
     """Batches of queries, runs of rows, and threads. A few queries share the rows out; many share themselves out."""
-    n_rows = sum(map(len, stretches))
-    work = n_queries * (nanoseconds(n_rows, n_bits, n_queries) + 50 * k)
-    threads = max(1, min(thread_count(n_jobs), int(work / _THREAD_NANOSECONDS)))
-    if n_queries == 1:
-        return [slice(0, 1)], divide(stretches, threads), threads
+    threads = _threads(stretches, n_bits, n_queries, k, n_jobs)
     parts = threads if n_queries < 16 * threads else 1
     across = threads // parts
     rounds = ceil(n_queries / (across * max(1, min(_BATCH_QUERIES, _BATCH_KEYS // capacity(k)))))

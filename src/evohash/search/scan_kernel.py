@@ -1,125 +1,100 @@
 """The scan's inner loop, one for every distance.
 
-A block of codes is laid out as nibble planes once, and stays in the first-level cache while each query of a batch sums
-its 16-entry tables over them. For Hamming distance those sums are the distances. For the others they are lower bounds,
+A block of codes is laid out as planes of digits once, and stays in the first-level cache while each query of a batch
+sums its tables over them. For Hamming distance those sums are the distances. For the others they are lower bounds,
 scaled to the query's ceiling, and the few rows that pass are scored exactly.
 
 A hit is one int64 key, score << 32 | position, so that sorting keys breaks ties by position. The score is the Hamming
 distance or the bits of the float32 distance, which sort alike. A query's ceiling is the lowest score that it rejects.
 """
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from evohash.runtime.jit import callee, kernel
+from evohash.search.hits import NO_HIT
+from evohash.search.queries import Queries
+from evohash.simd.memory import aligned_bytes
 from evohash.simd.tiles import (
     COUNTED_WIDTHS,
-    LOAD_BYTES,
+    MOST_TABLE_BYTES,
     QUERY_REPEATS,
+    SPARE_BYTES,
+    SPARE_PLANES,
     TILE,
     at_most,
     count_differences,
+    planes_for,
     sum_tables,
     transpose,
     widen,
+    write_tables,
 )
 from evohash.simd.words import lowest_bit, popcount
 
 HAMMING, WEIGHTED, SPHERICAL = range(3)
 INFINITY = 0x7F800000
 
-_BLOCK_BYTES, _BLOCK_ROWS = 16_384, 8 * TILE
+_BLOCK_BYTES, _BLOCK_ROWS = 24_576, 8 * TILE
 # Up to 128 bits, bounds are summed in one byte. Longer codes would lose too much to rounding, so each 64 bits have a
 # byte's range to themselves, with room above the ceiling's share of it.
 _NARROW_WIDTH, _NARROW_LIMIT = 16, 254
 _GROUP_WIDTH, _GROUP_LIMIT = 8, 200
+_STALE = -2  # in place of a limit: the query's tables are to be made for its ceiling
+_NO_WEIGHTS = np.empty((0, 0), np.float32)
 
 
 class Batch(NamedTuple):
-    """Queries and their hits so far; every array has a row for each query."""
+    """Queries and their hits so far. Every array has a row for each query; only WEIGHTED has `weights`."""
 
     kind: int
     k: int
+    n_bits: int
+    counted: bool
     codes: np.ndarray
-    costs: np.ndarray
-    tables: np.ndarray
-    limits: np.ndarray
+    weights: np.ndarray
     ceilings: np.ndarray
     keys: np.ndarray
     counts: np.ndarray
 
 
-class Block(NamedTuple):
-    """Scratch for the tiles in the cache: their planes and first rows, and one tile's sums."""
+def new_batch(queries: Queries, n_bits: int, k: int, ceilings: np.ndarray) -> Batch:
+    """With k = 0 a query keeps all its hits, as its first `counts` keys.
 
-    planes: np.ndarray
-    firsts: np.ndarray
-    order: np.ndarray
-    repeated: np.ndarray
-    padded: np.ndarray
-    narrow: np.ndarray
-    sums: np.ndarray
+    Otherwise one that holds 2k keeps the best k and lowers its ceiling. They are the lowest of its first 2k keys.
+    """
+    kind = SPHERICAL if queries.spherical else HAMMING if queries.weights is None else WEIGHTED
+    weights = _NO_WEIGHTS if queries.weights is None else queries.weights
+    keys, counts = np.empty((len(ceilings), capacity(k)), np.int64), np.zeros(len(ceilings), np.int64)
+    keys[:, : 2 * k] = NO_HIT
+    counted = kind == HAMMING and counts_bits(n_bits, len(ceilings))
+    return Batch(kind, k, n_bits, counted, queries.codes, weights, ceilings.astype(np.int64), keys, counts)
 
 
-def new_batch(kind: int, k: int, codes: np.ndarray, ceilings: np.ndarray) -> Batch:
-    """With k > 0, a query that holds 2k hits keeps the best k and lowers its ceiling. With k = 0 it keeps all."""
-    count, entries = len(codes), 32 * codes.shape[1]
-    costs, tables = np.empty((count, entries)), np.empty((count, entries), np.uint8)
-    keys, counts = np.empty((count, capacity(k)), np.int64), np.zeros(count, np.int64)
-    return Batch(kind, k, codes, costs, tables, np.empty(count, np.int64), ceilings.astype(np.int64), keys, counts)
+def counts_bits(n_bits: int, n_queries: int) -> bool:
+    """Whether a Hamming scan counts bits in the rows as they lie. Laying them out pays from the second query on."""
+    return n_queries == 1 and n_bits / 8 in COUNTED_WIDTHS
 
 
 def capacity(k: int) -> int:
-    return 2 * k + TILE if k else 2 * _BLOCK_ROWS
-
-
-def new_block(batch: Batch, n_bits: int) -> Block:
-    n_queries, width = batch.codes.shape
-    columns = 4 if width <= 4 else 8 if width <= 8 else 16
-    tile_bytes, per_load = 2 * TILE * (width + -width % columns), LOAD_BYTES // columns
-    tiles = max(1, _BLOCK_BYTES // tile_bytes) if n_queries > 1 else 1
-    # Laying out pays from the second query on. One Hamming query counts bits in the rows as they lie.
-    counted = n_queries == 1 and batch.kind == HAMMING and n_bits / 8 in COUNTED_WIDTHS
-    memory = np.empty(tiles * tile_bytes + 64, np.uint8)
-    aligned = memory[-memory.ctypes.data % 64 :][: tiles * tile_bytes]
-    return Block(
-        planes=aligned.reshape(tiles, tile_bytes),
-        firsts=np.empty(tiles, np.int64),
-        order=_column_order(width, per_load),
-        repeated=batch.codes.repeat(QUERY_REPEATS * counted, axis=0).ravel(),
-        padded=np.zeros(TILE * width + LOAD_BYTES, np.uint8),
-        narrow=np.empty(TILE, np.uint8),
-        sums=np.empty(TILE, np.uint16),
-    )
-
-
-@cache
-def _column_order(width: int, per_load: int) -> np.ndarray:
-    return np.array([place % per_load * width + place // per_load for place in range(LOAD_BYTES)], np.uint8)
-
-
-@callee
-def _nibble(code: np.ndarray, number: int) -> np.int64:
-    return np.int64(code[number >> 1]) >> (4 - 4 * (number & 1)) & 15
+    return 2 * k + TILE if k else 2 * _BLOCK_ROWS + 1
 
 
 @callee
 def _fill_costs(code: np.ndarray, weights: np.ndarray, costs: np.ndarray) -> None:
     """costs[16 * nibble + value] is the weight of the bits in which that stored value differs from the query."""
     for nibble in range(2 * len(code)):
-        own = 16 * nibble + _nibble(code, nibble)
+        own = 16 * nibble + (np.int64(code[nibble >> 1]) >> (4 - 4 * (nibble & 1)) & 15)
         costs[own] = 0.0
         for place in range(4):
-            bit = 4 * nibble + 3 - place
-            weight = weights[bit] if bit < len(weights) else 0.0
+            weight = weights[4 * nibble + 3 - place]
             for lower in range(1 << place):
                 costs[own ^ lower ^ 1 << place] = costs[own ^ lower] + weight
 
 
 @callee
-def _fill_tables(kind: int, code: np.ndarray, costs: np.ndarray, ceiling: int, tables: np.ndarray) -> int:
+def _fill_tables(kind: int, code: np.ndarray, weights: np.ndarray, ceiling: int, tables: np.ndarray) -> int:
     """Round costs down to bytes. Returns a limit that the sum of no row under the ceiling exceeds."""
     width = len(code)
     scale, surcharge = 1.0, 0.0
@@ -133,12 +108,8 @@ def _fill_tables(kind: int, code: np.ndarray, costs: np.ndarray, ceiling: int, t
             for byte in code:
                 ones += popcount(byte)
             surcharge, bound = bound, bound * ones
-        scale = (limit + 0.99) / bound
-    for nibble in range(2 * width):
-        own = _nibble(code, nibble)
-        for value in range(16):
-            cost = costs[np.uint64(16 * nibble + value)] + surcharge * popcount(own & ~value)
-            tables[np.uint64(16 * nibble + value)] = np.int32(min(cost * scale, 127.0))
+        scale = (limit + 0.99) / bound  # the last 0.01 is room for rounding in float32
+    write_tables(code, width, weights, surcharge, scale, tables)
     return limit
 
 
@@ -211,65 +182,69 @@ def _tile_address(codes: np.ndarray, at: int, padded: np.ndarray) -> np.int64:
     if at + len(padded) <= len(codes):
         return np.int64(codes.ctypes.data) + at
     for byte in range(len(codes) - at):
-        padded[byte] = codes[at + byte]
+        padded[np.uint64(byte)] = codes[np.uint64(at + byte)]
     return np.int64(padded.ctypes.data)
 
 
-@callee
-def _sum_long(planes: np.ndarray, tile: int, batch: Batch, query: int, narrow: np.ndarray, sums: np.ndarray) -> None:
-    """Sums that pass 255, a group of planes at a time."""
-    width = batch.codes.shape[1]
-    plane, table = tile * planes.shape[1], query * batch.tables.shape[1]
-    byte, step = 0, 16 if batch.kind == HAMMING else _GROUP_WIDTH
-    while byte < width:
-        group = step if byte + step < width else width - byte
-        sum_tables(planes, plane + 2 * TILE * byte, batch.tables, table + 32 * byte, group, narrow, 0)
-        widen(narrow, sums, byte > 0)
-        byte += step
-
-
 @kernel
-def scan(
-    codes: np.ndarray, allowed: np.ndarray, row: int, offset: int, weights: np.ndarray, batch: Batch, block: Block
-) -> int:
+def scan(codes: np.ndarray, allowed: np.ndarray, row: int, offset: int, batch: Batch) -> int:
     """Append the hits among the flat `codes`, from `row` on, to the batch. Returns the row reached.
 
     `allowed` has a byte for each row, or is empty. `offset` is the position of row 0. With k = 0 the scan stops early
     when a query may lack the room for another block's hits.
     """
-    kind, k, queries, costs, tables, limits, ceilings, keys, counts = batch
+    kind, k, n_bits, counted, queries, given_weights, ceilings, keys, counts = batch
     n_queries, width = queries.shape
+    weights, costs = np.empty((n_queries, 8 * width), np.float32), np.empty((n_queries, 32 * width))
+    table_bytes, limits = MOST_TABLE_BYTES * width, np.empty(n_queries, np.int64)
+    tables = aligned_bytes(table_bytes * n_queries)
     for query in range(n_queries):
-        _fill_costs(queries[query], weights[query if kind == WEIGHTED else 0], costs[query])
-        limits[query] = _fill_tables(kind, queries[query], costs[query], ceilings[query], tables[query])
+        limits[query] = _STALE
+        for bit in range(8 * width):
+            weights[query, bit] = 0 if bit >= n_bits else given_weights[query, bit] if kind == WEIGHTED else 1
+        if kind != HAMMING:
+            _fill_costs(queries[query], weights[query], costs[query])
 
-    planes, firsts, order, repeated, padded, narrow, sums = block
+    n_planes, group = planes_for(width), planes_for(2 * _GROUP_WIDTH if kind == HAMMING else _GROUP_WIDTH)
+    n_tiles = max(1, min(_BLOCK_BYTES // n_planes, _BLOCK_ROWS) // TILE) if n_queries > 1 else 1
+    planes, firsts = aligned_bytes((n_tiles * n_planes + SPARE_PLANES) * TILE), np.empty(n_tiles, np.int64)
+    padded, narrow, sums = aligned_bytes(TILE * width + SPARE_BYTES), aligned_bytes(TILE), np.empty(TILE, np.uint16)
+    repeated = aligned_bytes(QUERY_REPEATS * width * counted)
+    for byte in range(len(repeated)):
+        repeated[byte] = queries[0, byte % width]
+
     n_rows, full = len(codes) // width, False
     while row < n_rows and not full:
-        laid, limit = 0, limits[0]
-        direct = len(repeated) > 0 and 0 <= limit <= _NARROW_LIMIT
-        while laid < len(planes) and row < n_rows:
+        laid, limit = 0, min(ceilings[0] - 1, n_bits)
+        if limit < 0 and n_queries == 1:  # it has k rows at distance 0
+            return n_rows
+        direct = counted and limit <= _NARROW_LIMIT
+        while laid < n_tiles and row < n_rows:
             if _any_live(allowed, row):
                 address, firsts[laid] = _tile_address(codes, row * width, padded), row
                 if direct:
                     laid += count_differences(address, width, repeated, narrow, limit)
                 else:
-                    transpose(address, width, order, planes, laid * planes.shape[1])
+                    transpose(address, width, planes, laid * n_planes * TILE)
                     laid += 1
             row += TILE
 
         for query in range(n_queries):
             for tile in range(laid):
-                limit = limits[query]
+                limit, at, start = limits[query], tile * n_planes * TILE, query * table_bytes
+                if limit == _STALE:
+                    limit = _fill_tables(kind, queries[query], weights[query], ceilings[query], tables[start:])
+                    limits[query] = limit
                 if limit < 0:
                     break
-                if limit > _NARROW_LIMIT:
-                    _sum_long(planes, tile, batch, query, narrow, sums)
-                else:
-                    plane, table = tile * planes.shape[1], query * tables.shape[1]
-                    if not (direct or sum_tables(planes, plane, tables, table, width, narrow, limit)):
-                        continue
+                if limit > _NARROW_LIMIT:  # sums that pass 255 are made a group of planes at a time
+                    for first in range(0, n_planes, group):
+                        sum_tables(planes, at, tables, start, first, min(group, n_planes - first), narrow, 0)
+                        widen(narrow, sums, first > 0)
+                elif direct or sum_tables(planes, at, tables, start, 0, n_planes, narrow, limit):
                     widen(narrow, sums, False)
+                else:
+                    continue
                 count, ceiling = counts[query], ceilings[query]
                 for word in range(TILE // 64):
                     passed = at_most(sums, 64 * word, limit) & _live_rows(allowed, firsts[tile] + 64 * word, n_rows)
@@ -281,14 +256,12 @@ def scan(
                             score = _exact_score(kind, codes, hit * width, queries, query, costs)
                         keys[query, count] = score << 32 | offset + hit
                         count += score < ceiling
+                keys[query, count] = NO_HIT
                 if k == 0:
                     full |= count > _BLOCK_ROWS
                 elif count >= 2 * k:
                     # Rows come in order, so one that only ties with the k-th has lost.
                     ceilings[query], count = _select(keys[query], count, k) >> 32, k
-                    if kind == HAMMING:  # its tables are not scaled
-                        limits[query] = ceilings[query] - 1
-                    else:
-                        limits[query] = _fill_tables(kind, queries[query], costs[query], ceilings[query], tables[query])
+                    limits[query] = ceilings[query] - 1 if kind == HAMMING else _STALE  # Hamming's are not scaled
                 counts[query] = count
     return row

@@ -11,6 +11,7 @@ from evohash.simd.generic import I16, I32
 class Avx512(Avx2):
     features = Avx2.features | {"avx512bw", "avx512vbmi", "avx512vpopcntdq"}
     register_bytes = 64
+    digit_bits = 6
     pack = "llvm.x86.avx512.{}.512"
 
     def look_up(self, table: Any, indices: Any) -> Any:
@@ -22,8 +23,10 @@ class Avx512(Avx2):
         # vpermb reads six bits of each index. A table is there four times, so the other nibble need not be cleared.
         pairs = self.view(codes, I16)
         high = self.builder.bitcast(self.builder.lshr(pairs, self.constant(4, pairs.type)), codes.type)
-        permute = "llvm.x86.avx512.permvar.qi.512"
-        return self.call(permute, high_table, high), self.call(permute, low_table, codes)
+        return self.look_up_digits(high_table, high), self.look_up_digits(low_table, codes)
+
+    def look_up_digits(self, table: Any, digits: Any) -> Any:
+        return self.call("llvm.x86.avx512.permvar.qi.512", table, digits)
 
     def multiply_pairs(self, first: Any, second: Any) -> Any:
         return self.call("llvm.x86.avx512.pmaddw.d.512", first, second, result=ir.VectorType(I32, 16))

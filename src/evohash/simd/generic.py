@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 from llvmlite import ir
 from numba.core import cgutils
 
-I8, I16, I32, I64 = map(ir.IntType, (8, 16, 32, 64))
+I1, I8, I16, I32, I64 = map(ir.IntType, (1, 8, 16, 32, 64))
 F32, F64 = ir.FloatType(), ir.DoubleType()
 TABLE_BYTES = 16
 
@@ -18,6 +18,7 @@ class Emitter:
 
     features: ClassVar[frozenset[str]] = frozenset()  # as LLVM names them
     register_bytes: ClassVar[int] = 16
+    digit_bits: ClassVar[int] = 4  # the most that one look-up takes
 
     def __init__(self, context: Any, builder: Any) -> None:
         self.context, self.builder = context, builder
@@ -35,6 +36,10 @@ class Emitter:
         """The entries for each byte's high and low nibble. The tables come from `load_table`."""
         high, low = self.nibbles(codes)
         return self.look_up(high_table, high), self.look_up(low_table, low)
+
+    def look_up_digits(self, table: Any, digits: Any) -> Any:
+        """As `look_up`, within each 2 ** digit_bits bytes of a register."""
+        return self.look_up(table, digits)
 
     def nibbles(self, codes: Any) -> tuple[Any, Any]:
         high = self.builder.lshr(codes, self.constant(4, codes.type))
@@ -60,10 +65,10 @@ class Emitter:
         products = self.builder.mul(*(self.builder.sext(part, ir.VectorType(I32, count)) for part in (first, second)))
         return self.builder.add(*(self.pick(products, products, list(range(n, count, 2))) for n in (0, 1)))
 
-    def load_table(self, pointer: Any) -> Any:
-        """16 bytes, repeated to fill a register."""
-        table = self.load(pointer, ir.VectorType(I8, TABLE_BYTES))
-        return self.pick(table, table, [lane % TABLE_BYTES for lane in range(self.register_bytes)])
+    def load_table(self, pointer: Any, size: int = TABLE_BYTES) -> Any:
+        """So many bytes, repeated to fill a register."""
+        table = self.load(pointer, ir.VectorType(I8, size))
+        return self.pick(table, table, [lane % size for lane in range(self.register_bytes)])
 
     def start(self, array_type: Any, array: Any, offset: Any = 0) -> Any:
         """The address of an element of a C-contiguous array, by its flat index."""
@@ -119,11 +124,11 @@ class Emitter:
             vector = combine(*(self.pick(vector, vector, list(range(at, at + half))) for at in (0, half)))
         return self.builder.extract_element(vector, I32(0))
 
-    def prefetch(self, pointer: Any) -> None:
+    def prefetch(self, pointer: Any, cache_level: int = 1) -> None:
         pointer = self.builder.bitcast(pointer, I8.as_pointer())
         signature = ir.FunctionType(ir.VoidType(), [pointer.type, I32, I32, I32])
         function = cgutils.get_or_insert_function(self.builder.module, signature, "llvm.prefetch.p0")
-        self.builder.call(function, [pointer, I32(0), I32(3), I32(1)])
+        self.builder.call(function, [pointer, I32(0), I32(4 - cache_level), I32(1)])
 
     @contextmanager
     def steps(self, stop: Any, step: int) -> Iterator[Any]:

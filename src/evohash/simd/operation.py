@@ -30,6 +30,7 @@ class ArrayOf:
 Bool = Annotated[Any, types.boolean]
 Int = Annotated[Any, types.int64]
 Float = Annotated[Any, types.float32]
+Double = Annotated[Any, types.float64]
 Array = Annotated[Any, ArrayOf()]
 Bytes = Annotated[Any, ArrayOf(types.uint8)]
 Floats = Annotated[Any, ArrayOf(types.float32)]
