@@ -1,4 +1,4 @@
-"""The operations that the scan's own tests do not reach, and then both on every other instruction set."""
+"""Vector operations against NumPy, on this processor's instruction set and then on every other."""
 
 from pathlib import Path
 
@@ -8,6 +8,8 @@ import pytest
 from instruction_sets import OTHER_SETS, run_on
 
 from evohash.simd import floats, pairs, words
+
+SEARCH_TESTS = Path(__file__).parents[1] / "search"
 
 
 @numba.njit
@@ -70,5 +72,6 @@ def test_other_instruction_sets_get_the_same_results(name):
         name,
         f"{__file__}::test_rows_are_compared_as_numpy_compares_them",
         f"{__file__}::test_float_lanes_compute_what_numpy_does",
-        f"{Path(__file__).parents[1]}/search/test_scan.py::test_every_distance_at_every_length",
+        f"{SEARCH_TESTS}/test_scan.py::test_every_distance_at_every_length",
+        f"{SEARCH_TESTS}/test_scan.py::test_extreme_weights",
     )

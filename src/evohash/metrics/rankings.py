@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from evohash.metrics.ties import TieGroups
-from evohash.runtime.jit import inlined, kernel
+from evohash.runtime.jit import callee, kernel
 from evohash.search.codes import as_words
 from evohash.simd.words import popcount
 
@@ -100,7 +100,7 @@ def _sum_tables(codes: np.ndarray, tables: np.ndarray, distances: np.ndarray) ->
         distances[row] = total
 
 
-@inlined
+@callee
 def _tally(distances: np.ndarray, lanes: np.ndarray) -> None:
     # Four counters a distance, so that an increment seldom waits for the one before it.
     whole = len(distances) // 4

@@ -30,11 +30,6 @@ def bare_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, _nrt=False)
 
 
-def inlined(function: Callable[..., Any]) -> Any:
-    """A small callee that is compiled into each kernel that uses it."""
-    return numba.njit(function, error_model="numpy", inline="always")
-
-
 # A part of a kernel. It may not allocate, which spares it Numba's atomic reference counts.
 callee: Any = extending.register_jitable(_nrt=False, error_model="numpy", forceinline=True)
 rare_callee: Any = extending.register_jitable(_nrt=False, error_model="numpy")  # the same, left out of the hot loop

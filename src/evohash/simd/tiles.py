@@ -26,7 +26,7 @@ COUNTED_WIDTHS = (4, 8, 12, 16, 32)
 QUERY_REPEATS = 16  # so many copies of a code of those widths fill whole registers
 
 _CHUNK = 16  # bytes of a code that are laid out together
-_PREFETCH_BYTES = 8192
+_PREFETCH_BYTES = 1024  # much farther ahead, it gets in the way of the processor's own prefetching
 _ACCUMULATORS = 8
 
 
@@ -88,7 +88,8 @@ def _transpose(v: Emitter, count: int, span: int, codes: Any, width: Any, n_colu
     by_column = builder.add(row_starts, v.register([place // unit for place in places]))
     with v.steps(TILE, size) as row, v.steps(n_columns, count) as column:
         first = v.advance(codes, builder.mul(row, width))
-        _fetch_ahead(v, v.advance(first, builder.mul(column, I64(size))), size * count)
+        next_rows = v.advance(first, builder.mul(width, I64(size)))
+        _fetch_ahead(v, v.advance(next_rows, builder.mul(column, I64(size))), size * count)
         starts = [v.advance(first, builder.add(column, builder.mul(width, I64(n)))) for n in range(0, size, unit)]
         loads = [v.load(start, ir.VectorType(I8, span)) for start in starts]
         vectors = [v.join(loads[number::count]) for number in range(count)]
