@@ -149,7 +149,8 @@ def test_list_columns(tmp_path, monkeypatch, name, kind):
     rows, ids = FEATURES["floats"].astype(kind.value_type.to_pandas_dtype()), [f"doc {row}" for row in range(N)]
     columns = {"text": ["same"] * N, "id": ids, "year": EXTRAS["classes"], "v": pa.array(list(rows), kind)}
     ARROW_WRITERS[name](pa.table(columns | {"tags": [["a"]] * N}), str(tmp_path / name))
-    table = read_vectors(tmp_path / name)
+    with pytest.warns(UserWarning, match="left out 'text', 'year', 'tags'"):
+        table = read_vectors(tmp_path / name)
     assert table.vectors.dtype == rows.dtype and np.array_equal(table.vectors, rows) and table.ids.tolist() == ids
 
 
@@ -157,9 +158,9 @@ def test_list_columns(tmp_path, monkeypatch, name, kind):
     ("columns", "message"),
     [
         ({"v": [[1.0, 2], [3], [4, 5, 6]]}, "row 1 .* has 1 values, not 2"),
-        ({"v": [[1.0, 2], None]}, "row 1 .* is missing"),
-        ({"v": [[1.0, 2], [3, None]]}, "row 1 .* holds a null"),
-        ({"a": [1.5, None], "b": [2.5, 3.5]}, "'a' has a null in row 1"),
+        ({"v": [[1.0, 2], None]}, "row 1 .* has no list of numbers"),
+        ({"v": [[1.0, 2], [3, None]]}, "row 1 .* value 1 has no value"),
+        ({"a": [1.5, None], "b": [2.5, 3.5]}, "row 1 .* column a has no value"),
         ({"title": [[1.0, 2]], "body": [[3.0, 4]]}, "--key: title, body"),
         ({"text": ["a"]}, "no columns of numbers"),
     ],

@@ -17,7 +17,7 @@ import pytest
 import scipy.io
 
 from evohash import read_vectors
-from evohash.files import arrow, cells, delimited, json_lines
+from evohash.files import arrow, opening, sheet, splitting
 from evohash.files.id_lists import read_ids
 from evohash.files.labels import read_ground_truth, read_labels
 from evohash.files.pairs import read_pairs
@@ -160,7 +160,7 @@ def test_headers_that_claim_too_much_are_refused_under_a_memory_cap(tmp_path):
 
 
 def test_an_endless_line_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(cells, "MAX_LINE_CHARACTERS", 1000)
+    monkeypatch.setattr(opening, "MAX_LINE_CHARACTERS", 1000)
     (tmp_path / "a.csv").write_text("1," * 1000)
     with pytest.raises(ValueError, match="line 1 is longer than the limit"):
         read_vectors(tmp_path / "a.csv")
@@ -168,11 +168,10 @@ def test_an_endless_line_is_refused(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet"])
 def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
-    for module in (delimited, json_lines):
-        monkeypatch.setattr(module, "BLOCK_VALUES", 2000)
-        monkeypatch.setattr(module, "sample_size", lambda width: 10)
+    monkeypatch.setattr(sheet, "BATCH_VALUES", 2000)
+    monkeypatch.setattr(sheet, "SAMPLE_VALUES", 400)
     monkeypatch.setattr(arrow, "_BATCH_ROWS", 50)
-    monkeypatch.setattr(cells, "HEAD_ROWS", 4)
+    monkeypatch.setattr(splitting, "HEAD_ROWS", 4)
     row, peaks = np.random.default_rng(0).integers(0, 9, 40).tolist(), []
     for count in (100, 100, 3000):
         path = tmp_path / f"{count}.{suffix}"

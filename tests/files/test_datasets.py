@@ -3,6 +3,7 @@
 import gzip
 import hashlib
 import io
+import logging
 import struct
 import tarfile
 import threading
@@ -11,6 +12,7 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
+import pooch
 import pytest
 
 from evohash.cli.app import run
@@ -76,7 +78,9 @@ def served(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", list(datasets.SOURCES))
 def test_a_set_is_downloaded_once(served, name):
+    level = pooch.get_logger().level
     load_dataset(name)
+    assert pooch.get_logger().level == level == logging.NOTSET
     served.rename(served.with_name("gone"))
     dataset = load_dataset(name)
     assert np.array_equal(dataset.base, BASE) and np.array_equal(dataset.queries, QUERIES)

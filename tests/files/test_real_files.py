@@ -23,7 +23,7 @@ from evohash.files.labels import read_ground_truth, read_labels
 )
 def test_shape_type_and_first_values(real_data, name, shape, dtype, start):
     with warnings.catch_warnings(action="error", category=UserWarning):
-        warnings.filterwarnings("ignore", ".*took 'text' for the ids")
+        warnings.filterwarnings("ignore", ".*left out 'text'")
         vectors = read_vectors(real_data / name).vectors
     assert (vectors.shape, vectors.dtype) == (shape, dtype)
     assert np.allclose(vectors[0, : len(start)], start, rtol=1e-3)

@@ -202,7 +202,7 @@ def test_json(tmp_path, text, ids):
     ("last", "message"),
     [
         ('{"id": "x", "embedding": [1, 2]}', "line 25 has 2 values, not 5"),
-        ('{"id": "x", "embedding": [1, 2, null, 4, 5]}', "value 2 in line 25 is missing"),
+        ('{"id": "x", "embedding": [1, 2, null, 4, 5]}', "line 25, column embedding, value 2 has no value"),
         ('{"id": "x"}', "line 25 has no list of numbers under 'embedding'"),
         ('{"embedding": [1, 2, 3, 4, 5]}', "row 12 .* has no id"),
         ('{"id": "x", "embedding": [1, 2', "line 25 is not JSON"),

@@ -59,7 +59,7 @@ def read_inputs(
 
     # A data set's own queries serve the recall protocol; the papers draw theirs from the rows.
     takes_shipped = chosen.relevance == "k nearest" and queries is None
-    own_metric, shipped_truth = "euclidean", None
+    own_metric, shipped_truth = (stored_metric(paths, check=metric is None) if paths else None) or "euclidean", None
     if dataset is not None:
         files = SharedFiles([dataset.base_path])
         if takes_shipped:
@@ -68,10 +68,8 @@ def read_inputs(
             files = SharedFiles([dataset.base_path, dataset.query_path])
             if chosen.relevance == "label" and labels is None:
                 labels = np.concatenate([dataset.labels, dataset.query_labels])
-    elif files is not None and len(paths) == 1 and is_ann_benchmarks(paths[0]):
-        own_metric = stored_metric(paths[0]) or own_metric
-        if takes_shipped and files.key in (None, "train"):
-            queries, shipped_truth = read_vectors(paths[0], key="test").vectors, read_ground_truth(paths[0])
+    elif takes_shipped and files and files.key in (None, "train") and len(paths) == 1 and is_ann_benchmarks(paths[0]):
+        queries, shipped_truth = read_vectors(paths[0], key="test").vectors, read_ground_truth(paths[0])
     metric = metric or own_metric
     if ground_truth is None and shipped_truth is not None and metric == own_metric and shipped_truth.shape[1] >= k:
         ground_truth = shipped_truth

@@ -19,6 +19,7 @@ def expand(sources: Sequence[str | Path]) -> list[Path]:
 def vector_paths(sources: Sequence[str | Path], *, queries: bool = False) -> list[Path]:
     """The files behind the arguments. A known data set stands for its base, or for its queries."""
     from evohash.files.datasets import dataset_name, load_dataset
+    from evohash.files.read import shard_list
 
     paths = []
     for path in expand(sources):
@@ -26,7 +27,7 @@ def vector_paths(sources: Sequence[str | Path], *, queries: bool = False) -> lis
             dataset = load_dataset(name)
             path = dataset.query_path if queries else dataset.base_path
         paths.append(path)
-    return paths
+    return shard_list(paths)
 
 
 @contextmanager

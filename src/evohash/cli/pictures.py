@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -48,8 +49,22 @@ Sources = Sequence[str | Path]
 
 
 def are_pictures(sources: Sources) -> bool:
-    """Whether a folder or a picture is among the arguments. Other files are then listed as skipped."""
-    return any(path.is_dir() or _is_picture(path) for path in expand(sources))
+    """Whether a picture or a folder of them is among the arguments. Other files are then listed as skipped."""
+    return any(not _holds_shards(path) if path.is_dir() else _is_picture(path) for path in expand(sources))
+
+
+def _holds_shards(folder: Path) -> bool:
+    """Whether vector files outnumber the pictures among its first files."""
+    from evohash.collection.storage.catalog import is_collection
+    from evohash.files.folders import SIDE_SUFFIXES, VECTOR_SUFFIXES, files_below
+    from evohash.files.opening import format_suffix
+
+    files = list(islice(files_below(folder), 1000))
+    suffixes = list(map(format_suffix, files))
+    if is_collection(folder) or (suffixes and set(suffixes) <= SIDE_SUFFIXES):
+        return len(files) > 1 and not is_collection(folder)
+    n_shards = sum(suffix in VECTOR_SUFFIXES for suffix in suffixes)
+    return n_shards > 0 and n_shards > sum(map(_is_picture, files))
 
 
 def _is_picture(path: Path) -> bool:

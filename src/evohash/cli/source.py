@@ -40,7 +40,7 @@ class Source:
     def usual_metric(self) -> str:
         from evohash.files.read import stored_metric
 
-        return stored_metric(expand(self.arguments)[0]) or "euclidean"
+        return stored_metric(expand(self.arguments)) or "euclidean"
 
     def read(
         self, *, hasher: "Hasher | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False

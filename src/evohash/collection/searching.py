@@ -16,7 +16,7 @@ from evohash.runtime.threads import spans, thread_map
 from evohash.search import lookup
 from evohash.search.segments import Selection
 from evohash.vectors.metric import Metric
-from evohash.vectors.rows import check_finite
+from evohash.vectors.rows import check_finite, check_scale
 
 RANKS = (*CODE_RANKS, "exact")
 LONGEST_DEFAULT_SHORTLIST = 20_000
@@ -51,6 +51,7 @@ def search(
     with task("Searching", len(rows)) as advance:
         for span in spans(len(rows), min(8192, max(1, CANDIDATES_AT_ONCE // max(wanted, 1)))):
             check_finite(block := rows[span], range(span.start, span.stop), "queries")
+            check_scale(block, range(span.start, span.stop), hasher.metric, "queries")
             if k:
                 queries = prepare_queries(hasher, block, best_code_rank(hasher) if rank == "exact" else rank)
                 if workers:

@@ -5,27 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files import binary, suspects
-from evohash.files.columns import find_column, sample_size
+from evohash.files.column_names import find_column, is_id_name, is_label_name, is_row_name, is_vector_name, names_rows
+from evohash.files.column_values import whole
 from evohash.files.containers import Stored
 from evohash.files.opening import format_suffix
 from evohash.files.table import Choices, VectorTable, id_array, listed, note
 from evohash.vectors.rows import as_rows
 
 ANN_BENCHMARKS_ARRAYS = {"train", "test"}
+_FEATURE_ARRAYS = ("x", "fea", "feats", "features", "data", "descriptors")
 _PLACES = ("first", "last", "none")
-
-
-def read_single_array(path: Path, start: bytes, *, bin_suffix: str = ".bin") -> np.ndarray | None:
-    """The array of a format that holds just one, or None. `bin_suffix` gives the type of a plain .bin."""
-    suffix = bin_suffix if format_suffix(path) == ".bin" else format_suffix(path)
-    if start.startswith(np.lib.format.MAGIC_PREFIX):
-        return binary.read_npy(binary.file_bytes(path))
-    if suffix in binary.VECS_TYPES:
-        return binary.read_vecs(path)
-    if suffix in binary.BIN_TYPES:
-        return binary.read_bin(path, suffix)
-    return binary.read_idx(path) if binary.is_idx(start) and suffix != ".bin" else None
 
 
 def _choices_text(arrays: dict[str, Stored]) -> str:
@@ -42,33 +31,50 @@ def find_array(arrays: dict[str, Stored], wanted: str, option: str) -> str:
 
 
 def _vectors_name(arrays: dict[str, Stored], choices: Choices, path: Path) -> str:
+    if "" in arrays:
+        if choices.key is not None:
+            raise ValueError("it holds a single array, so there is nothing for --key to choose.")
+        return ""
     if choices.key is not None:
         return find_array(arrays, choices.key, "--key")
     if set(arrays) >= ANN_BENCHMARKS_ARRAYS and format_suffix(path) in (".hdf5", ".h5"):
         return "train"
+    unnamed = {name: stored for name, stored in arrays.items() if not _names_a_list(name)}
     usable = {name: stored for name, stored in arrays.items() if stored.is_matrix}
-    usable = usable or {name: stored for name, stored in arrays.items() if stored.is_numeric and stored.shape}
+    usable = usable or {name: stored for name, stored in unnamed.items() if stored.is_numeric and stored.shape}
+    # Never take some numbers while something else in the file may be its real vectors.
+    is_sure = any(is_vector_name(name) or name.lower() in _FEATURE_ARRAYS for name in usable)
+    for name, stored in unnamed.items():
+        is_hidden = stored.shape and (stored.kind in "OV" or (stored.is_numeric and len(stored.shape) > 2))
+        if (is_vector_name(name) and stored.shape) or (is_hidden and not is_sure):
+            usable[name] = stored
     if len(usable) > 1:
         raise ValueError(f"it holds several arrays. Choose one with --key: {_choices_text(usable)}.")
     if not usable:
-        raise ValueError(f"it holds no array of numbers. Its arrays: {_choices_text(arrays)}.")
+        raise ValueError(f"it holds no array of vectors. Its arrays: {_choices_text(arrays)}.")
     return next(iter(usable))
+
+
+def _names_a_list(name: str) -> bool:
+    last = name.rpartition("/")[2]
+    return names_rows(last) or names_rows(last.removesuffix("s")) or is_label_name(last)
 
 
 def table_of_arrays(path: Path, arrays: dict[str, Stored], choices: Choices) -> VectorTable:
     name = _vectors_name(arrays, choices, path)
     lists = {other: stored for other, stored in arrays.items() if other != name and stored.length is not None}
-    if choices.id_column is None or choices.id_column.lstrip("-").isdigit() or choices.id_column.lower() in _PLACES:
-        table = table_of_array(path, arrays[name].load(), choices)
+    is_place = choices.id_column and (choices.id_column.lstrip("-").isdigit() or choices.id_column.lower() in _PLACES)
+    if choices.id_column is None or is_place or not name:
+        table = _table_of_array(path, arrays[name].load(), choices)
         fitting = [other for other, stored in lists.items() if stored.length == table.vectors.shape[0]]
-        named = [other for other in fitting if suspects.is_id_name(other.rpartition("/")[2])]
-        named = named or [other for other in fitting if suspects.is_row_name(other.removesuffix("s"))]
+        named = [other for other in fitting if is_id_name(other.rpartition("/")[2])]
+        named = named or [other for other in fitting if is_row_name(other.removesuffix("s"))]
         if choices.id_column is not None or len(named) != 1:
             return table
         id_name = named[0]
     else:
         id_name = find_array(lists, choices.id_column, "--id-column")
-        table = table_of_array(path, arrays[name].load(), Choices(transpose=choices.transpose))
+        table = _table_of_array(path, arrays[name].load(), Choices(transpose=choices.transpose))
     try:
         ids = id_array(np.asarray(lists[id_name].load()).ravel())
     except ValueError as error:
@@ -78,7 +84,7 @@ def table_of_arrays(path: Path, arrays: dict[str, Stored], choices: Choices) -> 
     return VectorTable(table.vectors, ids)
 
 
-def table_of_array(path: Path, array: Any, choices: Choices) -> VectorTable:
+def _table_of_array(path: Path, array: Any, choices: Choices) -> VectorTable:
     """One vector is one row. Arrays have no header, so ids come out of them only on request."""
     if array.ndim == 1 and not array.dtype.names:
         array = array[None]
@@ -102,11 +108,10 @@ def table_of_array(path: Path, array: Any, choices: Choices) -> VectorTable:
 
 
 def _note_whole_edges(path: Path, array: np.ndarray) -> None:
-    count = min(len(array), sample_size(array.shape[1]), 64)
-    sample = array[np.linspace(0, len(array) - 1, count).astype(np.int64)]
-    whole = suspects.whole(sample)
+    sample = array[np.linspace(0, len(array) - 1, min(len(array), 64)).astype(np.int64)]
+    is_whole = whole(sample)
     for side, place in (("first", 0), ("last", -1)):
-        if whole[place] and not whole[1:-1].any() and len(np.unique(sample[:, place])) > 1:
+        if is_whole[place] and not is_whole[1:-1].any() and len(np.unique(sample[:, place])) > 1:
             note(
                 f"{path}: its {side} column alone holds whole numbers, and is taken for a feature. "
                 f"If they are ids, pass --id-column {side}; if they are labels, save them apart."

@@ -1,143 +1,116 @@
-"""Parquet and Arrow, through pyarrow: a column of lists, or a column for each feature."""
+"""Parquet, Arrow and Feather files, and Arrow streams as Hugging Face's datasets writes them, through pyarrow."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evohash.files.cells import vector_cells, vector_length
-from evohash.files.columns import Column, read_columns, sample_size
-from evohash.files.table import Choices, VectorTable
+from evohash.files.sheet import Batch, Column, Sheet, as_list, column_of, sample_size
 from evohash.runtime.extras import require
-from evohash.runtime.progress import task
+from evohash.vectors.rows import MAX_DIMENSIONS
 
+ARROW_MARKS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _BATCH_ROWS = 4096
+_NUMBER = r"(u?int\d+|halffloat|float|double|bool|decimal\d+\(.*\))"
+_NUMBERS = re.compile(_NUMBER)
+_LISTS = re.compile(rf"\w*list\w*<[^:]*: {_NUMBER}( not null)?>(\[\d+\])?")
+_PACKED = re.compile(r"\w*binary|\w*list\w*<[^:]*: (large_)?string")
+_NESTED_NUMBERS = re.compile(rf"list\w*<[^:]*: {_NUMBER}|^map<.*(float|double)")
+_TEXTS = re.compile(r"(dictionary<values=)?(large_)?string.*")
 
 
-def is_arrow(start: bytes) -> bool:
-    return start.startswith((b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"))
+class ArrowSheet(Sheet):
+    """A struct's fields are columns too, with names such as data.embedding."""
 
+    unit = "row {:,} (counting from 0)"
 
-class ArrowFile:
-    """A Parquet file, an Arrow or Feather file, or an Arrow stream as Hugging Face's datasets writes it."""
-
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, start: bytes) -> None:
         self.arrow = require("pyarrow", "formats", "Reading Parquet and Arrow")
-        self.path, self.parquet = path, None
-        with open(path, "rb") as file:
-            self.start = file.read(6)
-        if self.start.startswith(b"PAR1"):
+        self.path, self.is_stream, self.parquet = path, not start.startswith(b"ARROW1"), None
+        if start.startswith(b"PAR1"):
             library = require("pyarrow.parquet", "formats", "Reading Parquet")
             self.parquet = library.ParquetFile(path, pre_buffer=False, buffer_size=1 << 16)
-        self.schema = self.parquet.schema_arrow if self.parquet else self._open_ipc().schema
-        if len(set(self.schema.names)) < len(self.schema):
+        self.fields = list(self._leaves(self.parquet.schema_arrow if self.parquet else self._open_ipc().schema, ()))
+        self.names = [".".join(steps) for steps, _ in self.fields]
+        if len(set(self.names)) < len(self.names):
             raise ValueError("two of its columns have the same name.")
+
+    def _leaves(self, fields: Any, above: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], str]]:
+        for field in fields:
+            if self.arrow.types.is_struct(field.type):
+                yield from self._leaves(field.type, (*above, field.name))
+            else:
+                yield (*above, field.name), str(getattr(field.type, "storage_type", field.type))
 
     def _open_ipc(self) -> Any:
         ipc, source = self.arrow.ipc, self.arrow.memory_map(str(self.path))
-        return ipc.open_file(source) if self.start == b"ARROW1" else ipc.open_stream(source)
+        return ipc.open_stream(source) if self.is_stream else ipc.open_file(source)
 
-    def batches(self, names: list[str]) -> Iterator[Any]:
+    def _stored_batches(self, names: list[str], size: int) -> Iterator[Any]:
         if self.parquet:
-            yield from self.parquet.iter_batches(_BATCH_ROWS, columns=names, use_threads=False)
+            yield from self.parquet.iter_batches(size, columns=names, use_threads=False)
             return
         reader = self._open_ipc()
-        for whole in map(reader.get_batch, range(reader.num_record_batches)) if self.start == b"ARROW1" else reader:
+        for whole in reader if self.is_stream else map(reader.get_batch, range(reader.num_record_batches)):
             whole = whole.select(names)
             whole.validate(full=True)  # offsets that point outside the file would crash the interpreter
-            yield from (whole.slice(start, _BATCH_ROWS) for start in range(0, len(whole), _BATCH_ROWS))
+            yield from (whole.slice(start, size) for start in range(0, len(whole), size))
 
-    def count_rows(self) -> int:
-        return self.parquet.metadata.num_rows if self.parquet else sum(map(len, self.batches([])))
+    def _arrays(self, places: list[int], size: int) -> Iterator[tuple[range, list[Any]]]:
+        paths, start = [self.fields[place][0] for place in places], 0
+        for batch in filter(len, self._stored_batches(list(dict.fromkeys(steps[0] for steps in paths)), size)):
+            yield range(start, start := start + len(batch)), [_follow(batch, steps) for steps in paths]
 
-    def kind(self, kind: Any) -> Any:
-        types = self.arrow.types
-        kind = getattr(kind, "storage_type", kind)
-        if types.is_dictionary(kind):
-            return "text" if self.kind(kind.value_type) == "text" else "empty"
-        if types.is_integer(kind) or types.is_floating(kind) or types.is_boolean(kind) or types.is_decimal(kind):
-            return "number"
-        if hasattr(kind, "value_type") and self.kind(kind.value_type) == "number":
-            return "vector"
-        return "text" if "string" in str(kind) and not types.is_nested(kind) else "empty"
+    def batches(self, places: list[int]) -> Iterator[Batch]:
+        for numbers, arrays in self._arrays(places, _BATCH_ROWS):
+            yield numbers, list(map(_cells, arrays))
 
-    def values(self, array: Any) -> np.ndarray:
-        """A column of numbers, with NaN for null."""
-        if array.null_count or self.arrow.types.is_decimal(array.type):
-            array = array.cast("float64", safe=False)
-        values = array.to_numpy(zero_copy_only=False)
+    def sample(self) -> tuple[list[Column], np.ndarray, int]:
+        """Numbers and text are sampled all through the file. Of lists and bytes, the first rows do."""
+        n_rows = self.parquet.metadata.num_rows if self.parquet else sum(map(len, self._stored_batches([], 1 << 30)))
+        plain = [place for place, (_, kind) in enumerate(self.fields) if _NUMBERS.match(kind) or _TEXTS.match(kind)]
+        rest = [place for place, (_, kind) in enumerate(self.fields) if _LISTS.fullmatch(kind) or _PACKED.match(kind)]
+        rows = np.sort(np.random.default_rng(0).choice(n_rows, min(sample_size(len(plain)), n_rows), replace=False))
+        cells: list[list[Any]] = [[] for _ in self.names]
+        for numbers, arrays in self._arrays(plain, _BATCH_ROWS) if plain else ():
+            drawn = (rows[(rows >= numbers.start) & (rows < numbers.stop)] - numbers.start).tolist()
+            for place, array in zip(plain, arrays, strict=True) if drawn else ():
+                is_number = _NUMBERS.match(self.fields[place][1]) and not array.null_count
+                cells[place] += _cells(array)[drawn].tolist() if is_number else [array[row].as_py() for row in drawn]
+        for place, array in zip(rest, next(self._arrays(rest, 20), (0, []))[1] if rest else (), strict=False):
+            cells[place] = as_list(_cells(array))
+        return [self._column(place, own) for place, own in enumerate(cells) if n_rows], rows, n_rows
+
+    def _column(self, place: int, cells: list[Any]) -> Column:
+        column, (steps, kind) = column_of(self.names[place], cells), self.fields[place]
+        column.is_nested = len(steps) > 1 or bool(_PACKED.match(kind))
+        column.is_typed = bool(_LISTS.fullmatch(kind) or _NUMBERS.match(kind))
+        if _LISTS.fullmatch(kind):
+            column.kind = "vector"
+        elif _NESTED_NUMBERS.search(kind):
+            column.size = MAX_DIMENSIONS
+        elif column.is_typed and column.kind != "number":  # all null
+            column.kind, column.sample = "number", np.full(len(cells), np.nan)
+        return column
+
+
+def _follow(batch: Any, steps: tuple[str, ...]) -> Any:
+    array = batch[steps[0]]
+    for step in steps[1:]:
+        array = array.flatten()[array.type.get_field_index(step)]
+    return getattr(array, "storage", array)
+
+
+def _cells(array: Any) -> Any:
+    """Complete numbers, and complete lists of one length, as an array in their own type. All else as a list."""
+    kind = str(array.type)
+    if _NUMBERS.match(kind) and not array.null_count:
+        values = (array.cast("float64", safe=False) if "decimal" in kind else array).to_numpy(zero_copy_only=False)
         return values.view(np.uint8) if values.dtype == bool else values
-
-
-def _sample(file: ArrowFile, n_rows: int) -> tuple[list[Column], np.ndarray]:
-    kinds = {field.name: file.kind(field.type) for field in file.schema}
-    samples: dict[str, list[Any]] = {name: [] for name, kind in kinds.items() if kind in ("number", "text")}
-    size = min(sample_size(len(samples)), n_rows)
-    row_numbers, start = np.sort(np.random.default_rng(0).choice(n_rows, size, replace=False)), 0
-    for batch in file.batches(list(samples)) if samples else ():
-        drawn = row_numbers[(row_numbers >= start) & (row_numbers < start + len(batch))] - start
-        start += len(batch)
-        for name, sample in samples.items() if len(drawn) else ():
-            array = batch[name]
-            if kinds[name] == "number":
-                sample += file.values(array)[drawn].astype(np.float64).tolist()
-            else:
-                sample += [array[row].as_py() for row in drawn.tolist()]
-    for name, sample in samples.items():
-        if (
-            kinds[name] == "text"
-            and sample
-            and all(cell and cell[0] == "[" and vector_length(cell) for cell in sample[:20])
-        ):
-            kinds[name] = "vector"
-    return [Column(name, kind, samples.get(name, ())) for name, kind in kinds.items()], row_numbers
-
-
-def _list_block(file: ArrowFile, array: Any, first_row: int, length: int) -> np.ndarray:
-    array = getattr(array, "storage", array)
-    if file.kind(array.type) == "text":  # a database's dump
-        lists = [cell and list(map(float, vector_cells(cell))) for cell in array.to_pylist()]
-        array = file.arrow.array([values or None for values in lists], file.arrow.list_(file.arrow.float32()))
-    lengths = array.value_lengths().fill_null(0).to_numpy()
-    length = length or int(lengths[0])
-    if length == 0 or (lengths != length).any():
-        row = int(np.argmax((lengths != length) | (lengths == 0)))
-        found = f"has {lengths[row]} values, not {length}" if lengths[row] else "is missing"
-        raise ValueError(f"the vector in row {first_row + row:,} (counting from 0) {found}.")
-    values = array.flatten()  # unlike .values, this heeds a slice's offset
-    if values.null_count:
-        row = first_row + values.is_null().index(True).as_py() // length
-        raise ValueError(f"the vector in row {row:,} (counting from 0) holds a null.")
-    return file.values(values).reshape(len(array), length)
-
-
-def _number_block(file: ArrowFile, batch: Any, names: list[str], first_row: int) -> np.ndarray:
-    for name in names:
-        if file.kind(batch[name].type) != "number":
-            raise ValueError(f"column {name!r} holds {batch[name].type}, not numbers. --key chooses the features.")
-        if batch[name].null_count:
-            row = first_row + batch[name].is_null().index(True).as_py()
-            raise ValueError(f"column {name!r} has a null in row {row:,} (counting from 0).")
-    return np.stack([file.values(batch[name]) for name in names], axis=1)
-
-
-def read_arrow(path: Path, choices: Choices) -> VectorTable:
-    file = ArrowFile(path)
-    n_rows = file.count_rows()
-    columns, row_numbers = _sample(file, n_rows)
-
-    def read_blocks(features: list[int], ids: int | None) -> Iterator[tuple[np.ndarray, Sequence[Any]]]:
-        names = [columns[place].name for place in features]
-        id_names, done, length = [] if ids is None else [columns[ids].name], 0, 0
-        with task(f"Reading {path.name}", n_rows) as advance:
-            for batch in filter(len, file.batches(names + id_names)):
-                if columns[features[0]].kind == "vector":
-                    block = _list_block(file, batch[names[0]], done, length)
-                else:
-                    block = _number_block(file, batch, names, done)
-                done, length = done + len(block), block.shape[1]
-                yield block, batch[id_names[0]].to_pylist() if id_names else []
-                advance(len(block))
-
-    return read_columns(path, columns, row_numbers, choices, read_blocks)
+    if _LISTS.fullmatch(kind) and not array.null_count:
+        lengths, values = array.value_lengths().to_numpy(), array.flatten()  # unlike .values, this heeds a slice
+        if lengths.min() == lengths.max() > 0 and not values.null_count:
+            return _cells(values).reshape(len(array), -1)
+    return array.to_pylist()

@@ -6,17 +6,15 @@ import re
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, NoReturn
+from typing import IO
 
 import numpy as np
 
-from evohash.files.opening import format_suffix, opener
+from evohash.files.opening import BIN_TYPES, VECS_TYPES, opener
 from evohash.files.spill import mapped, spill_blocks, spill_bytes
 from evohash.files.table import VectorTable
 from evohash.vectors.rows import MAX_DIMENSIONS
 
-VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1", ".fvec": "<f4", ".ivec": "<i4", ".bvec": "u1"}
-BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4", ".f16bin": "<f2"}
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 WORD2VEC_HEADER = re.compile(rb"(\d{1,18}) (\d{1,9}) *\r?\n")
 _MAX_WORD_BYTES = 4096
@@ -30,6 +28,16 @@ def file_bytes(path: Path) -> np.ndarray:
         return mapped(path, np.uint8, (path.stat().st_size,))
     with open_file(path, "rb") as source:
         return spill_bytes(source)
+
+
+def read_array(path: Path, start: bytes, suffix: str) -> np.ndarray | None:
+    """The array of a format that holds just one, or None."""
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
+        return read_npy(file_bytes(path))
+    if suffix in VECS_TYPES or suffix in BIN_TYPES:
+        return (read_vecs if suffix in VECS_TYPES else read_bin)(path, suffix)
+    is_idx = len(start) >= 4 and start[:2] == b"\0\0" and start[2] in IDX_TYPES and start[3] > 0
+    return read_idx(path) if is_idx and suffix not in (".bin", ".mat") else None
 
 
 def _unpack(layout: str, data: np.ndarray) -> tuple[int, ...]:
@@ -68,10 +76,9 @@ def read_npy(data: np.ndarray) -> np.ndarray:
     return _body(data, header.tell(), dtype, shape)
 
 
-def read_vecs(path: Path) -> np.ndarray:
+def read_vecs(path: Path, suffix: str) -> np.ndarray:
     """TEXMEX: each record is an int32 dimension, then that many values."""
-    data, suffix = file_bytes(path), format_suffix(path)
-    dtype = np.dtype(VECS_TYPES[suffix])
+    data, dtype = file_bytes(path), np.dtype(VECS_TYPES[suffix])
     (width,) = _unpack("<i", data)
     if width < 1 or 4 + width * dtype.itemsize > len(data):
         raise ValueError(
@@ -104,19 +111,13 @@ def read_bin(path: Path, suffix: str) -> np.ndarray:
     return _body(data, 8, np.dtype(BIN_TYPES[suffix]), (count, width))
 
 
-def refuse_untyped_bin(path: Path) -> NoReturn:
-    """DiskANN calls everything .bin, and the size cannot tell uint8 from int8, or float32 from int32."""
+def untyped_bin(path: Path) -> tuple[str, str] | None:
+    """The shape and the fitting suffixes, if it has big-ann's layout. Its size cannot tell uint8 from int8."""
     data = file_bytes(path)
-    count, width = _unpack("<II", data)
-    sizes = {8 + size * count * width: size for size in (1, 2, 4, 8)}
-    if len(data) not in sizes:
-        raise ValueError("it is neither binary word2vec nor a DiskANN file whose header matches its size.")
-    suffixes = {1: ".u8bin or .i8bin", 2: ".f16bin", 4: ".fbin or .ibin", 8: ".ibin"}[sizes[len(data)]]
-    raise ValueError(f"the name does not give the type of its {count:,} x {width:,} values. Rename it to {suffixes}.")
-
-
-def is_idx(start: bytes) -> bool:
-    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in IDX_TYPES and start[3] > 0
+    count, width = _unpack("<II", data) if len(data) > 8 else (0, 0)
+    suffixes = {1: ".u8bin or .i8bin", 2: ".f16bin", 4: ".fbin or .ibin", 8: ".ibin"}
+    fitting = [names for size, names in suffixes.items() if 8 + size * count * width == len(data)]
+    return (f"{count:,} x {width:,}", fitting[0]) if fitting else None
 
 
 def read_idx(path: Path) -> np.ndarray:

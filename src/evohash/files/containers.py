@@ -21,19 +21,18 @@ _BLOCK_BYTES = 1 << 24
 _SAFETENSORS_TYPES = {"F64": "<f8", "F32": "<f4", "F16": "<f2", "BF16": "<u2", "BOOL": "?"} | {
     f"{sign.upper()}{8 * size}": f"<{sign}{size}" for sign in "iu" for size in (1, 2, 4, 8)
 }
-_MATLAB_NUMBERS = {
-    "double",
-    "single",
-    "logical",
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-}
+_MATLAB_NUMBERS = {"double", "single", "logical"} | {f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64)}
 
 
 @dataclass(frozen=True)
 class Stored:
     shape: tuple[int, ...]
-    is_numeric: bool
+    kind: str  # NumPy's letter for its type, with "U" for any text
     load: Callable[[], Any]
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.kind in "biufc"
 
     @property
     def is_matrix(self) -> bool:
@@ -45,15 +44,19 @@ class Stored:
         return math.prod(self.shape) if self.shape and max(self.shape) == math.prod(self.shape) else None
 
 
-def _held(array: Any) -> Stored:
-    return Stored(array.shape, array.dtype.kind in "biuf", lambda: array)
+def held(array: Any) -> Stored:
+    return Stored(array.shape, array.dtype.kind, lambda: array)
+
+
+def is_hdf5(start: bytes) -> bool:
+    return _HDF5_MARK in (start[:8], start[512:520])
 
 
 def list_arrays(path: Path, start: bytes) -> dict[str, Stored] | None:
     """The arrays by name, or None for another kind of file. `start` is its first 520 bytes."""
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _npz(path)
-    if _HDF5_MARK in (start[:8], start[512:520]):
+    if is_hdf5(start):
         return _hdf5(path, is_matlab=start.startswith(b"MATLAB"))
     if start.startswith(b"MATLAB ") and start[126:128] in (b"IM", b"MI"):
         return _matlab(path)
@@ -69,7 +72,7 @@ def _npz(path: Path) -> dict[str, Stored]:
             if member.filename.endswith(".npy"):
                 with archive.open(member) as file:
                     shape, _, dtype = npy_header(file)
-                arrays[member.filename[:-4]] = Stored(shape, dtype.kind in "biuf", partial(_npz_member, path, member))
+                arrays[member.filename[:-4]] = Stored(shape, dtype.kind, partial(_npz_member, path, member))
     if not arrays:
         raise ValueError("it is a zip file with no npy arrays. Save a spreadsheet as CSV, and a tensor as safetensors.")
     if {"format", "shape", "data"} <= set(arrays):
@@ -77,7 +80,7 @@ def _npz(path: Path) -> dict[str, Stored]:
 
         matrix = load_npz(path).tocsr()
         matrix.check_format(full_check=True)
-        return {"matrix": _held(matrix)}
+        return {"matrix": held(matrix)}
     return arrays
 
 
@@ -96,7 +99,7 @@ def open_hdf5(path: Path) -> Any:
 
 
 def attribute_text(node: Any, name: str) -> str:
-    value = node.attrs.get(name, "")
+    value = next(iter(np.ravel(node.attrs.get(name, ""))), "")
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
@@ -109,7 +112,8 @@ def _hdf5(path: Path, is_matlab: bool) -> dict[str, Stored]:
         if is_matlab and (attribute_text(node, "MATLAB_class") not in _MATLAB_NUMBERS):
             return
         shape = node.shape[::-1] if is_matlab else node.shape
-        arrays[name] = Stored(shape, node.dtype.kind in "biuf", partial(_hdf5_array, path, name, is_matlab))
+        kind = "U" if (node.dtype.metadata or {}).get("vlen") in (str, bytes) else node.dtype.kind
+        arrays[name] = Stored(shape, kind, partial(_hdf5_array, path, name, is_matlab))
 
     with open_hdf5(path) as file:
         if attribute_text(file, "type") == "sparse":
@@ -159,21 +163,23 @@ def _check_written(node: Any, name: str, file_size: int) -> None:
 def _matlab(path: Path) -> dict[str, Stored]:
     from scipy.io import loadmat, whosmat
 
-    def load(name: str) -> Any:
-        value = loadmat(path, variable_names=[name], mat_dtype=True)[name]
+    def load(name: str, kind: str) -> Any:
+        value = loadmat(path, variable_names=[name])[name]  # its mat_dtype would drop an imaginary part
         if hasattr(value, "check_format"):
             value.check_format(full_check=True)
+        elif kind in _MATLAB_NUMBERS and value.dtype.kind != "c":  # whole numbers may be stored in a narrower type
+            value = value.astype(bool if kind == "logical" else kind, copy=False)
         return value
 
     _check_matlab_sizes(path)
     arrays = {}
     for name, shape, kind in whosmat(path):
         if kind in _MATLAB_NUMBERS or kind == "sparse":
-            arrays[name] = Stored(tuple(shape), True, partial(load, name))
+            arrays[name] = Stored(tuple(shape), "f", partial(load, name, kind))
         elif math.prod(shape) > 1100 * path.stat().st_size:  # zlib packs no tighter
             raise ValueError(f"{name!r} claims the shape {shape}, which the file cannot hold.")
         elif kind in ("cell", "struct", "char"):
-            arrays |= _matlab_parts(name, load(name))
+            arrays |= _matlab_parts(name, load(name, kind))
     return arrays
 
 
@@ -191,9 +197,9 @@ def _matlab_parts(name: str, value: Any) -> dict[str, Stored]:
     if value.dtype.names:
         inner = {f"{name}.{field}": value[field].item() for field in value.dtype.names} if value.size == 1 else {}
     elif value.dtype != object:
-        return {name: _held(value)}
+        return {name: held(value)}
     elif all(cell.dtype.kind == "U" and cell.size == 1 for cell in value.flat):
-        return {name: _held(np.array([cell.item() for cell in value.flat], object))}
+        return {name: Stored((value.size,), "U", lambda: np.array([cell.item() for cell in value.flat], object))}
     else:
         inner = {f"{name}{{{number}}}": cell for number, cell in enumerate(value.ravel("F"), 1)}
     return {key: part for name, cell in inner.items() for key, part in _matlab_parts(name, cell).items()}
@@ -210,12 +216,13 @@ def _safetensors(path: Path) -> dict[str, Stored]:
 
     def load(name: str) -> Any:
         entry = header[name]
+        if entry["dtype"] not in _SAFETENSORS_TYPES:
+            raise ValueError(f"{name!r} holds {entry['dtype']}, which is not read. Save it as F16 or F32.")
         dtype, offset = _SAFETENSORS_TYPES[entry["dtype"]], start + entry["data_offsets"][0]
         array = mapped(path, dtype, tuple(entry["shape"]), offset)
         return _widened(array) if entry["dtype"] == "BF16" else array
 
-    known = [name for name in names if header[name]["dtype"] in _SAFETENSORS_TYPES]
-    return {name: Stored(tuple(header[name]["shape"]), True, partial(load, name)) for name in known}
+    return {name: Stored(tuple(header[name]["shape"]), "f", partial(load, name)) for name in names}
 
 
 def _widened(bits: np.ndarray) -> np.ndarray:

@@ -1,10 +1,12 @@
 """The known data sets, downloaded and verified through pooch."""
 
+import errno
 import os
 import shutil
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -105,38 +107,31 @@ def _fetch(pooch: Any, name: str, download: Download, folder: Path) -> Path:
     mirror = os.environ.get("EVOHASH_MIRROR")
     url = (f"{mirror.rstrip('/')}/{name}/" if mirror else SOURCES[name].address) + download.name
 
-    def fetch(url: str, output_file: str, owner: Any) -> None:
-        settings, parts = {"timeout": _TIMEOUT_SECONDS, "chunk_size": 1 << 18}, urlsplit(url)
-        downloader = pooch.HTTPDownloader(**settings)
-        if parts.scheme == "ftp":  # pooch takes the port apart from the address
-            downloader, url = (
-                pooch.FTPDownloader(port=parts.port or 21, **settings),
-                f"ftp://{parts.hostname}{parts.path}",
-            )
-        with task(f"Downloading {download.name}", download.size) as advance, open(output_file, "wb") as file:
-            downloader(url, _Counted(file, advance), owner)
-
-    pooch.get_logger().setLevel("WARNING")
+    algorithm, _, checksum = download.checksum.partition(":")
+    if (target := folder / download.name).exists() and pooch.file_hash(target, algorithm) == checksum:
+        return target
+    # pooch.retrieve would log each download, at a level that is the host program's to set.
+    settings, parts = {"timeout": _TIMEOUT_SECONDS, "chunk_size": 1 << 18}, urlsplit(url)
+    downloader, address = pooch.HTTPDownloader(**settings), url
+    if parts.scheme == "ftp":  # pooch takes the port apart from the address
+        downloader = pooch.FTPDownloader(port=parts.port or 21, **settings)
+        address = f"ftp://{parts.hostname}{parts.path}"
     try:
-        return Path(pooch.retrieve(url, download.checksum, download.name, folder, downloader=fetch))
-    except Exception as error:  # requests, ftplib and pooch's checksum share no base class
+        folder.mkdir(parents=True, exist_ok=True)
+        with atomic_path(target) as scratch:
+            with task(f"Downloading {download.name}", download.size) as advance, open(scratch, "wb") as file:
+                counted = SimpleNamespace(write=lambda data: advance(file.write(data)), flush=file.flush)
+                downloader(address, counted, None)
+            if pooch.file_hash(scratch, algorithm) != checksum:
+                raise OSError(errno.EIO, "its checksum is wrong")
+    except Exception as error:  # requests and ftplib share no base class
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP status {status}" if status else getattr(error, "strerror", None) or type(error).__name__
-        cause = "its checksum is wrong" if "hash of downloaded file" in str(error) else cause
         raise OSError(
             f"Could not download {url} ({cause}). Get {download.name} ({download.size:,} bytes, "
-            f"{download.checksum}) in another way, and put it at {folder / download.name}"
+            f"{download.checksum}) in another way, and put it at {target}"
         ) from error
-
-
-class _Counted:
-    """A file that reports what is written to it."""
-
-    def __init__(self, file: Any, advance: Any) -> None:
-        self.file, self.advance, self.flush = file, advance, file.flush
-
-    def write(self, data: bytes) -> None:
-        self.advance(self.file.write(data))
+    return target
 
 
 def _unpack(archive: Path, targets: list[Path]) -> None:

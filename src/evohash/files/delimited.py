@@ -1,227 +1,192 @@
-"""CSV, TSV, GloVe and word2vec text, as people save them."""
+"""CSV, TSV, GloVe and word2vec text as people save them: where the data starts, and what its columns are called."""
 
-from collections.abc import Iterator, Sequence
-from itertools import dropwhile, islice
+from collections.abc import Callable, Iterator
+from itertools import dropwhile
 from pathlib import Path
+from statistics import median_low
+from typing import Any
 
 import numpy as np
 
-from evohash.files import cells, suspects
-from evohash.files.cells import Row, count_numbers, is_missing, is_number, vector_length
-from evohash.files.columns import BLOCK_VALUES, Column, read_columns, reservoir, sample_size
-from evohash.files.decimals import decimal_mark, to_float, to_floats
-from evohash.files.table import Choices, VectorTable, note
-from evohash.runtime.progress import task
+from evohash.files import splitting
+from evohash.files.cells import decimal_mark, is_missing, is_number
+from evohash.files.column_names import is_id_name, is_label_name, is_row_name
+from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, reservoir, sample_size
+from evohash.files.splitting import Row, count_numbers, usual_width
+from evohash.files.table import note
 
-_SAMPLED_VECTORS = 20
-
-
-def _is_data(row: list[str], usual_numbers: int) -> bool:
-    """A row of data, sound or damaged, as opposed to a title, a comment or a header."""
-    numbers = count_numbers(row)
-    if row[0].lstrip().startswith("#"):  # a hashtag, a word of GloVe or a spreadsheet's error, if numbers follow
-        return numbers >= max(usual_numbers - 1, 1) and (len(row) < 3 * numbers or numbers >= usual_numbers)
-    gaps = sum(is_missing(cell) for cell in row if cell.strip())
-    words = sum(bool(cell.strip()) for cell in row) - gaps - numbers
-    return numbers + gaps > min(words, usual_numbers / 2)
+_TOTALS = ("total", "totals", "grand total", "sum")
 
 
-def _numbers_its_columns(row: list[str], below: list[list[str]]) -> bool:
-    """A header of numbers: pandas' 0,1,2,... or wavelengths after "id"."""
-    numbers = [cell.strip() for cell in row if is_number(cell)]
-    words = [cell.strip() for cell in row if not is_number(cell)]
-    if len(numbers) < 2 or not below:
-        return False
-    announced = any(
-        suspects.is_id_name(word) or suspects.is_label_name(word, []) or suspects.is_row_name(word) for word in words
-    ) or (not row[0].strip() and bool(below[0][0].strip()))
-    if not all(cell.isdecimal() and len(cell) < 10 for cell in numbers):
-        steps = np.diff([float(cell) for cell in numbers if cell.replace(".", "", 1).isdecimal()])
-        return announced and len(steps) == len(numbers) - 1 >= 7 and bool((steps > 0).all())
-    places = sorted(map(int, numbers))
-    if announced and len(places) >= 8 and places == list(map(int, numbers)) and len(set(places)) == len(places):
-        return True
-    if places[0] > 1 or places != list(range(places[0], places[0] + len(places))):
-        return False
-    later = [[cell.strip() for cell in other if is_number(cell)] for other in below[:5]]
-    if announced or not all(cell.lstrip("-").isdecimal() for other in later for cell in other):
-        return True
-    # Whole numbers all through: it is a header unless the next row also ranks or counts.
-    following = sorted(int(cell) for cell in later[0] if len(cell) < 10)
-    return len(places) >= 5 and not (np.diff(following) == 1).all()
+class TextSheet(Sheet):
+    """Vectors are told from what stands above them by their numbers. A list may have none, but has `is_heading`."""
 
+    pads_cells = True
 
-def _word2vec_header(head: list[Row]) -> tuple[int | None, int | None]:
-    """The counts of rows and dimensions in the first line, if that is what it holds."""
-    first = " ".join(head[0][1]).split()
-    if len(head) > 1 and len(first) == 2 and all(cell.isdecimal() and len(cell) < 19 for cell in first):
-        width = cells.usual_width(head[1:])
-        if width > 2 and int(first[1]) in (width, width - 1):
-            return int(first[0]), int(first[1])
-    return None, None
+    def __init__(
+        self, path: Path, is_heading: Callable[[str], Any] | None = None, separators: str = splitting.SEPARATORS
+    ) -> None:
+        self.path, self.is_heading, self.separator = path, is_heading, splitting.find_separator(path, separators)
+        if is_heading and self.separator == " " and _spaces_lie_within_names(splitting.head(path, " ")):
+            self.separator = "\n"
+        line_numbers, head = map(list, zip(*splitting.head(path, self.separator), strict=True))
+        tail = [row for row in head[len(head) // 2 :] if not row[0].startswith("# ")] or head
+        counts = sorted(map(count_numbers, tail))
+        self.usual_numbers, self.width = counts[len(counts) * 3 // 4], usual_width(tail)
+        if is_heading:
+            self.usual_numbers = min((count_numbers(row) for row in tail if not any(map(is_missing, row))), default=0)
+        elif self.usual_numbers == 0:
+            raise ValueError("it has no rows of numbers.")
+        self.promised = None if is_heading else _word2vec_counts(head)
+        start, self.header = self._find_header(head)
+        body = [row for row in head[start:] if self._is_data(row)] or head[start:] or [self.header]
+        self.first_line = line_numbers[start] if start < len(head) else line_numbers[-1] + 1
+        self.width = usual_width(body)
+        self.names = self._names(body)
+        self.lists_words = self.separator == " " and not self.header
+        # A row may end early only where no number is lost, for then nothing can have slid left.
+        ends = [len(list(dropwhile(lambda cell: not count_numbers([cell, ""]), row[::-1]))) for row in body]
+        self.least_width = 0 if is_heading else min(median_low(ends), self.width)
 
+    def _is_data(self, row: list[str]) -> bool:
+        """A row of data, sound or damaged, as opposed to a title, a comment or a header."""
+        numbers, usual = count_numbers(row), self.usual_numbers
+        if self.is_heading and row[0].startswith("#"):
+            return row[0].rstrip() != "#" and not row[0].startswith("# ")
+        if row[0].lstrip().startswith("#"):  # a hashtag, a word of GloVe or a spreadsheet's error, if numbers follow
+            return numbers >= max(usual - 1, 1) and (len(row) < 3 * numbers or numbers >= usual)
+        gaps = sum(is_missing(cell) for cell in row if cell.strip())
+        words = sum(bool(cell.strip()) for cell in row) - gaps - numbers
+        return usual == 0 or numbers + gaps > (0 if self.is_heading else min(words, usual / 2))
 
-class _Sheet:
-    """Where the data starts, what its columns are called, and its rows."""
+    def _find_header(self, head: list[list[str]]) -> tuple[int, list[str]]:
+        """The place of the first row of data, and the header."""
+        if self.promised:
+            return 1, []
+        for place, row in enumerate(head[:30] if self.is_heading else ()):
+            later = {cell for other in head[place + 1 :] if other != row or len(row) == 1 for cell in other}
+            known = [
+                cell for cell in row if self.is_heading and self.is_heading(cell.strip("# ")) and cell not in later
+            ]
+            if (known and len(row) >= self.width) or row == ["", *map(str, range(max(self.width - 1, 1)))]:
+                return place + 1, row
+            if self._is_data(row) and len(set(filter(None, row))) >= self.width and (len(row) > 1 or " " not in row[0]):
+                break  # no title looks like this, so no header follows
+        start = next((place for place, row in enumerate(head) if self._is_data(row)), 0)
+        header = max(reversed(head[:start]), key=lambda row: len(set(filter(None, row))), default=[])
+        is_title = len(set(header)) <= len(head[start]) / 2 or header[0].startswith("#")
+        if is_title and not self.is_heading and _numbers_its_columns(head[start], head[start + 1 :]):
+            return start + 1, head[start]
+        return start, header
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.separator = path, cells.find_separator(path)
-        head = cells.head(path, self.separator)
-        counts = sorted(count_numbers(row) for _, row in head[len(head) // 2 :])
-        self.usual_numbers = counts[len(counts) * 3 // 4] if counts else 0
-        if self.usual_numbers == 0:
-            raise ValueError("it has no rows of numbers." if head else "it is empty.")
-        self.promised_rows, self.promised_dimensions = _word2vec_header(head)
-        self.ends_in_total = False
-        start = int(self.promised_rows is not None)
-        start += next(place for place, (_, row) in enumerate(head[start:]) if _is_data(row, self.usual_numbers))
-        above = [row for _, row in head[:start]]
-        unnamed = not any(len(set(row)) > len(head[start][1]) / 2 and not row[0].startswith("#") for row in above)
-        if unnamed and _numbers_its_columns(head[start][1], [row for _, row in head[start + 1 :]]):
-            above, start = [head[start][1]], start + 1
-        body = [row for row in head[start:] if _is_data(row[1], self.usual_numbers)] or head[start:]
-        self.first_line, self.width = head[start][0], cells.usual_width(body)
-        self.header, self.names = self._find_header(above if self.promised_rows is None else [], body)
-
-    def _find_header(self, above: list[list[str]], body: list[Row]) -> tuple[list[str], list[str]]:
-        """Of the rows above the data, the one with the most different names."""
-        header = max(reversed(above), key=lambda row: len(set(filter(None, row))), default=[])
-        names = [" ".join(_unquoted(cell).split()) for cell in header]
+    def _names(self, body: list[list[str]]) -> list[str]:
+        header, unnamed = self.header, [""] * self.width
+        names = [" ".join(_unquoted(cell.strip()).split()) for cell in header]
         is_comment = bool(names) and names[0].startswith("#")
         if is_comment and (names[0] != "#" or self.separator == " "):  # numpy.savetxt's header
             names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
         while names and not names[-1]:
             names.pop()
-        used = max(max(place for place, cell in enumerate(row) if cell.strip()) for _, row in body) + 1
-        used = min(used, self.width)
-        if len(set(filter(None, names))) <= used / 2 and not (used == 2 and len(names) == 2):
-            return [], [""] * self.width
-        if len(names) == used - 1 and len(header) < self.width and not is_comment:
-            firsts = [row[0] for _, row in body]
+        used = min(max(place for row in body for place, cell in enumerate(row) if cell.strip()) + 1, self.width)
+        if len(names) == used - 1 > 1 and len(header) < self.width and not (is_comment or self.is_heading):
+            firsts = [row[0] for row in body]
             if len(set(firsts)) == len(firsts) and not any("." in cell and is_number(cell) for cell in firsts):
                 names = ["", *names]  # R gives its column of row names no heading
-        if len(names) > self.width or len(header) < len(names) - 1 or max(len(names), len(header)) < used:
-            if is_comment or self.separator == " ":
-                return [], [""] * self.width
-            raise ValueError(f"its header has {len(names)} names, but line {body[0][0]:,} has {used} cells.")
-        return header, names + [""] * (self.width - len(names))
+        is_title = len(set(filter(None, names))) <= used / 2 and not used == len(names) == 2
+        fits = used <= max(len(names), len(header)) and (len(names) <= self.width or self.is_heading)
+        if is_title or (not fits and (is_comment or self.separator == " " or self.is_heading)):
+            self.header = []
+            return unnamed
+        if not fits:
+            raise ValueError(f"its header has {len(names)} names, but line {self.first_line:,} has {used} cells.")
+        self.width = max(self.width, len(names))
+        return names + unnamed[len(names) :]
 
-    def rows(self) -> Iterator[Row]:
+    def _rows(self) -> Iterator[Row]:
         held: Row | None = None
-        for number, row in dropwhile(lambda row: row[0] < self.first_line, cells.rows(self.path, self.separator)):
-            if row == self.header or (row[0][:1] == "#" and not _is_data(row, self.usual_numbers)):
+        for number, row in splitting.rows(self.path, self.separator):
+            if number < self.first_line or row == self.header or (row[0][:1] == "#" and not self._is_data(row)):
                 continue
-            if held is not None:
+            if held:
                 yield held
-            held = number, self._shortened(number, row) if len(row) > self.width else row
-        self.ends_in_total = held is not None and bool(self.header) and cells.is_total(held[1])
-        if held is not None and not self.ends_in_total:
+            held = number, row if len(row) == self.width else self._fitted(number, row)
+        self.ends_in_total = bool(held and len(self.header) > 1 and held[1][0].strip(" :").lower() in _TOTALS)
+        if held and not self.ends_in_total:
             yield held
 
-    def _shortened(self, number: int, row: list[str]) -> list[str]:
+    def _fitted(self, number: int, row: list[str]) -> list[str]:
         extra = len(row) - self.width
-        if self.separator == " " and not is_number(row[extra]):  # some of GloVe's words hold spaces
+        if extra > 0 and self.separator == " " and not is_number(row[extra]):  # some of GloVe's words hold spaces
             return [" ".join(row[: extra + 1]), *row[extra + 1 :]]
-        if any(map(str.strip, row[self.width :])):
+        is_total = row[0].strip(" :").lower() in _TOTALS
+        if any(map(str.strip, row[self.width :])) or (len(row) < self.least_width and not is_total):
             raise ValueError(f"line {number:,} has {len(row)} cells, but the other lines have {self.width}.")
-        return row[: self.width]
+        return row[: self.width] + [""] * -extra
+
+    def sample(self) -> tuple[list[Column], np.ndarray, int]:
+        drawn, row_numbers, n_rows = reservoir((row for _, row in self._rows()), sample_size(self.usual_numbers))
+        if self.ends_in_total:
+            note(f"{self.path}: left out its last row, a total.")
+        if self.promised and self.promised[0] != n_rows:
+            raise ValueError(f"its first line promises {self.promised[0]:,} vectors, but it has {n_rows:,}.")
+        commas = [cell for row in drawn for cell in row if "," in cell and len(cell) < 40 and is_number(cell)]
+        if commas:
+            self.decimal_mark = decimal_mark(commas) or decimal_mark(cell for row in drawn for cell in row)
+        else:
+            self.decimal_mark = None
+        cells = list(zip(*drawn, strict=True))
+        columns = [
+            column_of(name, own, spells_numbers=True, mark=self.decimal_mark)
+            for name, own in zip(self.names, cells, strict=False)
+        ]
+        if self.promised and self.promised[1] == self.width - 1:  # node2vec's words are all numbers
+            columns[0] = Column("id", "text", cells[0])
+        return columns, row_numbers, n_rows
+
+    def batches(self, places: list[int]) -> Iterator[Batch]:
+        for batch in in_batches(self._rows(), max(self.usual_numbers, self.width)):
+            numbers, rows = zip(*batch, strict=True)
+            columns = list(zip(*rows, strict=True))
+            if self.separator == " " and self.header:  # R quotes its row names
+                columns[0] = tuple(map(_unquoted, columns[0]))
+            yield numbers, [columns[place] for place in places]
 
 
 def _unquoted(cell: str) -> str:
     return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
 
 
-def _column(name: str, sample: list[str], mark: str | None) -> Column:
-    filled = [cell for cell in sample if not is_missing(cell)]
-    if not filled and (name or not any(map(str.strip, sample))):
-        return Column(name, "empty")
-    if not filled:
-        return Column(name, "number", np.full(len(sample), np.nan))
-    few = filled[:_SAMPLED_VECTORS]
-    if sum(vector_length(cell) > 0 for cell in few) > len(few) / 2:
-        return Column(name, "vector")
-    if (block := to_floats([sample], mark)) is not None and mark != ",":
-        return Column(name, "number", np.array(sample, np.float64))
-    if block is None and sum(map(is_number, filled)) <= len(filled) / 2:
-        return Column(name, "text", [cell.strip() for cell in sample])
-    return Column(name, "number", np.array([_float_or_nan(cell, mark) for cell in sample]))
+def _word2vec_counts(head: list[list[str]]) -> tuple[int, int] | None:
+    """The counts of rows and dimensions in the first line, if that is what it holds."""
+    first, width = " ".join(head[0]).split(), usual_width(head[1:])
+    if len(first) == 2 and all(cell.isdecimal() and len(cell) < 19 for cell in first) and width > 2:
+        return (int(first[0]), int(first[1])) if int(first[1]) in (width, width - 1) else None
+    return None
 
 
-def _float_or_nan(cell: str, mark: str | None) -> float:
-    try:
-        return to_float(cell, mark)
-    except ValueError:
-        return np.nan
+def _spaces_lie_within_names(head: list[Row]) -> bool:
+    """Whether the lines are like "ankle boot" or "class 3", and unlike "1 0 2", "a b 1" or "cat.jpg 3"."""
+    rows = [row for _, row in head]
+    width = usual_width(rows)
+    regular = all(len(row) == width for row in rows[len(rows) // 2 :])
+    number_after_id = len({row[0] for row in rows}) == len(rows) and is_number(rows[-1][-1])
+    return not all(map(is_number, rows[-1])) and not (regular and (width == 3 or number_after_id))
 
 
-def read_delimited(path: Path, choices: Choices) -> VectorTable:
-    """Two passes: one samples the columns, the other parses them."""
-    sheet = _Sheet(path)
-    with task(f"Scanning {path.name}", 0):
-        picked, row_numbers, n_rows = reservoir(sheet.rows(), sample_size(sheet.usual_numbers))
-    if sheet.ends_in_total:
-        note(f"{path}: left out its last row, a total.")
-    if sheet.promised_rows not in (None, n_rows):
-        raise ValueError(f"its first line promises {sheet.promised_rows:,} vectors, but it has {n_rows:,}.")
-    sample = [row + [""] * (sheet.width - len(row)) for _, row in picked]
-    mark = decimal_mark(cell for row in sample for cell in row if "," in cell and len(cell) < 40)
-    if mark is None and any("," in cell and is_number(cell) for row in sample for cell in row):
-        mark = decimal_mark(cell for row in sample for cell in row)
-    columns = [_column(name, [row[place] for row in sample], mark) for place, name in enumerate(sheet.names)]
-    if sheet.promised_dimensions == sheet.width - 1:  # node2vec's words are all numbers
-        columns[0] = Column("id", "text", [row[0] for row in sample])
-    # A row may end early only where nothing that is a number is lost, for then nothing can have slid left.
-    least = max((place + 1 for place, column in enumerate(columns) if column.kind in ("number", "vector")), default=0)
-
-    def read_blocks(features: list[int], ids: int | None) -> Iterator[tuple[np.ndarray, Sequence[str]]]:
-        parser = _Parser(sheet, features, columns[features[0]].kind == "vector", mark, max(least, features[-1] + 1))
-        source, size = sheet.rows(), BLOCK_VALUES // sheet.usual_numbers + 1
-        with task(f"Reading {path.name}", n_rows) as advance:
-            while block := list(islice(source, size)):
-                id_cells = [] if ids is None else [row[ids] if ids < len(row) else "" for _, row in block]
-                strip = _unquoted if sheet.separator == " " and sheet.header else lambda cell: cell.strip(" \t")
-                yield parser.parse(block), list(map(strip, id_cells))
-                advance(len(block))
-
-    return read_columns(path, columns, row_numbers, choices, read_blocks)
-
-
-class _Parser:
-    """Turns rows into a block of float32, or says which cell stands in the way."""
-
-    def __init__(self, sheet: _Sheet, features: list[int], in_one_cell: bool, mark: str | None, least: int) -> None:
-        self.names, self.features, self.in_one_cell, self.least = sheet.names, features, in_one_cell, least
-        self.mark, self.length = ("." if in_one_cell else mark), 0
-        self.span = slice(features[0], features[-1] + 1)
-        self.has_gaps = features != list(range(features[0], features[-1] + 1))
-
-    def parse(self, rows: list[Row]) -> np.ndarray:
-        picked = [self._feature_cells(number, row) for number, row in rows]
-        block = to_floats(picked, self.mark)
-        if block is None:
-            block = np.array([self._one_by_one(row[0], own) for row, own in zip(rows, picked, strict=True)], np.float32)
-        return block
-
-    def _feature_cells(self, number: int, row: list[str]) -> list[str]:
-        if len(row) < max(self.least, max(self.features) + 1 if self.has_gaps else 0):
-            raise ValueError(f"line {number:,} has {len(row)} cell(s), but the other lines have {len(self.names)}.")
-        if not self.in_one_cell:
-            return [row[place] for place in self.features] if self.has_gaps else row[self.span]
-        cell = row[self.features[0]].strip()
-        if cell[:1] in ("[", "{", "(") and cell[-1] not in "]})":
-            raise ValueError(f"the vector in line {number:,} has no closing bracket. Is the file cut short?")
-        values = cells.vector_cells(cell)
-        self.length = self.length or len(values)
-        if len(values) != self.length or not values:
-            raise ValueError(f"the vector in line {number:,} has {len(values)} values, not {self.length or 'any'}.")
-        return values
-
-    def _one_by_one(self, number: int, row: list[str]) -> list[float]:
-        values = []
-        for index, cell in enumerate(row):
-            try:
-                values.append(to_float(cell, self.mark))
-            except ValueError as error:
-                place = self.features[0 if self.in_one_cell else index]
-                raise ValueError(f"line {number:,}, column {self.names[place] or place} {error}") from None
-        return values
+def _numbers_its_columns(row: list[str], below: list[list[str]]) -> bool:
+    """A header of numbers: pandas' 0,1,2,... or wavelengths after "id"."""
+    numbers = [cell.strip() for cell in row if is_number(cell)]
+    if row == ["", "0"] or len(numbers) < 2 or not below:
+        return row == ["", "0"] and bool(below)
+    announced = any(is_id_name(cell) or is_label_name(cell) or is_row_name(cell) for cell in map(str.strip, row))
+    announced |= not row[0].strip() and bool(below[0][0].strip())
+    plain = [float(cell) for cell in numbers if cell.replace(".", "", 1).isdecimal()]
+    if announced and len(plain) == len(numbers) >= 8 and (np.diff(plain) > 0).all():
+        return True
+    if not all(map(str.isdecimal, numbers)) or min(plain) > 1 or (np.diff(sorted(plain)) != 1).any():
+        return False
+    later = [[cell.strip() for cell in other if is_number(cell)] for other in below[:5]]
+    if announced or not all(cell.lstrip("-").isdecimal() for other in later for cell in other):
+        return True
+    # Whole numbers all through: it is a header unless the next row also ranks or counts.
+    return len(plain) >= 5 and not (np.diff(sorted(map(float, later[0]))) == 1).all()

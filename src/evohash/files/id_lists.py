@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from evohash.files import suspects
+from evohash.files.column_names import is_id_name, names_rows
 from evohash.files.lists import read_lists
 from evohash.files.opening import format_suffix, reading
 from evohash.files.table import id_array
@@ -18,11 +18,11 @@ def read_ids(path: str | os.PathLike[str]) -> list[str]:
     path = Path(path)
     with reading(path):
         if format_suffix(path) in (".csv", ".tsv"):
-            lists = read_lists(path, suspects.names_rows, "\t;|,")
+            lists = read_lists(path, names_rows, "\n\t;|,")
         else:  # in a plain list, a comma or a space is part of a file's name
-            lists = read_lists(path, _is_id, "\t")
+            lists = read_lists(path, _is_id, "\n\t")
         places = range(len(lists.names))
-        named = lists.named(_is_id) or lists.named(suspects.is_id_name)
+        named = lists.named(_is_id) or lists.named(is_id_name)
         if len(named) == 1 or len(places) == 1:
             cells = lists.load(named[0] if named else 0).tolist()
         elif places and not any(lists.names) and len(lists.load(0)) == 1:  # all on one line

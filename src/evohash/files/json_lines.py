@@ -1,29 +1,73 @@
-"""JSON Lines: a list of numbers or an object on each line. One JSON list of such records is read too."""
+"""JSON records, one on each line or all in one document. Each path to a value within them is a column."""
 
+import io
 import json
-from collections.abc import Iterator, Sequence
-from itertools import chain, islice
+from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evohash.files.cells import is_number, lines, vector_length
-from evohash.files.columns import BLOCK_VALUES, Column, read_columns, reservoir, sample_size
-from evohash.files.opening import open_text
-from evohash.files.table import Choices, VectorTable
-from evohash.runtime.progress import task
+from evohash.files.json_documents import records_of
+from evohash.files.opening import lines
+from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, list_length, reservoir, sample_size
+from evohash.files.table import Choices
 
 MAX_DOCUMENT_CHARACTERS = 1 << 28
-MAX_FIELDS = 100_000
-_NESTING = 4
+MAX_SAMPLED_FIELDS = 3_000_000
+_DEEPEST = 12
+_LISTED_ITEMS = 8
+_ONLY = -1  # the step into a list that had one item wherever it was sampled
 
-Record = tuple[str, dict[str, Any]]  # where it stands, and its fields
+Steps = tuple[str | int, ...]
+
+
+class JsonSheet(Sheet):
+    def __init__(self, path: Path, choices: Choices) -> None:
+        self.path, self.loaded = path, None
+        if text := _one_document(path):
+            self.path_in_file, self.loaded = records_of(path, _parse(text, 1), choices)
+            self.unit = "record {:,}"
+        first = next(self._records(), (0, None))[1]
+        self.row_size = len(str(first)) // 10 + 1
+        drawn, self.row_numbers, self.n_rows = reservoir(self._items(), sample_size(self.row_size))
+        self.drawn = [self._record(*item) for item in drawn]  # only the lines that are drawn are parsed
+        steps: dict[str, Steps] = {}
+        for record in self.drawn:
+            for name, own in _paths(record, "", ()):
+                steps[name] = own if name not in steps or _ONLY in steps[name] else steps[name]
+        if len(steps) * len(drawn) > MAX_SAMPLED_FIELDS:
+            raise ValueError(f"its records have {len(steps):,} different fields. Give each record the same ones.")
+        self.names, self.steps = list(steps), list(steps.values())
+        if all(len(own) == 1 and isinstance(own[0], int) for own in self.steps):  # rows such as ["a", 1, 2]
+            self.names = [""] * len(steps)
+
+    def _items(self) -> Iterator[tuple[int, Any]]:
+        return _filled_lines(self.path) if self.loaded is None else enumerate(self.loaded)
+
+    def _record(self, number: int, item: Any) -> Any:
+        return _parse(item, number) if self.loaded is None else item
+
+    def _records(self) -> Iterator[tuple[int, Any]]:
+        return ((number, self._record(number, item)) for number, item in self._items())
+
+    def sample(self) -> tuple[list[Column], np.ndarray, int]:
+        columns = [column_of(name, _follow(self.drawn, own)) for name, own in zip(self.names, self.steps, strict=True)]
+        self.drawn = []
+        for column in columns:
+            column.is_nested = "[" in column.name
+        return columns, self.row_numbers, self.n_rows
+
+    def batches(self, places: list[int]) -> Iterator[Batch]:
+        for batch in in_batches(self._records(), self.row_size):
+            numbers, records = zip(*batch, strict=True)
+            yield numbers, [_follow(records, self.steps[place]) for place in places]
 
 
 def _parse(text: str, first_line: int) -> Any:
     try:
-        return json.loads(text)
+        return json.loads(text.rstrip())
     except json.JSONDecodeError as error:
         line = first_line + error.lineno - 1
         raise ValueError(f"line {line:,} is not JSON: {error.msg} at character {error.colno}.") from error
@@ -31,142 +75,47 @@ def _parse(text: str, first_line: int) -> Any:
         raise ValueError(f"line {first_line:,} is nested too deeply.") from error
 
 
-def _fields(record: Any, prefix: str = "", depth: int = _NESTING) -> dict[str, Any]:
-    """Nested objects give dotted names."""
-    if not isinstance(record, dict) or depth == 0:
-        return {prefix[:-1]: record}
-    if not prefix and not any(isinstance(value, dict) for value in record.values()):
-        return record
-    return dict(chain(*(_fields(value, f"{prefix}{name}.", depth - 1).items() for name, value in record.items())))
+def _filled_lines(path: Path, longest: int | None = None) -> Iterator[tuple[int, str]]:
+    return ((number, line) for number, line in lines(path, longest) if not line.isspace())
 
 
-def _is_one_document(path: Path) -> bool:
-    with open_text(path) as file:
-        start = file.read(1 << 16).lstrip()
-    opens_list = start[:1] == "[" and start[1:].lstrip()[:1] in ("[", "{")
-    return opens_list or start.partition("\n")[0].strip() in ("[", "{")
+def _one_document(path: Path) -> str | None:
+    """The file's text, unless it has several lines and the first is complete."""
+    start = [line.strip() for _, line in islice(_filled_lines(path, MAX_DOCUMENT_CHARACTERS), 2)]
+    if len(start) == 2 and start[0].count("[") + start[0].count("{") <= start[0].count("]") + start[0].count("}"):
+        return None
+    if len(start) == 2 and start[0][-1] in "]}" and start[1][0] in "[{":  # a bracket within a string
+        return None
+    if len(start) < 2:
+        return start[0] if start else "[]"
+    text, size = io.StringIO(), 0
+    for _, line in lines(path, MAX_DOCUMENT_CHARACTERS):
+        if (size := size + text.write(line)) > MAX_DOCUMENT_CHARACTERS:
+            raise ValueError(f"it is one JSON document of over {size:,} characters. Save one record per line.")
+    return text.getvalue()
 
 
-def _document(path: Path) -> list[Record]:
-    with open_text(path) as file:
-        text = file.read(MAX_DOCUMENT_CHARACTERS)
-    if len(text) == MAX_DOCUMENT_CHARACTERS:
-        raise ValueError(f"it is one JSON document of over {len(text):,} characters. Save one record per line.")
-    return _unwrapped(_parse(text, 1))
+def _paths(value: Any, name: str, steps: Steps) -> Iterator[tuple[str, Steps]]:
+    """The name of each value, such as data[0].embedding, and the way to it."""
+    is_row = isinstance(value, list) and not steps and len(value) > 1 and any(isinstance(item, str) for item in value)
+    if len(steps) == _DEEPEST or not value or list_length(value) * (not is_row or isinstance(value[0], str)):
+        yield name, steps
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _paths(item, f"{name}.{key}" if name else key, (*steps, key))
+    elif isinstance(value, list) and (is_row or any(isinstance(item, list | dict) for item in value)):
+        for place, item in enumerate(value if is_row else value[:_LISTED_ITEMS]):
+            yield from _paths(item, f"{name}[{place}]", (*steps, _ONLY if len(value) == 1 else place))
+    else:
+        yield name, steps
 
 
-def _unwrapped(document: Any) -> list[Record]:
-    """A list of records, an object around one such list, an object from ids to vectors, or a single record."""
-    if isinstance(document, dict):
-        tables = [value for value in document.values() if isinstance(value, list) and value and _is_row(value[0])]
-        if len(tables) == 1:
-            ids, document = document.get("ids"), tables[0]
-            if isinstance(ids, list) and isinstance(document[0], list):
-                if len(ids) != len(document):
-                    raise ValueError(f"it has {len(ids):,} ids, but {len(document):,} vectors.")
-                document = [{"id": id, "vector": row} for id, row in zip(ids, document, strict=True)]
-        elif len(document) > 2 and all(map(_is_vector, document.values())):
-            document = [{"id": id, "vector": row} for id, row in document.items()]
-    items = document if isinstance(document, list) and not _is_vector(document) else [document]
-    return [(f"record {number:,}", _fields(item)) for number, item in enumerate(items)]
-
-
-def _is_row(value: Any) -> bool:
-    return _is_vector(value) or (isinstance(value, dict) and any(map(_is_vector, value.values())))
-
-
-def _is_vector(value: Any) -> bool:
-    return isinstance(value, list) and bool(value) and type(value[0]) in (int, float)
-
-
-class Records:
-    """The records of a file, as often as they are asked for."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.loaded = path, _document(path) if _is_one_document(path) else None
-        if self.loaded is None and len(start := list(islice(self._filled_lines(), 2))) == 1:
-            self.loaded = _unwrapped(_parse(start[0][1], start[0][0]))
-
-    def _filled_lines(self) -> Iterator[tuple[int, str]]:
-        return ((number, line.rstrip()) for number, line in enumerate(lines(self.path), 1) if line.strip())
-
-    def __iter__(self) -> Iterator[Record]:
-        if self.loaded is not None:
-            return iter(self.loaded)
-        return ((f"line {number:,}", _fields(_parse(line, number))) for number, line in self._filled_lines())
-
-    def sample(self) -> tuple[list[dict[str, Any]], np.ndarray, int]:
-        """Only the lines that are drawn are parsed."""
-        size = sample_size(len(str(next(iter(self), ""))) // 10)
-        if self.loaded is not None:
-            return reservoir((fields for _, fields in self.loaded), size)
-        drawn, row_numbers, count = reservoir(self._filled_lines(), size)
-        return [_fields(_parse(line, number)) for number, line in drawn], row_numbers, count
-
-
-def _vector(value: Any) -> Any:
-    """Databases dump a vector as the text of a list."""
-    return json.loads(value) if isinstance(value, str) and value[:1] == "[" and vector_length(value) else value
-
-
-def _column(name: str, sample: list[Any]) -> Column:
-    filled = [value for value in sample if value is not None]
-    if sum(_is_vector(_vector(value)) or _is_quoted_vector(value) for value in filled[:20]) > len(filled[:20]) / 2:
-        return Column(name, "vector")
-    numbers = [type(value) in (int, float) and abs(value) < 1e300 for value in sample]
-    if sum(numbers) > len(filled) / 2:
-        return Column(
-            name, "number", [float(value) if fits else np.nan for value, fits in zip(sample, numbers, strict=True)]
-        )
-    if any(isinstance(value, str) for value in filled):
-        return Column(name, "text", [value if isinstance(value, str) else "" for value in sample])
-    return Column(name, "empty")
-
-
-def _is_quoted_vector(value: Any) -> bool:
-    return (
-        isinstance(value, list) and len(value) > 1 and all(isinstance(part, str) and is_number(part) for part in value)
-    )
-
-
-def read_json(path: Path, choices: Choices) -> VectorTable:
-    records = Records(path)
-    sample, row_numbers, n_rows = records.sample()
-    names = list(dict.fromkeys(chain(*sample)))
-    if len(names) * len(sample) > 30 * MAX_FIELDS:
-        raise ValueError(f"its records have {len(names):,} different fields. Give each record the same ones.")
-    columns = [_column(name, [fields.get(name) for fields in sample]) for name in names]
-
-    def read_blocks(features: list[int], ids: int | None) -> Iterator[tuple[np.ndarray, Sequence[Any]]]:
-        wanted, source, length = [names[place] for place in features], iter(records), 0
-        in_one_field = columns[features[0]].kind == "vector"
-        with task(f"Reading {path.name}", n_rows) as advance:
-            while block := list(islice(source, BLOCK_VALUES // length + 1 if length else 1)):
-                vectors = []
-                for where, fields in block:
-                    values = _vector(fields.get(wanted[0])) if in_one_field else list(map(fields.get, wanted))
-                    vectors.append(_checked(where, values, length, wanted))
-                length = len(vectors[0])
-                yield np.array(vectors), [] if ids is None else [fields.get(names[ids]) for _, fields in block]
-                advance(len(block))
-
-    return read_columns(path, columns, row_numbers, choices, read_blocks)
-
-
-def _checked(where: str, values: Any, length: int, names: list[str]) -> np.ndarray:
-    if not isinstance(values, list) or not values:
-        raise ValueError(f"{where} has no list of numbers{f' under {names[0]!r}' if names[0] else ''}.")
-    if length and len(values) != length:
-        raise ValueError(f"the vector in {where} has {len(values)} values, not {length}.")
-    try:
-        with np.errstate(over="ignore"):
-            vector = np.array(values, np.float32)
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"{where} holds something that is not a number: {str(error)[:80]}") from error
-    if vector.ndim != 1:
-        raise ValueError(f"{where} holds several vectors. Save one on each line.")
-    if not np.isfinite(vector).all():
-        place = int(np.argmin(np.isfinite(vector)))
-        what = repr(names[place]) if len(names) > 1 else f"value {place}"
-        raise ValueError(f"{what} in {where} is missing, NaN or infinity. Fill it in or remove the row.")
-    return vector
+def _follow(values: Any, steps: Steps) -> list[Any]:
+    """What lies at the end of the steps in each record, or None."""
+    for step in steps:
+        if isinstance(step, str):
+            values = [value.get(step) if isinstance(value, dict) else None for value in values]
+        else:
+            fits = (lambda size: size == 1) if step == _ONLY else step.__lt__
+            values = [value[step] if isinstance(value, list) and fits(len(value)) else None for value in values]
+    return list(values)

@@ -7,20 +7,17 @@ from pathlib import Path
 
 import numpy as np
 
-from evohash.files import suspects
-from evohash.files.arrays import read_single_array
 from evohash.files.cells import is_missing, is_number
-from evohash.files.containers import list_arrays
-from evohash.files.lists import Lists, plain_text, read_lists, rows_of
-from evohash.files.opening import first_bytes, reading
-from evohash.files.read import START_BYTES, Paths, path_list
-from evohash.files.table import id_array, listed, note
+from evohash.files.column_names import is_index_name, is_label_name, names_rows
+from evohash.files.delimited import TextSheet
+from evohash.files.formats import open_file
+from evohash.files.lists import Lists, lists_of_sheet, plain_text, read_lists, rows_of
+from evohash.files.opening import reading
+from evohash.files.read import Paths, shard_list
+from evohash.files.sheet import Sheet
+from evohash.files.table import Choices, id_array, listed, note
 
 _TRUTH = re.compile(r"neighbou?rs|ground_?truth|gt|gnd|knn|indices|ids", re.I)
-
-
-def _names_labels(name: str) -> bool:
-    return suspects.is_label_name(name.rpartition("/")[2], [])
 
 
 def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | None = None) -> np.ndarray:
@@ -28,24 +25,19 @@ def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | No
 
     If a file has a column of ids and the vectors have `ids`, labels are matched to rows by id.
     """
-    files, parts, owners = path_list(paths), [], []
+    files, parts, owners = shard_list(paths), [], []
     for path in files:
         with reading(path):
-            labels, own_ids = _label_column(
-                read_lists(path, lambda name: _names_labels(name) or suspects.names_rows(name))
-            )
+            lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), prefers=is_label_name)
+            labels, own_ids = _label_column(lists)
             parts.append(labels)
             owners.append(own_ids)
     with reading(files[0]):
-        cells = np.concatenate(parts)
+        cells = np.concatenate(parts, dtype=object if len({part.dtype for part in parts}) > 1 else None)
         if len(cells) == 0:
             raise ValueError("it has no labels.")
-        if (
-            len(cells) - 1 == n_rows
-            and isinstance(cells[0], str)
-            and cells[0].isidentifier()
-            and cells[0] not in cells[1:]
-        ):
+        is_word = isinstance(cells[0], str) and cells[0].isidentifier()
+        if len(cells) - 1 == n_rows and is_word and cells[0] not in cells[1:]:
             note(f"{files[0]}: took {cells[0]!r} for a heading.")
             cells = cells[1:]
         labels = _numbered(cells)
@@ -61,10 +53,10 @@ def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | No
 
 def _label_column(lists: Lists) -> tuple[np.ndarray, np.ndarray | None]:
     """The labels, and the ids beside them."""
-    width, named = len(lists.names), lists.named(_names_labels)
+    width, named = len(lists.names), lists.named(is_label_name)
     named = [place for place in named if lists.names[place].lower() in ("label", "labels")] or named
-    id_places = [place for place in lists.named(suspects.names_rows) if place not in named]
-    id_places.sort(key=lambda place: suspects.is_index_name(lists.names[place]))
+    id_places = [place for place in lists.named(names_rows) if place not in named]
+    id_places.sort(key=lambda place: is_index_name(lists.names[place]))
     if width == 1:
         return lists.load(0), None
     if not named and width == 2:
@@ -97,6 +89,8 @@ def _from_one_row_or_one_hot(lists: Lists) -> np.ndarray | None:
 def _numbered(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind in "biu":
         return labels.astype(np.int64)
+    if any(isinstance(cell, list | dict) for cell in labels[:100]):
+        raise ValueError("its labels are lists. Give each row one class: a whole number or a name.")
     spellings = {cell: plain_text(cell) for cell in set(labels.tolist())}
     known = {text for text in spellings.values() if not is_missing(text) and text != "-1"}
     if fractions := sorted(text for text in known if is_number(text) and not re.fullmatch(r"-?[0-9]+", text)):
@@ -137,16 +131,14 @@ def read_ground_truth(path: str | os.PathLike[str]) -> np.ndarray:
     """Each query's nearest base rows as int64, of shape (queries, k), numbered as the file numbers them."""
     path = Path(path)
     with reading(path):
-        start = first_bytes(path, START_BYTES)
-        if (arrays := list_arrays(path, start)) is not None:
-            names = [name for name in arrays if _TRUTH.fullmatch(name) and arrays[name].is_numeric] or list(arrays)
-            if len(names) != 1:
-                raise ValueError(f'it holds {listed(list(arrays))}. Call the array of ground truth "neighbors".')
-            truth = np.asarray(arrays[names[0]].load())
-        elif (array := read_single_array(path, start, bin_suffix=".ibin")) is not None:
-            truth = array
+        opened = open_file(path, Choices(), lambda: TextSheet(path, names_rows), holds_ids=True)
+        if isinstance(opened, Sheet):
+            truth = _truth_of_lists(lists_of_sheet(path, opened, names_rows))
         else:
-            truth = _truth_of_lists(read_lists(path, suspects.names_rows))
+            names = [name for name in opened if _TRUTH.fullmatch(name) and opened[name].is_numeric] or list(opened)
+            if len(names) != 1:
+                raise ValueError(f'it holds {listed(list(opened))}. Call the array of ground truth "neighbors".')
+            truth = np.asarray(opened[names[0]].load())
         if truth.ndim not in (1, 2) or truth.size == 0 or truth.dtype.kind not in "iuf" or (truth % 1 != 0).any():
             raise ValueError("ground truth must hold whole numbers: for each query, its nearest rows of the base.")
         return truth.reshape(len(truth), -1).astype(np.int64)
@@ -155,9 +147,5 @@ def read_ground_truth(path: str | os.PathLike[str]) -> np.ndarray:
 def _truth_of_lists(lists: Lists) -> np.ndarray:
     if named := lists.named(_TRUTH.fullmatch):
         return np.array(lists.load(named[0]).tolist(), np.float64)
-    places = [
-        place for place, name in enumerate(lists.names) if name.lower() not in ("query", "id", "index", "query_id")
-    ]
-    if any(lists.names) and not lists.names[0]:  # pandas' index
-        places = places[1:]
+    places = [p for p, name in enumerate(lists.names) if name.lower() not in ("query", "id", "index", "query_id")]
     return np.stack([lists.load(place) for place in places], axis=1).astype(np.float64)

@@ -4,19 +4,27 @@ import bz2
 import errno
 import gzip
 import lzma
+import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+
+VECS_TYPES = {".fvecs": "<f4", ".ivecs": "<i4", ".bvecs": "u1", ".fvec": "<f4", ".ivec": "<i4", ".bvec": "u1"}
+BIN_TYPES = {".fbin": "<f4", ".u8bin": "u1", ".i8bin": "i1", ".ibin": "<i4", ".f16bin": "<f2"}
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+MARKED_SUFFIXES = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".parquet", ".arrow", ".feather")
+MAX_LINE_CHARACTERS = 1 << 24
 
 _OPENERS: dict[bytes, Any] = {b"\x1f\x8b\x08": gzip.open, b"BZh91AY&SY": bz2.open, b"\xfd7zXZ\x00": lzma.open}
-_COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
 def format_suffix(path: Path) -> str:
-    """The suffix that names the format: ".csv" for "Base.CSV.gz"."""
-    return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED_SUFFIXES else path).suffix.lower()
+    """The suffix that names the format: ".csv" for "Base.CSV.gz", and ".fbin" for big-ann's "a.fbin.crop_nb_100"."""
+    return Path(re.sub(r"(\.crop_nb_\d+)?(\.gz|\.bz2|\.xz)?$", "", path.name.lower())).suffix
 
 
 def opener(path: Path) -> Any:
@@ -27,13 +35,22 @@ def opener(path: Path) -> Any:
     return next((function for mark, function in _OPENERS.items() if start.startswith(mark)), by_name)
 
 
-def open_text(path: Path) -> IO[str]:
-    return opener(path)(path, "rt", encoding="utf-8-sig")
+def lines(path: Path, longest: int | None = None) -> Iterator[tuple[int, str]]:
+    """Each line with its number."""
+    longest = longest or MAX_LINE_CHARACTERS
+    with opener(path)(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
+        for number, line in enumerate(iter(partial(file.readline, longest), ""), 1):
+            if len(line) == longest:
+                raise ValueError(f"line {number:,} is longer than the limit of {longest:,} characters.")
+            if "\0" in line or (not line.isascii() and _NOT_UTF8.search(line)):
+                raise ValueError(f'line {number:,} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).')
+            yield number, line
 
 
-def first_bytes(path: Path, count: int) -> bytes:
+def first_bytes(path: Path) -> bytes:
+    """Enough for any format's mark: MATLAB puts that of HDF5 at 512."""
     with opener(path)(path, "rb") as file:
-        return file.read(count)
+        return file.read(520)
 
 
 @contextmanager
@@ -49,8 +66,6 @@ def reading(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is empty.")
     try:
         yield
-    except UnicodeDecodeError as error:
-        raise ValueError(f'{path}: its text is not UTF-8. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).') from error
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     except MemoryError as error:

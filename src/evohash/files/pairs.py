@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from evohash.files import suspects
+from evohash.files.column_names import is_index_name
 from evohash.files.lists import Lists, plain_text, read_lists, rows_of
 from evohash.files.opening import reading
 from evohash.files.table import id_array, listed, note
@@ -24,7 +24,7 @@ def read_pairs(
     """(first rows, second rows, is_neighbor). The file names rows by their `ids`, or else by number from 0."""
     path = Path(path)
     with reading(path):
-        lists = read_lists(path, lambda name: len(name) > 1 and (_FIRST.fullmatch(name) or _VERDICT.fullmatch(name)))
+        lists = read_lists(path, _is_heading, prefers=lambda name: "pairs" in name.lower())
         first, second, verdict = map(lists.load, _pair_places(lists))
         if not len(first) == len(second) == len(verdict) > 0:
             raise ValueError("it has no pairs, or its three lists differ in length.")
@@ -33,7 +33,7 @@ def read_pairs(
             raise ValueError(f"is_neighbor must be 1 or 0, or true or false, not {strange[0]!r}.")
         if {"0", "-1"} <= set(words.values()):
             raise ValueError("is_neighbor holds both 0 and -1. Keep only the pairs that are known, as 1 or 0.")
-        named = np.concatenate([first, second])
+        named = np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
         if named.dtype == object and (gaps := [place for place, cell in enumerate(named) if cell in ("", None)]):
             raise ValueError(f"pair {gaps[0] % len(first):,} (counting from 0) lacks one of its rows.")
         if named.dtype == object and (ids is None or ids.dtype != object):
@@ -42,14 +42,16 @@ def read_pairs(
         return rows[: len(first)], rows[len(first) :], np.array([_VERDICTS[words[cell]] for cell in verdict.tolist()])
 
 
+def _is_heading(name: str) -> bool:
+    return len(name) > 1 and bool(_FIRST.fullmatch(name) or _VERDICT.fullmatch(name))
+
+
 def _pair_places(lists: Lists) -> list[int]:
     verdicts = lists.named(_VERDICT.fullmatch)[-1:]
     by_name = lists.named(_FIRST.fullmatch) + lists.named(_SECOND.fullmatch) + verdicts
     if len(by_name) == 3 and verdicts:
         return by_name
-    places = [place for place, name in enumerate(lists.names) if not suspects.is_index_name(name)]
-    if len(places) == 4 and any(lists.names) and not lists.names[0]:  # pandas' index
-        places = places[1:]
+    places = [place for place, name in enumerate(lists.names) if not is_index_name(name)]
     if len(places) != 3:
         found = listed(lists.names) if any(lists.names) else len(places)
         raise ValueError(f"pairs need three columns (first, second, is_neighbor), but it has {found}.")

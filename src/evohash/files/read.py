@@ -1,4 +1,4 @@
-"""`read_vectors`: choose the reader for a file, and check what it returns."""
+"""`read_vectors`, and what else a vector file says of itself."""
 
 import os
 from collections.abc import Iterable
@@ -7,26 +7,23 @@ from pathlib import Path
 import numpy as np
 
 from evohash.files import binary
-from evohash.files.arrays import ANN_BENCHMARKS_ARRAYS, read_single_array, table_of_array, table_of_arrays
-from evohash.files.arrow import is_arrow, read_arrow
-from evohash.files.containers import attribute_text, list_arrays, open_hdf5
-from evohash.files.delimited import read_delimited
-from evohash.files.json_lines import read_json
+from evohash.files.arrays import ANN_BENCHMARKS_ARRAYS, table_of_arrays
+from evohash.files.containers import attribute_text, is_hdf5, open_hdf5
+from evohash.files.delimited import TextSheet
+from evohash.files.features import read_sheet
+from evohash.files.folders import files_below, shards_in
+from evohash.files.formats import open_file
 from evohash.files.opening import first_bytes, format_suffix, reading
+from evohash.files.sheet import Sheet
 from evohash.files.stacked import stack_tables
-from evohash.files.table import Choices, VectorTable, id_array
+from evohash.files.table import Choices, VectorTable, id_array, without_repeats
 from evohash.runtime.parameters import check_flag
 from evohash.vectors.rows import as_rows
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
-JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
-START_BYTES = 520
-_MARKED_FORMATS = (".npy", ".npz", ".h5", ".hdf5", ".mat", ".parquet", ".arrow", ".feather")
-_FORMATS = (
-    "npy, npz, fvecs, bvecs, ivecs, fbin, u8bin, i8bin, IDX, HDF5, MATLAB, Parquet, Arrow, safetensors, "
-    "word2vec, GloVe, JSON Lines, CSV and TSV"
-)
+_METRIC_NAMES = {"l2": "euclidean", "angular": "cosine", "cos": "cosine", "cosinesimil": "cosine"}
+_METRIC_NAMES |= dict.fromkeys(("ip", "dotproduct", "innerproduct", "mips", "maxinnerproduct"), "dot")
 
 
 def path_list(paths: Paths) -> list[Path]:
@@ -38,19 +35,23 @@ def path_list(paths: Paths) -> list[Path]:
     return [Path(os.path.expanduser(path)) for path in files]
 
 
+def shard_list(paths: Paths) -> list[Path]:
+    return [shard for path in path_list(paths) for shard in (shards_in(path) if path.is_dir() else [path])]
+
+
 def read_vectors(
     paths: Paths, *, key: str | None = None, id_column: str | int | None = None, transpose: bool = False
 ) -> VectorTable:
     """Read a vector file, or several as one table, without holding the vectors in memory.
 
-    docs/files.md lists the formats. A file that can be read in two ways raises a ValueError that lists the choices,
-    and a column that is left out gives a warning.
+    A file that can be read in two ways raises a ValueError that lists the choices, and a column that is left out
+    gives a warning.
 
     Args:
-        paths: a path, or the paths of shards in order.
-        key: the array or the list column that holds the vectors; or the feature columns of a table, such as
-            "a,b,c" or "1:129".
-        id_column: the column or array of ids: a name, a place counted from 0 (-1 is the last), or "none".
+        paths: a path, the paths of shards in order, or a folder of shards.
+        key: the array or the list column that holds the vectors, or its path in nested records, such as
+            "data[0].embedding"; or the feature columns of a table, such as "a,b,c" or "1:129".
+        id_column: the column or array of ids: a name or path, a place counted from 0 (-1 is the last), or "none".
         transpose: each vector is a column of the file.
 
     Returns:
@@ -58,51 +59,30 @@ def read_vectors(
     """
     transpose = check_flag("transpose", transpose)
     choices = Choices(None if key is None else str(key), None if id_column is None else str(id_column), transpose)
-    files, tables = path_list(paths), []
-    for path in files:
+    files = shard_list(paths)
+
+    def read(path: Path) -> VectorTable:
         with reading(path):
             table = _read_file(path, choices)
             as_rows(table.vectors, "its array")
             if len(files) == 1 and len(table.vectors) == 0:
                 raise ValueError("it has no rows.")
-            tables.append(table)
-    return tables[0] if len(tables) == 1 else stack_tables(tables, files)
+        return table
+
+    return read(files[0]) if len(files) == 1 else stack_tables(map(read, files), files)
 
 
 def _read_file(path: Path, choices: Choices) -> VectorTable:
-    """A format's own mark counts for more than the file's name."""
-    start, suffix = first_bytes(path, START_BYTES), format_suffix(path)
-    if (arrays := list_arrays(path, start)) is not None:
-        return table_of_arrays(path, arrays, choices)
-    if (array := read_single_array(path, start)) is not None:
-        if choices.key is not None:
-            raise ValueError("it holds a single array, so there is nothing for --key to choose.")
-        return table_of_array(path, array, choices)
-    if suffix == ".bin":
-        table = binary.read_word2vec(path) if binary.WORD2VEC_HEADER.match(start) else binary.refuse_untyped_bin(path)
-        return VectorTable(table.vectors) if choices.no_ids else table
-    if is_arrow(start):
-        table = read_arrow(path, choices)
-    else:
-        check_text(path, start)
-        is_json = suffix in JSON_SUFFIXES or start.removeprefix(b"\xef\xbb\xbf").startswith(b'{"')
-        table = (read_json if is_json else read_delimited)(path, choices)
-    return _transposed(table) if choices.transpose else table
-
-
-def check_text(path: Path, start: bytes) -> None:
-    """Refuse a file that no binary reader has claimed, unless it may be text."""
-    suffix = format_suffix(path)
-    if start.startswith(b"version https://git-lfs"):
-        raise ValueError("it is a Git LFS pointer, not the data. Fetch the data with: git lfs pull")
-    if suffix in _MARKED_FORMATS:
-        raise ValueError(f"it does not begin as a {suffix} file does. It is damaged, or has the wrong suffix.")
-    if b"\0" in start and suffix not in (".csv", ".tsv", ".txt", *JSON_SUFFIXES):
-        raise ValueError(f"its format is not known. These are read: {_FORMATS}.")
-
-
-def _transposed(table: VectorTable) -> VectorTable:
-    """The header then holds the ids, and the column of ids names the features."""
+    if format_suffix(path) == ".bin" and binary.WORD2VEC_HEADER.match(first_bytes(path)):
+        table = binary.read_word2vec(path)
+        return VectorTable(table.vectors) if choices.no_ids else without_repeats(path, table)
+    opened = open_file(path, choices, lambda: TextSheet(path))
+    if not isinstance(opened, Sheet):
+        return table_of_arrays(path, opened, choices)
+    table = read_sheet(path, opened, choices)
+    if not choices.transpose:
+        return table
+    # The header then holds the ids, and the column of ids names the features.
     names = None if table.ids is None or table.ids.dtype != object else list(table.ids)
     return VectorTable(np.transpose(table.vectors), id_array(table.columns) if table.columns else None, names)
 
@@ -116,9 +96,23 @@ def is_ann_benchmarks(path: str | os.PathLike[str]) -> bool:
         return set(file) >= ANN_BENCHMARKS_ARRAYS
 
 
-def stored_metric(path: str | os.PathLike[str]) -> str | None:
-    """The metric that an ann-benchmarks file was made for, if it is one of ours."""
-    if not is_ann_benchmarks(path):
-        return None
-    with open_hdf5(Path(path)) as file:
-        return {"euclidean": "euclidean", "angular": "cosine", "cosine": "cosine"}.get(attribute_text(file, "distance"))
+def stored_metric(paths: Paths, *, check: bool = True) -> str | None:
+    """The metric that HDF5 files say they were made for. One that we lack is refused, if we are to `check`."""
+    from evohash.vectors.metric import METRICS
+
+    found = {}
+    for path in (file for given in path_list(paths) for file in (files_below(given) if given.is_dir() else [given])):
+        if path.is_file() and format_suffix(path) == path.suffix.lower() and is_hdf5(first_bytes(path)):
+            with reading(path), open_hdf5(path) as file:
+                if stated := attribute_text(file, "distance") or attribute_text(file, "metric"):
+                    spelled = "".join(filter(str.isalnum, stated.lower()))
+                    name = _METRIC_NAMES.get(spelled, spelled)
+                    if check and name not in METRICS:
+                        called = repr(stated) if name == spelled else f"{stated!r} ({name})"
+                        usable = " or ".join(METRICS)
+                        raise ValueError(f"its metric is {called}, which evohash lacks. --metric chooses {usable}.")
+                    found[name] = path
+    if check and len(found) > 1:
+        both = " and ".join(f"{path} for {name}" for name, path in found.items())
+        raise ValueError(f"The files were made for different metrics: {both}. Choose one with --metric.")
+    return next(iter(found), None)

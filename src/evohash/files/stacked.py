@@ -1,13 +1,19 @@
 """Several files as one table, without copying them."""
 
-from collections.abc import Sequence
+import mmap
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from evohash.files.table import VectorTable, listed
-from evohash.vectors.rows import IndexedRows, as_slice, gather
+from evohash.vectors.rows import IndexedRows, LazyRows, as_slice, gather
+
+MOST_OPEN_SHARDS = 100
 
 
 class StackedRows(IndexedRows):
@@ -30,8 +36,43 @@ class StackedRows(IndexedRows):
         return block
 
 
-def stack_tables(tables: Sequence[VectorTable], paths: Sequence[Path]) -> VectorTable:
+class _ClosedShard(LazyRows):
+    """Mapped anew for each read: a map holds its file open, and a process may open only so many."""
+
+    def __init__(self, rows: np.memmap, scratch: IO[bytes]) -> None:
+        self.shape, self.dtype, self.scratch = rows.shape, rows.dtype, scratch
+        self.path, self.strides = rows.filename, rows.strides
+        if self.path is None:  # it was unpacked; all such shards share one temporary file
+            self.offset, self.strides = scratch.tell(), (rows.shape[1] * rows.itemsize, rows.itemsize)
+            rows.tofile(scratch)
+            scratch.flush()
+        else:
+            first: Any = rows
+            while isinstance(first.base, np.ndarray):
+                first = first.base
+            self.offset, self.modified = (
+                first.offset + rows.ctypes.data - first.ctypes.data,
+                os.path.getmtime(self.path),
+            )
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        if self.path and os.path.getmtime(self.path) != self.modified:
+            raise ValueError(f"{self.path} was changed while it was being read. Read it again.")
+        with open(self.path or self.scratch.fileno(), "rb", buffering=0, closefd=bool(self.path)) as file:
+            data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        whole: np.ndarray = np.ndarray(self.shape, self.dtype, data, self.offset, self.strides)
+        return whole[rows] if isinstance(rows, slice) else gather(whole, rows)
+
+
+def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> VectorTable:
     """Shards in the order given. Named columns are put in the order of the first shard that names them."""
+    tables: list[VectorTable] = []
+    scratch = None
+    for table in shards:
+        if len(tables) >= MOST_OPEN_SHARDS and isinstance(table.vectors, np.memmap) and os.name == "posix":
+            scratch = scratch or tempfile.TemporaryFile()  # noqa: SIM115 (it lives as long as its shards)
+            table = replace(table, vectors=_ClosedShard(table.vectors, scratch))
+        tables.append(table)
     first = tables[0]
     columns = next((table.columns for table in tables if table.columns), None)
     for table, path in zip(tables, paths, strict=True):

@@ -4,15 +4,18 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evohash.files.spill import spill_blocks
 from evohash.vectors.rows import LazyRows
 
 # A number as a program writes it. "007" and "+7" stay text, so that they are printed as they were given.
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_WHOLE_AS_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+)?|-?[0-9]\.[0-9]{6,}e\+[01][0-9]")
+_WHOLE_AS_FLOAT = re.compile(r"-?(0|[1-9][0-9]{0,14})(\.0+)?|-?[0-9]\.[0-9]{6,}e\+[01][0-9]|[0-9]\.[0-9]+[eE]\+1[6-9]")
+_ROUNDED = "the id {} was saved as a float, which has lost its last digits. Save ids as whole numbers or as text."
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,14 +70,30 @@ def id_array(cells: Sequence[Any] | np.ndarray) -> np.ndarray:
     for row, cell in enumerate(cells):
         if cell is None or cell == "" or cell != cell:
             raise ValueError(f"row {row:,} (counting from 0) has no id. Fill it in, or pass --id-column none.")
+        if isinstance(cell, float | np.floating) and abs(cell) > 2 ** (np.finfo(type(cell)).nmant + 1):
+            raise ValueError(_ROUNDED.format(cell))
         texts.append(cell.decode() if isinstance(cell, bytes) else str(cell))
-    if all(map(_WHOLE.fullmatch, texts)) and all(abs(int(text)) < 2**63 for text in texts if len(text) > 18):
+    if all(map(_WHOLE.fullmatch, texts)) and all(-(2**63) <= int(text) < 2**63 for text in texts if len(text) > 18):
         return np.array(texts, np.int64)
     if all(map(_WHOLE_AS_FLOAT.fullmatch, texts)):  # as numpy.savetxt and MATLAB store ids
         numbers = np.array(texts, np.float64)
-        if (numbers == numbers.round()).all() and np.abs(numbers).max() < 2**53:
+        if np.abs(numbers).max() >= 2**53:
+            raise ValueError(_ROUNDED.format(texts[np.abs(numbers).argmax()]))
+        if (numbers == numbers.round()).all():
             return numbers.astype(np.int64)
     return np.array(texts, object)
+
+
+def without_repeats(path: Path, table: VectorTable) -> VectorTable:
+    """Published word vectors list some words twice. The first of each stays, as in gensim."""
+    if table.ids is None or len(set(words := table.ids.tolist())) == len(words):
+        return table
+    firsts = {word: row for row, word in reversed(list(enumerate(words)))}
+    repeated = list(dict.fromkeys(repr(word) for row, word in enumerate(words) if firsts[word] != row))
+    note(f"{path}: of each repeated word, only the first row was kept: {listed(repeated)}.")
+    kept = np.sort(list(firsts.values()))
+    blocks = (table.vectors[rows] for rows in np.array_split(kept, len(kept) // 4096 + 1))
+    return VectorTable(spill_blocks(blocks), table.ids[kept], table.columns)
 
 
 def note(message: str) -> None:

@@ -10,6 +10,8 @@ from evohash.runtime.parameters import ArgumentError
 
 MAX_DIMENSIONS = 65_536
 SCATTERED_BYTES = 2**16
+# A distance grows as a row's length, or as its square; the cosine's float64 sums as its fourth power.
+_LARGEST_LENGTH = {"euclidean": 1e38, "dot": 1e19, "cosine": 1e75}
 
 
 @runtime_checkable
@@ -168,4 +170,20 @@ def check_finite(block: np.ndarray, row_numbers: np.ndarray | range, name: str =
             "",
             name,
             f" holds {what} in row {row_numbers[row]}, column {column} (counting from 0). Remove or fill that row.",
+        )
+
+
+def check_scale(block: np.ndarray, row_numbers: np.ndarray | range, metric: str, name: str = "X") -> None:
+    """Refuse finite rows whose distances, which are float32, would be infinite or all 0."""
+    if block.dtype.kind != "f" or (block.dtype.itemsize < 8 and metric != "dot"):
+        return
+    peaks = np.maximum(block.max(axis=1), -block.min(axis=1)).astype(np.longdouble)
+    limit = _LARGEST_LENGTH[metric]
+    too_large, too_small = peaks * block.shape[1] ** 0.5 > limit, (peaks > 0) & (peaks < 1 / limit)
+    # Among ordinary rows, a tiny one is as good as zero.
+    if too_large.any() or too_small.sum() > np.count_nonzero(peaks) / 2:
+        row = np.argmax(too_large if too_large.any() else too_small)
+        raise ValueError(
+            f"{name} holds values of about {float(peaks[row]):.0e} in row {row_numbers[row]} (counting from 0), too "
+            f"{'large' if too_large.any() else 'small'} for {metric} distances in float32. Scale all vectors alike."
         )

@@ -18,7 +18,7 @@ from evohash.hashers.base import Hasher
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_count, thread_imap
 from evohash.search.segments import Segment
-from evohash.vectors.rows import Rows, check_finite
+from evohash.vectors.rows import Rows, check_finite, check_scale
 
 MAX_SEGMENT_ROWS = 2**24
 
@@ -99,6 +99,7 @@ def encoded_blocks(hasher: Hasher, rows: Rows, span: slice, advance: Advance) ->
     def encode(start: int) -> Block:
         block = rows[start : min(start + size, span.stop)]
         check_finite(block, range(start, span.stop))
+        check_scale(block, range(start, span.stop), hasher.metric)
         return one_thread.transform(block), block
 
     for block in thread_imap(encode, range(span.start, span.stop, size), hasher.n_jobs):

@@ -1,45 +1,6 @@
-"""Telling a column of ids or labels from a feature: by its name, or by how its values differ from the others'."""
-
-import re
+"""Telling an unnamed column of ids or labels from a feature, by how its values differ from the others'."""
 
 import numpy as np
-
-_ID = re.compile(r"(.*[ _.-])?(id|ids|uid|uuid|guid)|id[ _.-]\D+|identifier|key|pk|(doc|item|user|image|vector)id")
-_CAMEL_ID = re.compile(r".*[a-z](Id|ID)")
-_NAME = re.compile(r"name|word|token|url|(file|image)[ _-]?(name|path)?|path")
-_INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__|level_\d|index|idx|#|no\.?|nr\.?|row[ _-]?(id|no|num|number)?")
-_LABEL = re.compile(r"(.*[ _.-])?(labels?|class|target|category|cluster)|classes|digit|species|gnd")
-_NUMBERED = re.compile(r"(.*?)\d+(\D*)")
-
-
-def is_id_name(name: str) -> bool:
-    return bool(_ID.fullmatch(name.lower()) or _CAMEL_ID.fullmatch(name))
-
-
-def is_row_name(name: str) -> bool:
-    """A column that names its row if it holds text."""
-    return bool(_NAME.fullmatch(name.lower()))
-
-
-def is_index_name(name: str) -> bool:
-    """The row numbers that pandas and R write beside the data."""
-    return bool(_INDEX.fullmatch(name.lower()))
-
-
-def names_rows(name: str) -> bool:
-    return is_id_name(name) or is_row_name(name) or is_index_name(name)
-
-
-def is_label_name(name: str, names: list[str]) -> bool:
-    if name.lower() == "y":  # a coordinate, if there is an x
-        return "x" not in map(str.lower, names)
-    return bool(_LABEL.fullmatch(name.lower()))
-
-
-def name_pattern(name: str) -> tuple[str, ...] | None:
-    """What "f0" and "f17" have in common, or None for a name with no number."""
-    found = _NUMBERED.fullmatch(name) if len(name) < 200 else None
-    return found.groups() if found else None
 
 
 def whole(values: np.ndarray) -> np.ndarray:
@@ -49,7 +10,7 @@ def whole(values: np.ndarray) -> np.ndarray:
 
 def counts_rows(values: np.ndarray, others: np.ndarray, row_numbers: np.ndarray) -> bool:
     """The column goes up by 1 from row to row, and the others do not."""
-    if len(values) < 2 or not whole(values) or np.ptp(values - row_numbers) != 0:
+    if len(values) < 2 or not whole(values) or np.ptp(values - row_numbers) != 0 or np.ptp(values) == 0:
         return False
     if len(values) < 4 and not (_among_fractions(others) or _far_above(values, others)):
         return False  # chance can do that much

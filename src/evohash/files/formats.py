@@ -1,0 +1,63 @@
+"""Which reader a file gets. A format's own mark counts for more than the file's name."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from evohash.files import binary
+from evohash.files.arrow import ARROW_MARKS, ArrowSheet
+from evohash.files.containers import Stored, held, list_arrays
+from evohash.files.json_lines import JsonSheet
+from evohash.files.opening import JSON_SUFFIXES, MARKED_SUFFIXES, first_bytes, format_suffix
+from evohash.files.sheet import Sheet
+from evohash.files.table import Choices
+
+_PICKLE = "a Python pickle, which is never loaded, as it can run code. If you trust it, load it and use numpy.save"
+_UNREADABLE = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with: git lfs pull",
+    rb"\x80[\x02-\x05][^\0]": _PICKLE,
+    rb"\xba\x16\x4f\x2f": "a fastText model. Use the .vec file that was saved with it",
+    rb"# Created by Octave": "in Octave's text format. Save it again with: save -v7",
+    rb"SQLite format 3": "an SQLite database. Export the table as CSV or Parquet",
+    rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first, with: zstd -d",
+}
+_FORMATS = (
+    "npy, npz, fvecs, bvecs, ivecs, fbin, u8bin, i8bin, IDX, HDF5, MATLAB, Parquet, Arrow, safetensors, "
+    "word2vec, GloVe, JSON Lines, CSV and TSV"
+)
+
+
+def open_file(
+    path: Path, choices: Choices, as_text: Callable[[], Sheet], *, holds_ids: bool = False
+) -> dict[str, Stored] | Sheet:
+    """A sheet, or arrays by name; a format that holds just one calls it "". `holds_ids` gives a plain .bin its type."""
+    start, suffix = first_bytes(path), format_suffix(path)
+    if (arrays := list_arrays(path, start)) is not None:
+        return arrays
+    if (array := binary.read_array(path, start, suffix)) is not None:
+        return {"": held(array)}
+    if start.startswith(ARROW_MARKS):
+        return ArrowSheet(path, start)
+    if what := _what_it_is(start, suffix):
+        raise ValueError(f"it is {what}.")
+    if suffix in MARKED_SUFFIXES:
+        raise ValueError(f"it does not begin as a {suffix} file does. It is damaged, or has the wrong suffix.")
+    if suffix == ".bin" or (b"\0" in start and suffix not in (".csv", ".tsv", ".txt", *JSON_SUFFIXES)):
+        if (shape := binary.untyped_bin(path)) is None:
+            raise ValueError(
+                f"its format is not known, or its header does not match its size. These are read: {_FORMATS}."
+            )
+        if not holds_ids or ".ibin" not in shape[1]:
+            raise ValueError(f"the name does not give the type of its {shape[0]} values. Rename it to {shape[1]}.")
+        return {"": held(binary.read_bin(path, ".ibin"))}
+    is_json = suffix in JSON_SUFFIXES or re.match(
+        rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"\w*"\s*:|(\xef\xbb\xbf)?\{"', start
+    )
+    return JsonSheet(path, choices) if is_json else as_text()
+
+
+def _what_it_is(start: bytes, suffix: str) -> str | None:
+    if suffix == ".mat" and b"\0" in start[:4]:
+        return "in the format of MATLAB v4, which is not read. Load it, and save it again with: save -v7"
+    known = next((what for mark, what in _UNREADABLE.items() if re.match(mark, start)), None)
+    return known or (_PICKLE if suffix in (".pkl", ".pickle", ".joblib") else None)
