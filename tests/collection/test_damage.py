@@ -58,6 +58,16 @@ def test_a_flipped_byte_or_a_truncation_in_any_file_is_found(folder, digits):
         db.verify()
 
 
+def test_freed_pages_that_a_kill_left_beyond_the_catalogs_end_are_no_damage(folder):
+    file = folder / "collection.sqlite"
+    data = file.read_bytes()
+    file.write_bytes(data + data[-int.from_bytes(data[16:18]) :])  # the header gives the size of a page
+    with Collection.open(folder, writable=True) as db:
+        db.verify()
+        db.remove(next(iter(db)))
+        db.verify()
+
+
 def test_a_flipped_byte_in_the_catalog_is_found_unless_it_means_nothing(folder):
     file = folder / "collection.sqlite"
     data, found = file.read_bytes(), 0
@@ -73,7 +83,7 @@ def test_a_flipped_byte_in_the_catalog_is_found_unless_it_means_nothing(folder):
                 continue
             with Collection.open(folder) as db:
                 np.testing.assert_equal(everything(db), expected)
-    assert found > 100
+    assert found > 70  # of 200; some builds of SQLite leave deleted bytes, which mean nothing
 
 
 @pytest.mark.parametrize(

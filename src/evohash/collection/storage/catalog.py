@@ -270,6 +270,7 @@ class Catalog:
         """SQLite's own structures, and the length of the file. What the tables hold has checks of its own."""
         if (finding := self._value("PRAGMA integrity_check(1)")) != "ok":
             raise self.damage(f"fails SQLite's integrity check ({' '.join(str(finding).split())})")
-        expected = self._value("PRAGMA page_count") * self._value("PRAGMA page_size")
-        if (size := self.path.stat().st_size) != expected:
+        size, page = self.path.stat().st_size, self._value("PRAGMA page_size")
+        # SQLite cuts freed pages off after the commit, so a kill may leave whole ones beyond the end.
+        if size < (expected := self._value("PRAGMA page_count") * page) or size % page:
             raise self.damage(f"has {size:,} bytes instead of {expected:,}")
