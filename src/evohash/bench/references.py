@@ -9,6 +9,8 @@ import numpy as np
 from evohash.bench.cache import row_blocks
 from evohash.bench.rankers import BitRanker, EncodedBase, timed
 from evohash.bench.split import Split
+from evohash.learning.calibration import sample_of
+from evohash.learning.inner_product import place_queries
 from evohash.learning.scaling import Scaling
 from evohash.metrics.rankings import table_distances
 from evohash.runtime.extras import require
@@ -96,6 +98,9 @@ def code_with_faiss(
 
         _, train_seconds = _on_threads(n_jobs, lambda: timed(lambda: itq.train(floats(base[numbers]))))
         codes, seconds = _on_threads(n_jobs, lambda: timed(lambda: encode(signs)))
+        if scaling is not None:
+            sample = floats(sample_of(np.random.default_rng(seed).permutation(base[numbers])))
+            scaling = place_queries(sample, scaling, itq.apply(sample) > 0, itq.apply)
         queries = Queries(signs(floats(split.queries, are_queries=True)))
         return EncodedBase(lambda rank: BitRanker(codes, n_bits, queries), train_seconds, seconds / len(base))
 

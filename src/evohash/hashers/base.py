@@ -13,7 +13,9 @@ from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.model_file import VERSION_FOR_DOT, StoredModel, checksum, write_model
 from evohash.hashers.names import method_of
+from evohash.learning.calibration import sample_of
 from evohash.learning.checkpoint import Checkpoint
+from evohash.learning.inner_product import place_queries
 from evohash.learning.projection import project
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import check_labels, check_pairs
@@ -78,6 +80,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     feature_names_in_: np.ndarray
     feature_recipe_: dict[str, Any] | None
     balances_: np.ndarray  # for each bit, the share of the training rows with a 1
+    dot_lengths_: np.ndarray  # see `Scaling`; only under the metric "dot"
 
     def __init__(
         self, n_bits: int = 64, *, metric: str = "euclidean", random_state: Seed = None, n_jobs: int | None = -1
@@ -118,7 +121,9 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     @property
     def _scaling(self) -> Scaling:
         metric = Metric.named(self.metric)
-        return Scaling(metric, self.mean_, self.scale_, self.longest_ if metric.is_inner_product else 0.0)
+        return Scaling(
+            metric, self.mean_, self.scale_, *(self.dot_lengths_.tolist() if metric.is_inner_product else ())
+        )
 
     def _sample_size(self) -> int:
         return 100_000
@@ -153,6 +158,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         try:
             with serial_blas():
                 learn(fresh, train, rng)
+                fresh._place_queries(train)
                 fresh._ranking.calibrate(fresh, train, np.random.default_rng([train.seed, 0, 1]))
         except BaseException:
             train.checkpoint.write()
@@ -183,12 +189,17 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         train, scaling = draw_training_set(rows, labels, pairs, self._sample_size(), Metric.named(self.metric), rng)
         train.seed, self.mean_, self.scale_ = seed, scaling.mean, scaling.deviation
         if scaling.metric.is_inner_product:
-            self.longest_ = scaling.longest
+            self.dot_lengths_ = scaling.dot_lengths
         self.n_training_rows_, self.n_features_in_ = (int(size) for size in rows.shape)
         self.metric_, self.feature_recipe_ = self.metric, None
         if names := column_names(X):
             self.feature_names_in_ = np.array(names, object)
         return train, rng
+
+    def _place_queries(self, train: TrainingSet) -> None:
+        if self._scaling.metric.is_inner_product:
+            rows, values = sample_of(train.rows), None if train.is_supervised else self._query_values
+            self.dot_lengths_ = place_queries(rows, self._scaling, self._values(rows) > 0, values).dot_lengths
 
     def _checkpoint_key(self, train: TrainingSet) -> str:
         from evohash import __version__

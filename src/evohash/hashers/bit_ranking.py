@@ -8,44 +8,45 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from evohash.learning import calibration
+from evohash.learning.inner_product import as_queries, priors
 from evohash.learning.projection import project
 from evohash.learning.training import TrainingSet
 from evohash.search.queries import Queries
-
-CALIBRATION_ROWS = 8000
 
 
 @dataclass(frozen=True)
 class BitRanking:
     """Keeps `bit_weights_`, of rank="weighted", and `vote_matrix_`, of rank="asymmetric", on the hasher.
 
-    A method that learns one of them itself says so here. With its own votes it also overrides `votes`.
+    A method that learns one of them itself says so here. With its own votes it overrides `votes` too.
     """
 
     has_own_weights: bool = False
-    has_own_votes: bool = False
+
+    def has_own_votes(self, hasher: BaseEstimator) -> bool:
+        return False
 
     def calibrate(self, hasher: BaseEstimator, train: TrainingSet, rng: np.random.Generator) -> None:
-        rows = train.rows[: min(CALIBRATION_ROWS, 2**24 // train.rows.shape[1])]
-        queries = (rows if train.queries is None else train.queries)[: min(calibration.N_QUERIES, len(rows))]
+        rows, scaling = calibration.sample_of(train.rows), hasher._scaling
+        queries, textbook = as_queries(rows, scaling), as_queries(rows, scaling, textbook=True)
         values, query_values = hasher._values(rows), hasher._query_values(queries)
         hasher.balances_ = (values > 0).mean(axis=0)
         if train.is_supervised:
             first, second, targets = calibration.supervised_targets(train, rng)
             differs = (hasher._values(train.rows[first]) > 0) != (hasher._values(train.rows[second]) > 0)
         else:
-            ranked = calibration.ranked_neighbors(rows, queries)
-            first, second, targets = calibration.distance_targets(rows, queries, ranked, rng)
+            ranked = calibration.ranked_neighbors(rows, textbook)
+            first, second, targets = calibration.distance_targets(rows, textbook, ranked, rng)
             differs = (query_values > 0)[first] != (values > 0)[second]
         if not self.has_own_weights:
             hasher.bit_weights_ = calibration.least_squares_weights(differs, targets)
-        if self.has_own_votes:
+        if self.has_own_votes(hasher):
             return
         hasher.value_spreads_ = calibration.value_spreads(values)
         hasher.vote_matrix_ = calibration.plain_votes(rows.shape[1], hasher.bit_weights_)
         if not train.is_supervised:  # with labels, nearness in space says little
             inputs = calibration.vote_inputs(queries, query_values, hasher.value_spreads_)
-            if (votes := calibration.fit_votes(rows, values > 0, inputs, ranked, rng)).any():
+            if (votes := calibration.fit_votes(rows, values > 0, inputs, ranked, rng, priors(scaling))).any():
                 hasher.vote_matrix_ = votes
 
     def check_state(self, hasher: BaseEstimator) -> None:

@@ -18,8 +18,8 @@ SHOWN_TERMS = 4
 _PREPARATIONS = {
     EUCLIDEAN: ".",
     COSINE: ", after the row is scaled to length 1.",
-    DOT: ", after the row is cut to a length of at most {longest:.9g} and given an extra feature that brings it to "
-    "that length. A query is scaled to that length, and its extra feature is 0.",
+    DOT: ", after the row is cut to a length of at most {:.9g} and given an extra feature that brings it to "
+    "that length. A query is scaled to the length {:.9g}, and its extra feature is {:.9g}.",
 }
 _OPERATORS = "AQ(a, b) = a / sqrt(1 + b^2). IF(a, b, c) = b if a < 0, else c."
 
@@ -40,7 +40,7 @@ class Description:
         self.legend = [
             "A bit is 1 where its formula is above 0. Bits and features count from 0.",
             f"x = (feature - its training mean) / {hasher.scale_:.9g}"
-            + _PREPARATIONS[hasher._scaling.metric.opcode].format(longest=hasher._scaling.longest),
+            + _PREPARATIONS[hasher._scaling.metric.opcode].format(*hasher._scaling.dot_lengths),
         ]
         if isinstance(hasher, EvolvedHasher):
             self._describe_trees(hasher)

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 
 from evohash.hashers.base import Hasher, Seed
@@ -12,14 +14,20 @@ from evohash.runtime.threads import ThreadTeam, thread_count
 
 
 class _NetworkRanking(BitRanking):
+    def has_own_votes(self, hasher: "RankHash") -> bool:
+        """The network learns its votes on rows. Under the inner product, queries are too unlike them."""
+        return not hasher._scaling.metric.is_inner_product
+
     def votes(self, hasher: "RankHash", queries: np.ndarray) -> np.ndarray:
+        if not self.has_own_votes(hasher):
+            return super().votes(hasher, queries)
         return hasher._network.votes_of(project(queries, hasher.axes_))
 
 
 class RankHash(Hasher):
     """Bits that start as ITQ's and are tuned by gradient to rank true neighbours first. See docs/ranking.md.
 
-    It learns from Euclidean or cosine neighbours, from labels (also a few among many unlabelled rows), or from pairs.
+    It learns from neighbours under the metric, from labels (also a few among many unlabelled rows), or from pairs.
 
     Parameters
     ----------
@@ -35,7 +43,7 @@ class RankHash(Hasher):
     """
 
     _uses_labels = True
-    _ranking = _NetworkRanking(has_own_votes=True)
+    _ranking: ClassVar[_NetworkRanking] = _NetworkRanking()
 
     def __init__(
         self,
@@ -68,9 +76,9 @@ class RankHash(Hasher):
 
     def _check_state(self) -> None:
         super()._check_state()
-        if [part.shape for part in vars(self._network).values()] != Network.shapes(
-            self.axes_.shape[1], self.hidden_.shape[1], self.n_bits
-        ):
+        parts = slice(None if self._ranking.has_own_votes(self) else -1)  # the votes are the last
+        shapes = Network.shapes(self.axes_.shape[1], self.hidden_.shape[1], self.n_bits)
+        if [part.shape for part in vars(self._network).values()][parts] != shapes[parts]:
             raise ValueError("the arrays of its network do not match each other.")
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:

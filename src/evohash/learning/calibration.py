@@ -10,8 +10,14 @@ from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.supervision import UNLABELLED
 from evohash.learning.training import TrainingSet
 
+N_ROWS = 8000
 N_QUERIES = 500
 PAIRS_PER_QUERY = 40
+
+
+def sample_of(rows: np.ndarray) -> np.ndarray:
+    """The training rows that calibration looks at. The first N_QUERIES of them also serve as queries."""
+    return rows[: min(N_ROWS, 2**24 // rows.shape[1])]
 
 
 def ranked_neighbors(rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
@@ -86,13 +92,19 @@ def plain_votes(n_features: int, bit_weights: np.ndarray) -> np.ndarray:
 
 
 def fit_votes(
-    rows: np.ndarray, bits: np.ndarray, inputs: np.ndarray, ranked: np.ndarray, rng: np.random.Generator
+    rows: np.ndarray,
+    bits: np.ndarray,
+    inputs: np.ndarray,
+    ranked: np.ndarray,
+    rng: np.random.Generator,
+    priors: np.ndarray | None,
 ) -> np.ndarray:
     """The matrix that turns the queries' `vote_inputs` into votes, or zeros if there is nothing to learn from.
 
     With a least-squares reconstruction x = W b, the distance from q to a code is -2 q.Wb + b'W'Wb. Its second
     term is made linear about the query's soft code. A logistic fit on triples (query, near row, further row)
     then mixes those terms with the soft bits themselves, which serve better where a code is far from linear.
+    `priors` are directions along which rows may be better for all queries. The queries' last column is then constant.
     """
     n_features, n_bits = rows.shape[1], bits.shape[1]
     signs = np.where(bits, np.float32(1), np.float32(-1))
@@ -105,6 +117,8 @@ def fit_votes(
     soft, softer = slice(n_features, n_features + n_bits), slice(n_features + n_bits, None)
     terms = [(slice(n_features), decoder.T), (soft, overlap), (softer, overlap)]
     terms += [(soft, np.eye(n_bits)), (softer, np.eye(n_bits))]
+    if priors is not None:
+        terms += [(slice(n_features - 1, n_features), (decoder @ prior)[None]) for prior in priors]
 
     queries = np.repeat(np.arange(len(ranked)), PAIRS_PER_QUERY // 2)
     n_near = max(1, ranked.shape[1] // 50)

@@ -21,14 +21,17 @@ SHARE_WITHIN_LONGEST = 0.999  # so that a few huge rows do not make all the othe
 class Scaling:
     """Under the inner product, a row gets one more coordinate that brings its length to `longest`.
 
-    A query gets that length and a 0 there, so the nearest rows are those of the largest product (Bachrach et al.,
-    RecSys 2014). A longer row is shortened to `longest`: it counts as the longest row that points its way.
+    A query is scaled to `query_length` and gets `query_extra` there. If that is 0, the nearest rows are those of the
+    largest product (Bachrach et al., RecSys 2014). A row longer than `longest` is shortened to it, and so counts as
+    the longest row that points its way.
     """
 
     metric: Metric
     mean: np.ndarray
     deviation: float
     longest: float = 0.0
+    query_length: float = 0.0
+    query_extra: float = 0.0
 
     @staticmethod
     def fit(rows: np.ndarray, metric: Metric) -> "Scaling":
@@ -40,7 +43,7 @@ class Scaling:
         if metric.is_inner_product:
             lengths = np.concatenate([_directions_and_lengths(rows[block])[1] for block in blocks])
             longest = np.quantile(lengths[lengths > 0], SHARE_WITHIN_LONGEST, method="lower") if lengths.any() else 1
-            scaling = replace(scaling, longest=float(longest))
+            scaling = replace(scaling, longest=float(longest), query_length=float(longest))
 
         def prepared(block: slice) -> np.ndarray:
             return np.divide(scaling._points(rows[block], False), unit, dtype=np.float64)
@@ -61,6 +64,11 @@ class Scaling:
             )
         return replace(scaling, mean=(origin + shift) * unit, deviation=float(deviation * unit))
 
+    @property
+    def dot_lengths(self) -> np.ndarray:
+        """The last three fields, as a model keeps them."""
+        return np.array([self.longest, self.query_length, self.query_extra])
+
     def apply(self, rows: np.ndarray, *, are_queries: bool = False) -> tuple[np.ndarray, bool]:
         """Scaled float32 rows, and whether they were all within range. NaN and infinity are not."""
         rows = self._points(rows, are_queries)
@@ -77,7 +85,9 @@ class Scaling:
         if not self.metric.is_inner_product:
             return unit_rows(rows) if self.metric.ignores_length else rows
         directions, lengths = _directions_and_lengths(rows)
-        shares = np.ones(len(rows)) if are_queries else np.minimum(lengths, self.longest) / self.longest
+        if are_queries:
+            return np.column_stack([directions * self.query_length, np.full(len(rows), self.query_extra)])
+        shares = np.minimum(lengths, self.longest) / self.longest
         return self.longest * np.column_stack([directions * shares[:, None], np.sqrt(1 - shares * shares)])
 
 

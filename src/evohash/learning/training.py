@@ -11,7 +11,6 @@ from evohash.runtime.threads import spans
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, check_finite, gather
 
-QUERY_ROWS = 1000
 MAX_SAMPLE_VALUES = 80_000_000  # 320 MB of float32
 MAX_CHECKED_VALUES = 2**30  # a larger input is checked where it is sampled, and in full when it is encoded
 
@@ -23,7 +22,6 @@ class TrainingSet:
     rows: np.ndarray
     labels: np.ndarray | None = None
     pairs: Pairs | None = None
-    queries: np.ndarray | None = None  # the first rows as queries, where queries are scaled in another way
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     seed: int = 0  # repeats this fit as a `random_state`, and seeds its units of work
 
@@ -59,7 +57,6 @@ def draw_training_set(
         check_finite(rows, numbers[block])
         raw[places[block]] = rows
     scaling = Scaling.fit(raw, metric)
-    queries = scaling.apply(raw[:QUERY_ROWS], are_queries=True)[0] if metric.is_inner_product else None
     shape = (size, len(scaling.mean))
     scaled = raw if (raw.dtype, raw.shape) == (np.float32, shape) else np.empty(shape, np.float32)
     for block in spans(size, block_rows):
@@ -70,7 +67,7 @@ def draw_training_set(
     if pairs is not None:
         first, second = (places[np.searchsorted(numbers, rows)] for rows in (pairs.first, pairs.second))
         pairs = Pairs(first, second, pairs.is_neighbor)
-    return TrainingSet(scaled, labels, pairs, queries), scaling
+    return TrainingSet(scaled, labels, pairs), scaling
 
 
 def _pairs_within(pairs: Pairs, n_rows: int, rng: np.random.Generator) -> Pairs:
