@@ -27,6 +27,7 @@ class Collection(BaseCollection):
         Two rows are linked if their codes are within `radius` bits (by default 3 per 64) and their "exact" distance
         is at most `threshold` (by default 5% of the median distance between rows). A group is a connected set.
         Pictures have their own defaults. Without vectors only the codes count, and by default they must be equal.
+        Under the metric "dot" the distance here is Euclidean.
         """
         state = store_of(self).snapshot()
         usual = duplicate_limits(state.hasher) if state.hasher.feature_recipe_ else None

@@ -95,7 +95,8 @@ class RankHash(Hasher):
                 self.is_tuned_ = self.tuned_map_ > self.start_map_
             if not self.is_tuned_:
                 tuner.state[0] = tuner.start
-            tuner.tune_votes(team)
+            if self._ranking.has_own_votes(self):
+                tuner.tune_votes(team)
         self.axes_ = task.axes
         self.hidden_, self.output_, self.feedback_, self.vote_matrix_ = (a.copy() for a in vars(tuner.network).values())
 
