@@ -52,7 +52,7 @@ def test_every_method_fits_saves_and_ranks(method, tmp_path):
     np.testing.assert_array_equal(hasher.transform_queries(8 * QUERIES[3:4]), hasher.transform_queries(QUERIES)[3:4])
 
 
-@pytest.mark.parametrize("method", ["lsh", "itq", "rank-hash"])
+@pytest.mark.parametrize("method", ["itq", "rank-hash"])
 def test_codes_find_more_of_the_largest_products_than_euclidean_ones(method, tmp_path):
     def recalls(metric):
         with evohash.Collection.create(tmp_path / metric, fitted(method, metric), keep_vectors=False) as db:

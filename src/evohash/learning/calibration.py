@@ -124,6 +124,8 @@ def fit_votes(
     n_near = max(1, ranked.shape[1] // 50)
     near = ranked[queries, _log_uniform(0, n_near, len(queries), rng)]
     further = ranked[queries, _log_uniform(min(n_near, ranked.shape[1] - 1), ranked.shape[1], len(queries), rng)]
+    if priors is not None:  # a prior that is fitted among near rows alone may lift rows that are far
+        further[::2] = rng.integers(len(rows), size=len(further[::2]))
     gaps = (signs[near] - signs[further]).reshape(len(ranked), -1, n_bits)
     votes = np.stack([inputs[:, part] @ matrix.astype(np.float32) for part, matrix in terms], axis=2)
     mix = _logistic_direction((gaps @ votes).reshape(len(queries), -1).astype(np.float64))
