@@ -12,7 +12,7 @@ from evohash.search.queries import Queries
 from evohash.search.segments import Selection
 
 KINDS = ["hamming", "weighted", "spherical"]
-LENGTHS = [1, 7, 8, 12, 24, 32, 33, 48, 56, 64, 65, 96, 128, 129, 200, 255, 256, 520, 1023, 1024]
+LENGTHS = [1, 7, 8, 12, 24, 32, 33, 48, 56, 64, 65, 96, 128, 129, 200, 255, 256, 264, 512, 520, 1023, 1024]
 
 
 def queries_of(kind, rng, codes, n_bits):
@@ -122,12 +122,12 @@ def test_segments_and_masks_of_another_shape_are_refused():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs mprotect")
-@pytest.mark.parametrize("n_bits", [8, 24, 48, 64, 96, 136])
+@pytest.mark.parametrize("n_bits", [8, 24, 48, 64, 96, 136, 264])
 @pytest.mark.parametrize("n_rows", [1, 255, 256, 257, 512])
 def test_nothing_is_read_past_the_last_code(n_bits, n_rows):
     import ctypes
 
-    size = 4 * mmap.PAGESIZE
+    size = 5 * mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
     assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + size), mmap.PAGESIZE, 0) == 0
     codes = memory[size - n_rows * n_bits // 8 : size].reshape(n_rows, -1)

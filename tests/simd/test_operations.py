@@ -74,4 +74,5 @@ def test_other_instruction_sets_get_the_same_results(name):
         f"{__file__}::test_float_lanes_compute_what_numpy_does",
         f"{SEARCH_TESTS}/test_scan.py::test_every_distance_at_every_length",
         f"{SEARCH_TESTS}/test_scan.py::test_extreme_weights",
+        f"{SEARCH_TESTS}/test_exact.py::test_threads_change_nothing",
     )

@@ -15,16 +15,14 @@ import numpy as np
 from evohash.runtime.jit import callee, kernel
 from evohash.search.hits import NO_HIT
 from evohash.search.queries import Queries
+from evohash.simd.counting import COUNTED_WIDTHS, QUERY_REPEATS, count_differences, count_long_differences
 from evohash.simd.memory import aligned_bytes
 from evohash.simd.tiles import (
-    COUNTED_WIDTHS,
     MOST_TABLE_BYTES,
-    QUERY_REPEATS,
     SPARE_BYTES,
     SPARE_PLANES,
     TILE,
     at_most,
-    count_differences,
     planes_for,
     sum_tables,
     transpose,
@@ -41,6 +39,7 @@ _BLOCK_BYTES, _BLOCK_ROWS = 24_576, 8 * TILE
 # byte's range to themselves, with room above the ceiling's share of it.
 _NARROW_WIDTH, _NARROW_LIMIT = 16, 254
 _GROUP_WIDTH, _GROUP_LIMIT = 8, 200
+_LONG_WIDTH = max(COUNTED_WIDTHS)
 _STALE = -2  # in place of a limit: the query's tables are to be made for its ceiling
 _NO_WEIGHTS = np.empty((0, 0), np.float32)
 
@@ -74,7 +73,7 @@ def new_batch(queries: Queries, n_bits: int, k: int, ceilings: np.ndarray) -> Ba
 
 def counts_bits(n_bits: int, n_queries: int) -> bool:
     """Whether a Hamming scan counts bits in the rows as they lie. Laying them out pays from the second query on."""
-    return n_queries == 1 and n_bits / 8 in COUNTED_WIDTHS
+    return n_queries == 1 and n_bits % 8 == 0 and (n_bits // 8 in COUNTED_WIDTHS or n_bits // 8 > _LONG_WIDTH)
 
 
 def capacity(k: int) -> int:
@@ -218,14 +217,16 @@ def scan(codes: np.ndarray, allowed: np.ndarray, row: int, offset: int, batch: B
         laid, limit = 0, min(ceilings[0] - 1, n_bits)
         if limit < 0 and n_queries == 1:  # it has k rows at distance 0
             return n_rows
-        direct = counted and limit <= _NARROW_LIMIT
         while laid < n_tiles and row < n_rows:
             if _any_live(allowed, row):
                 address, firsts[laid] = _tile_address(codes, row * width, padded), row
-                if direct:
-                    laid += count_differences(address, width, repeated, narrow, limit)
-                else:
+                if not counted:
                     transpose(address, width, planes, laid * n_planes * TILE)
+                    laid += 1
+                elif width > _LONG_WIDTH or limit > _NARROW_LIMIT:
+                    laid += count_long_differences(address, width, repeated, sums, limit)
+                elif count_differences(address, width, repeated, narrow, limit):
+                    widen(narrow, sums, False)
                     laid += 1
             row += TILE
 
@@ -237,11 +238,13 @@ def scan(codes: np.ndarray, allowed: np.ndarray, row: int, offset: int, batch: B
                     limits[query] = limit
                 if limit < 0:
                     break
-                if limit > _NARROW_LIMIT:  # sums that pass 255 are made a group of planes at a time
+                if counted:
+                    pass  # the one tile's sums are made
+                elif limit > _NARROW_LIMIT:  # sums that pass 255 are made a group of planes at a time
                     for first in range(0, n_planes, group):
                         sum_tables(planes, at, tables, start, first, min(group, n_planes - first), narrow, 0)
                         widen(narrow, sums, first > 0)
-                elif direct or sum_tables(planes, at, tables, start, 0, n_planes, narrow, limit):
+                elif sum_tables(planes, at, tables, start, 0, n_planes, narrow, limit):
                     widen(narrow, sums, False)
                 else:
                     continue

@@ -32,7 +32,6 @@ class Avx2(Emitter):
         return self.pick(counts[0], counts[0], order)
 
     def count_word_bits(self, register: Any, word: int) -> Any:
-        """The 1 bits in each word of 4 or 8 bytes, as lanes of that size."""
         ones = [nibble.bit_count() for nibble in range(16)] * 2
         if word == 8:  # psadbw sums differences, which spares adding the two nibbles' counts
             tables = self.register([4 + count for count in ones]), self.register([4 - count for count in ones])

@@ -5,7 +5,7 @@ from typing import Any
 from llvmlite import ir
 
 from evohash.simd.avx2 import Avx2
-from evohash.simd.generic import I16, I32
+from evohash.simd.generic import I16, I32, Emitter
 
 
 class Avx512(Avx2):
@@ -32,4 +32,4 @@ class Avx512(Avx2):
         return self.call("llvm.x86.avx512.pmaddw.d.512", first, second, result=ir.VectorType(I32, 16))
 
     def count_word_bits(self, register: Any, word: int) -> Any:
-        return self.lanewise("ctpop", self.view(register, ir.IntType(8 * word)))
+        return Emitter.count_word_bits(self, register, word)  # one instruction here

@@ -49,6 +49,10 @@ class Emitter:
         """For 4 or 8 registers, one of bytes: the 1 bits in each run of that many of their bytes."""
         return self.add_runs([self.lanewise("ctpop", register) for register in registers], self.builder.add)
 
+    def count_word_bits(self, register: Any, word: int) -> Any:
+        """The 1 bits in each word of 4 or 8 bytes, as lanes of that size."""
+        return self.lanewise("ctpop", self.view(register, ir.IntType(8 * word)))
+
     def add_runs(self, registers: list[Any], add: Any = None) -> Any:
         """For n registers, one: the sum of each run of n of their bytes. It stops at 255, unless `add` is given."""
         add, count, size = add or partial(self.lanewise, "uadd.sat"), len(registers), self.register_bytes

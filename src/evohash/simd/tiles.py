@@ -9,7 +9,6 @@ before theirs. Groups start afresh every 16 bytes.
 
 from collections.abc import Iterator
 from functools import partial, reduce
-from math import gcd, lcm
 from typing import Any
 
 from llvmlite import ir
@@ -22,8 +21,6 @@ TILE = 256
 SPARE_BYTES = 64  # how far loads may run past a tile
 SPARE_PLANES = 32  # how many more than it needs may be written
 MOST_TABLE_BYTES = 128  # for each byte of a code
-COUNTED_WIDTHS = (4, 8, 12, 16, 32)
-QUERY_REPEATS = 16  # so many copies of a code of those widths fill whole registers
 
 _CHUNK = 16  # bytes of a code that are laid out together
 _PREFETCH_BYTES = 1024  # much farther ahead, it gets in the way of the processor's own prefetching
@@ -63,7 +60,7 @@ def _digits(v: Emitter, columns: list[Any]) -> Iterator[Any]:
         yield from (field(column, 0, 2**v.digit_bits - 1) for column in members.values())
 
 
-def _fetch_ahead(v: Emitter, pointer: Any, size: int) -> None:
+def fetch_ahead(v: Emitter, pointer: Any, size: int) -> None:
     for line in range(0, size, 64):
         v.prefetch(v.advance(pointer, _PREFETCH_BYTES + line), cache_level=2)
 
@@ -89,7 +86,7 @@ def _transpose(v: Emitter, count: int, span: int, codes: Any, width: Any, n_colu
     with v.steps(TILE, size) as row, v.steps(n_columns, count) as column:
         first = v.advance(codes, builder.mul(row, width))
         next_rows = v.advance(first, builder.mul(width, I64(size)))
-        _fetch_ahead(v, v.advance(next_rows, builder.mul(column, I64(size))), size * count)
+        fetch_ahead(v, v.advance(next_rows, builder.mul(column, I64(size))), size * count)
         starts = [v.advance(first, builder.add(column, builder.mul(width, I64(n)))) for n in range(0, size, unit)]
         loads = [v.load(start, ir.VectorType(I8, span)) for start in starts]
         vectors = [v.join(loads[number::count]) for number in range(count)]
@@ -116,36 +113,8 @@ def transpose(v: Emitter, address: Int, width: Int, planes: Bytes, to: Int) -> N
         _transpose(v, _CHUNK, _CHUNK, codes, width, width, planes)
 
 
-def _keep_least(v: Emitter, least: Any, registers: list[Any]) -> None:
+def keep_least(v: Emitter, least: Any, registers: list[Any]) -> None:
     v.builder.store(reduce(partial(v.lanewise, "umin"), registers, v.builder.load(least)), least)
-
-
-def _distances(v: Emitter, codes: Any, width: int, query: list[Any]) -> Any:
-    """A register of Hamming distances, from the `width` registers that those rows fill."""
-    size, word = v.register_bytes, gcd(width, 8)
-    rows = [v.load(v.advance(codes, number * size), v.register) for number in range(width)]
-    differing = [v.builder.xor(part, query[number % len(query)]) for number, part in enumerate(rows)]
-    return v.add_runs([v.count_bits(differing[start : start + word]) for start in range(0, width, word)])
-
-
-@operation
-def count_differences(v: Emitter, address: Int, width: Int, repeated: Bytes, sums: Bytes, limit: Int) -> Bool:
-    """Set a tile's Hamming distances to a `repeated` query, stopping at 255. Is any at most `limit`?
-
-    It reads the rows as they lie, and knows only the COUNTED_WIDTHS.
-    """
-    builder, size = v.builder, v.register_bytes
-    least = v.variable(v.constant(255, v.register))
-    for known in COUNTED_WIDTHS:
-        with builder.if_then(builder.icmp_signed("==", width, I64(known))):
-            query = [v.load(v.advance(repeated, at), v.register) for at in range(0, lcm(known, size), size)]
-            with v.steps(TILE, size) as row:
-                codes = v.advance(v.bytes_at(address), builder.mul(row, I64(known)))
-                _fetch_ahead(v, codes, size * known)
-                distances = _distances(v, codes, known, query)
-                v.store(distances, v.advance(sums, row))
-                _keep_least(v, least, [distances])
-    return cgutils.is_not_null(builder, v.at_most(builder.load(least), limit))
 
 
 @operation
@@ -224,7 +193,7 @@ def sum_tables(
                 builder.store(v.lanewise("uadd.sat", builder.load(total), builder.add(*costs)), total)
         for number, total in enumerate(totals):
             v.store(builder.load(total), v.advance(v.advance(sums, row), number * size))
-        _keep_least(v, least, list(map(builder.load, totals)))
+        keep_least(v, least, list(map(builder.load, totals)))
     return cgutils.is_not_null(builder, v.at_most(builder.load(least), limit))
 
 
