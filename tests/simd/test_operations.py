@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from instruction_sets import OTHER_SETS, run_on
 
-from evohash.simd import floats, pairs, words
+from evohash.simd import distances, floats, pairs, words
 
 SEARCH_TESTS = Path(__file__).parents[1] / "search"
 
@@ -60,6 +60,24 @@ def test_float_lanes_compute_what_numpy_does():
     np.testing.assert_array_equal(marks, np.where(a > 0, 2**31 + 1, 1))
 
 
+@numba.njit
+def _open_rows(panel, terms, queries, weights, limits, masks):
+    distances.open_rows_of_group(panel, terms, queries, weights, limits, masks)
+    distances.open_rows_of_one(panel, terms, queries, weights, limits, masks[-1:])
+
+
+def test_rows_are_ruled_out_by_their_products():
+    rng, n_queries = np.random.default_rng(0), distances.GROUP_QUERIES
+    rows, queries = rng.integers(-128, 128, (64, 6), np.int8), rng.integers(-999, 999, (n_queries, 6), np.int16)
+    own, step, slack = terms = rng.integers(1, 4, (3, 64)).astype(np.float32)  # small and whole, so nothing is rounded
+    weights, limits = np.float32(rng.integers(1, 4, n_queries)), np.float32(rng.integers(-9999, 9999, n_queries))
+    masks = np.zeros(n_queries + 1, np.int64)
+    _open_rows(rows.view(np.int16).T.copy(), terms, queries, weights, limits, masks)
+    is_open = own - weights[:, None] * (step * (queries.astype(int) @ rows.T) + slack) <= limits[:, None]
+    expected = np.packbits(np.vstack([is_open, is_open[0]]), axis=1, bitorder="little").view(np.int64)
+    np.testing.assert_array_equal(masks, expected.ravel())
+
+
 @pytest.mark.parametrize("array", [np.zeros(16), np.zeros(16, np.float32)[::2]])
 def test_an_array_of_another_type_or_with_gaps_does_not_compile(array):
     with pytest.raises(numba.TypingError):
@@ -72,7 +90,7 @@ def test_other_instruction_sets_get_the_same_results(name):
         name,
         f"{__file__}::test_rows_are_compared_as_numpy_compares_them",
         f"{__file__}::test_float_lanes_compute_what_numpy_does",
+        f"{__file__}::test_rows_are_ruled_out_by_their_products",
         f"{SEARCH_TESTS}/test_scan.py::test_every_distance_at_every_length",
         f"{SEARCH_TESTS}/test_scan.py::test_extreme_weights",
-        f"{SEARCH_TESTS}/test_exact.py::test_threads_change_nothing",
     )
