@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import numpy as np
 import pandas as pd
 import pytest
+from awkward_data import clustered
 
 import evohash
 from evohash import Collection
@@ -48,7 +49,7 @@ def test_workers_encode_and_search_as_one_machine_does(cluster, tmp_path, hasher
         db.verify()
         for each in (db, local):
             each.remove(range(0, 9000, 5))
-        for options in [*({"rank": rank} for rank in RANKS), {"among": range(3000, 3007)}]:
+        for options in [*({"rank": rank} for rank in RANKS), {"shortlist": 60}, {"among": range(3000, 3007)}]:
             expected = local.search(digits[0][:30], k=25, **options)
             np.testing.assert_equal(db.search(digits[0][:30], k=25, client=cluster.client, **options), expected)
 
@@ -116,3 +117,15 @@ def test_a_worker_killed_in_mid_job_changes_nothing(cluster, tmp_path, hasher, s
         assert held
         np.testing.assert_equal(contents(db), contents(local))
         db.verify()
+
+
+def test_workers_build_and_search_their_own_cell_indexes(cluster, tmp_path):
+    rows, queries = np.split(clustered(4 * 2**14 + 50, 8), [-50])
+    np.save(tmp_path / "rows.npy", rows)
+    with Collection.create(tmp_path / "db", evohash.make_hasher("lsh", n_bits=8).fit(rows[:99])) as db:
+        db.add(tmp_path / "rows.npy", client=cluster.client)
+        assert ["cells" in segment.sides for segment in store_of(db).snapshot().segments] == [True] * 4
+        db.verify()
+        db.remove(range(0, len(rows), 5))
+        for options in ({"recall": 0.6}, {"recall": 1}, {"among": range(9000)}):
+            np.testing.assert_equal(db.search(queries, client=cluster.client, **options), db.search(queries, **options))

@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 import evohash
 from evohash import Collection
 from evohash.collection.collection import store_of
-from evohash.collection.searching import RANKS, _lowest, default_shortlist
+from evohash.collection.searching import RANKS, _lowest
 from evohash.vectors.metric import Metric
 
 
@@ -31,15 +31,10 @@ def test_after_reranking_each_id_carries_its_own_distance(tmp_path, digits, metr
         distances, ids = db.search(queries)
         assert distances.dtype == np.float32
         np.testing.assert_allclose(distances, np.take_along_axis(true, -ids, 1), rtol=1e-6)
-        assert np.mean(distances <= np.sort(true)[:, 9:10] * (1 + 1e-6)) > 0.99
+        np.testing.assert_allclose(distances, np.sort(true)[:, :10], rtol=1e-6)
         np.testing.assert_allclose(db.search(queries, shortlist=10**9)[0], np.sort(true)[:, :10], rtol=1e-6)
         shortlisted = db.search(queries, rank="asymmetric")[1]
         assert np.array_equal(np.sort(db.search(queries, shortlist=10)[1]), np.sort(shortlisted))
-
-
-def test_the_default_shortlist():
-    assert [default_shortlist(n, 10) for n in (100, 10**4, 10**6, 10**9)] == [100, 500, 5000, 20_000]
-    assert default_shortlist(10**9, 5000) == 50_000
 
 
 def test_codes_only_ranks_asymmetrically_by_default(tmp_path, digits, hasher):
@@ -104,17 +99,18 @@ def test_codes_are_not_taken_for_queries(db, digits, hasher):
         db.search(hasher.transform(digits[0]).view(np.int8))
 
 
-@pytest.mark.parametrize("keep_vectors", [True, False])
-def test_look_up_tables_change_no_result(tmp_path, keep_vectors):
+@pytest.mark.parametrize("are_stored", [True, False])
+def test_look_up_tables_change_no_result(tmp_path, are_stored):
     X = np.random.default_rng(0).integers(256, size=(140_000, 12), dtype=np.uint8)
     hasher = evohash.make_hasher("lsh", n_bits=32, random_state=0).fit(X[:500])
     codes = hasher.transform(X).view(np.uint32).ravel()
-    with Collection.create(tmp_path, hasher, keep_vectors=keep_vectors) as db:
+    with Collection.create(tmp_path, hasher, keep_vectors=False) as db:
         db.add(X)
+        db.compact(tables=are_stored)
         db.remove(range(0, 140_000, 2))
         hits = db.range_search(X[:3000], 1)
         assert "tables" in store_of(db).snapshot().segments[0].sides
-        assert len(list(tmp_path.glob("*.tables"))) == keep_vectors
+        assert len(list(tmp_path.glob("*.tables"))) == are_stored
     for code, (_, ids) in zip(codes[:100], hits, strict=False):
         assert sorted(ids) == (2 * np.flatnonzero(np.bitwise_count(codes[1::2] ^ code) <= 1) + 1).tolist()
 
@@ -126,6 +122,10 @@ def test_look_up_tables_change_no_result(tmp_path, keep_vectors):
         ({"k": 2.5}, "k must be"),
         ({"rank": "best"}, "rank"),
         ({"shortlist": 5}, "Raise the shortlist"),
+        ({"recall": 0}, "recall must be"),
+        ({"recall": 95}, "at most 1"),
+        ({"recall": 0.9, "shortlist": 15}, "one of the two"),
+        ({"recall": 0.9, "rank": "hamming"}, "Codes alone"),
         ({"among": ["a"]}, "ids are integers"),
         ({"among": np.ones(20, bool)}, "not bool"),
     ],
@@ -136,14 +136,14 @@ def test_bad_options_are_named(db, digits, options, message):
         db.search(digits[0][:1], **options)
 
 
-def test_siftsmall_from_a_default_shortlist(tmp_path, real_data):
+def test_siftsmall_from_a_shortlist(tmp_path, real_data):
     base, queries, truth = (
         evohash.read_vectors(real_data / f"siftsmall/siftsmall_{name}").vectors
         for name in ("base.fvecs", "query.fvecs", "groundtruth.ivecs")
     )
     with Collection.create(tmp_path, evohash.make_hasher("itq", n_bits=64, random_state=0).fit(base)) as db:
         db.add(base)
-        found = db.search(queries)[1]
+        found = db.search(queries, shortlist=500)[1]
     assert np.mean([np.isin(true[:10], row) for true, row in zip(truth, found, strict=True)]) > 0.97
 
 

@@ -43,6 +43,7 @@ def build(
     """Learn a model, and store the vectors or pictures in a collection to search."""
     from evohash.api import Collection
     from evohash.cli.replacing import check_target, new_collection_folder
+    from evohash.collection.collection import store_of
 
     start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
     training = TrainingOptions(method, bits, seed, metric, param, labels, pairs)
@@ -66,8 +67,10 @@ def build(
             source.named_in_errors(),
         ):
             source.store(db, client)
-            count = len(db)
+            count, recall = len(db), store_of(db).summary()["recall"]
     say(f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.")
+    if recall is not None:
+        say(f"On sample rows, the default search finds {recall:.1%} of the 10 nearest.")
 
 
 def _check_ids(source: Source) -> None:

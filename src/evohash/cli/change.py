@@ -82,12 +82,12 @@ def compact(
             "--tables/--no-tables",
             metavar="",
             help="Store look-up tables, which speed up search within a small radius.",
-            show_default="if vectors are stored",
+            show_default="as they are",
         ),
     ] = None,
     jobs: options.Jobs = -1,
 ) -> None:
-    """Merge a collection's files, and free the space of removed rows."""
+    """Merge a collection's files, free the space of removed rows, and build any index that is missing."""
     from rich.filesize import decimal
 
     from evohash.api import Collection

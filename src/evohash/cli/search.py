@@ -14,6 +14,7 @@ from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html, write_search_gallery
 from evohash.cli.source import Source, source_of, stored_ids
+from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
 
 if TYPE_CHECKING:
@@ -33,6 +34,15 @@ def search(
     k: Annotated[
         int | None, Option("-k", metavar="N", min=1, help="Neighbours for each query.", show_default=str(DEFAULT_K))
     ] = None,
+    recall: Annotated[
+        float | None,
+        Option(
+            "--recall",
+            metavar="SHARE",
+            help="The share of the true nearest rows to find. Lower is quicker, and 1 is an exact search.",
+            show_default="0.99",
+        ),
+    ] = None,
     radius: Annotated[
         int | None, Option("--radius", metavar="BITS", min=0, help="Instead, every row within this many bits.")
     ] = None,
@@ -42,12 +52,18 @@ def search(
             "--rank",
             metavar="NAME",
             case_sensitive=False,
-            help="hamming, weighted, asymmetric or exact.",
+            help="exact ranks on the stored vectors; hamming, weighted and asymmetric on the codes alone.",
             show_default="the most accurate",
         ),
     ] = None,
     shortlist: Annotated[
-        int | None, Option("--shortlist", metavar="N", min=1, help="Rows that exact ranks again on their vectors.")
+        int | None,
+        Option(
+            "--shortlist",
+            metavar="N",
+            min=1,
+            help="Instead of --recall, take N rows by the model's codes and rank those on their vectors.",
+        ),
     ] = None,
     among: Annotated[Path | None, Option("--among", metavar="FILE", help="Only rows whose id is in this file.")] = None,
     format: options.OutputFormat = options.Format.table,
@@ -62,9 +78,12 @@ def search(
     """Find each query's nearest rows in a collection."""
     from evohash.api import Collection
 
+    if recall is not None:
+        check_number("--recall", recall, 0, 1, above=True)
     if radius is not None:
         others = {
             "-k": k,
+            "--recall": recall,
             "--rank": None if rank == "hamming" else rank,
             "--shortlist": shortlist,
             "--scheduler": scheduler,
@@ -79,8 +98,11 @@ def search(
         def find(block: Any) -> list[Hits]:
             if radius is not None:
                 return db.range_search(block, radius, among=allowed)
-            settings: dict[str, Any] = {"rank": rank and rank.value, "shortlist": shortlist, "client": client}
-            return list(zip(*db.search(block, k or DEFAULT_K, among=allowed, **settings), strict=True))
+            settings: dict[str, Any] = {"rank": rank and rank.value, "shortlist": shortlist, "recall": recall}
+            with source.named_in_errors():
+                return list(
+                    zip(*db.search(block, k or DEFAULT_K, among=allowed, client=client, **settings), strict=True)
+                )
 
         answers: Any = _answers(db, source, find, len(db) if radius is not None else k or DEFAULT_K)
         if html:

@@ -107,7 +107,8 @@ class Source:
         try:
             yield
         except ArgumentError as error:
-            raise error.renamed({"X": self.name, "queries": self.name, "replace=True": "--replace"}) from error
+            flags = {"replace=True": "--replace", "recall": "--recall"}
+            raise error.renamed({"X": self.name, "queries": self.name, **flags}) from error
 
 
 class PictureSource(Source):

@@ -132,6 +132,7 @@ class BaseCollection:
         queries: Any,
         k: int = 10,
         *,
+        recall: float | None = None,
         rank: str | None = None,
         shortlist: int | None = None,
         among: Any = None,
@@ -139,13 +140,15 @@ class BaseCollection:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Distances and ids, each of shape (queries, min(k, rows)), nearest first; ties in the order of adding.
 
-        `rank` is "hamming", "weighted", "asymmetric" or "exact"; by default the most accurate that is possible.
-        "exact" re-ranks a `shortlist` on the stored vectors; by default 5 * sqrt(rows) for k up to 10.
+        The distances are exact. `recall` is the mean share of the true k nearest to find: 0.99 by default, and 1 for
+        an exact search. A lower one is quicker.
+        `shortlist` takes that many rows by the model's codes instead, and ranks them on their vectors.
+        `rank` may be "hamming", "weighted" or "asymmetric" to rank by the codes alone. A collection without vectors
+        does so by default; one with vectors has the rank "exact".
         `among` limits the search to some ids, of which unknown ones are ignored.
-        With a Dask `client`, the workers scan the codes.
+        With a Dask `client`, its workers search.
         """
-        state, rows = self._state_among(among)
-        return search(state, queries, k, rank, shortlist, rows, executor_of(client))
+        return search(*self._state_among(among), queries, k, rank, shortlist, recall, executor_of(client))
 
     def range_search(self, queries: Any, radius: int, *, among: Any = None) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each query, the Hamming distances and ids of all rows within `radius` bits, inclusive, nearest first."""
@@ -153,9 +156,9 @@ class BaseCollection:
         return range_search(state, queries, radius, rows)
 
     def compact(self, *, tables: bool | None = None) -> None:
-        """Free the space of removed rows, join segments and mend what is derived from them. Results do not change.
+        """Free the space of removed rows, join segments, and build or mend their indexes.
 
-        `tables` says whether to store look-up tables. By default they come with the vectors, or stay if present.
+        `tables` says whether to store look-up tables for `range_search`. By default they stay if they are present.
         """
         compact(self._store, {} if tables is None else {"tables": check_flag("tables", tables)})
 

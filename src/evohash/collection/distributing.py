@@ -1,6 +1,6 @@
-"""The two jobs of a collection that an executor's workers share: writing new segments, and scanning codes."""
+"""The two jobs of a collection that an executor's workers share: writing new segments, and searching them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from math import ceil
 from pathlib import Path
@@ -9,7 +9,7 @@ import numpy as np
 
 from evohash.collection.storage.manifest import SegmentEntry
 from evohash.collection.storage.parts import OpenPart, Part, fresh_stem
-from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, encode_segment, with_sides
+from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, StoredSegment, encode_segment, with_sides
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import load_model
 from evohash.files.shared import SharedFiles
@@ -17,10 +17,11 @@ from evohash.files.table import named_rows
 from evohash.hashers.inputs import in_model_order
 from evohash.runtime.executor import Executor
 from evohash.runtime.threads import spans
-from evohash.search import lookup
-from evohash.search.hits import Hits
+from evohash.search import lookup, vector_search
+from evohash.search.hits import Hits, merged
 from evohash.search.queries import Queries
-from evohash.search.segments import Selection
+from evohash.search.segments import Masks, Selection
+from evohash.vectors.metric import Metric
 
 TASKS_PER_THREAD = 2  # few, since each leaves a segment; more than one, so that a slow worker takes fewer
 LEAST_TASK_ROWS = 1024
@@ -62,25 +63,53 @@ class _Share:
     first_position: int
     allowed: np.ndarray | None
 
+    @property
+    def masks(self) -> Masks:
+        count = self.rows.stop - self.rows.start
+        return None if self.allowed is None else [np.unpackbits(self.allowed, count=count).view(bool)]
 
-def nearest_on_workers(workers: Executor, state: Snapshot, rows: Selection, queries: Queries, k: int) -> Hits:
-    """The k best of each share, merged by distance and then position: exactly what one scan finds."""
-    workers.check_visible([state.folder / entry.codes.name for entry in state.manifest.segments])
-    size = max(LEAST_TASK_ROWS, ceil(state.n_positions / workers.count_threads()))
-    shares = [
+
+def _shares(state: Snapshot, rows: Selection, size: int) -> list[_Share]:
+    return [
         _Share(entry, span, int(start) + span.start, None if mask is None else np.packbits(mask[span]))
         for entry, start, mask in zip(state.manifest.segments, state.starts, rows.masks, strict=False)
         for span in spans(entry.n_rows, size)
+        if mask is None or mask[span].any()
     ]
-    found = workers.map(partial(_nearest, state.folder, rows.n_bits, queries, k), shares, "Searching")
-    distances, positions = (np.hstack(arrays) for arrays in zip(*found, strict=True))
-    best = np.argsort(distances, axis=1, kind="stable")[:, :k]
-    return np.take_along_axis(distances, best, 1), np.take_along_axis(positions, best, 1)
 
 
-def _nearest(folder: Path, n_bits: int, queries: Queries, k: int, share: _Share) -> Hits:
+def codes_on_workers(workers: Executor, state: Snapshot, rows: Selection, queries: Queries, k: int) -> Hits:
+    """The k best of each share, merged by distance and then position: exactly what one scan finds."""
+    workers.check_visible([state.folder / entry.codes.name for entry in state.manifest.segments])
+    shares = _shares(state, rows, max(LEAST_TASK_ROWS, ceil(state.n_positions / workers.count_threads())))
+    return merged(
+        list(workers.map(partial(_nearest_codes, state.folder, rows.n_bits, queries, k), shares, "Searching")), k
+    )
+
+
+def _nearest_codes(folder: Path, n_bits: int, queries: Queries, k: int, share: _Share) -> Hits:
     data = OpenPart(folder, share.entry.codes).data
     codes = np.frombuffer(data, np.uint8).reshape(share.entry.n_rows, -1)[share.rows]
-    masks = None if share.allowed is None else [np.unpackbits(share.allowed, count=len(codes)).view(bool)]
-    distances, rows = lookup.nearest(Selection.of([codes], n_bits, masks), queries, k)
+    distances, rows = lookup.nearest(Selection.of([codes], n_bits, share.masks), queries, k)
     return distances, rows + share.first_position
+
+
+def vectors_on_workers(
+    workers: Executor, state: Snapshot, rows: Selection, queries: np.ndarray, k: int, recall: float
+) -> Hits:
+    """A task searches one whole segment, as a local search does, for some of the queries."""
+    workers.check_visible([state.folder / part.name for part in state.manifest.parts if part.suffix == "vectors"])
+    shares = _shares(state, rows, MAX_SEGMENT_ROWS)
+    blocks = np.array_split(queries, min(len(queries), ceil(workers.count_threads() / len(shares))))
+    search = partial(_nearest_vectors, state.folder, state.manifest.model, k, recall)
+    found = list(workers.map(search, [(share, block) for block in blocks for share in shares], "Searching"))
+    distances, positions = zip(*(merged(found[span], k) for span in spans(len(found), len(shares))), strict=True)
+    return np.concatenate(distances), np.concatenate(positions)
+
+
+def _nearest_vectors(folder: Path, model: Part, k: int, recall: float, task: tuple[_Share, np.ndarray]) -> Hits:
+    hasher, (share, queries) = _model(folder, model, 1), task
+    segment = StoredSegment(folder, replace(share.entry, ids=None), None, hasher)
+    rows = Selection([segment], hasher.n_bits, share.masks)
+    distances, places = vector_search.nearest(rows, queries, k, Metric.named(hasher.metric), recall)
+    return distances, places + share.first_position

@@ -1,71 +1,123 @@
 """Top-k and radius search in one snapshot."""
 
-from math import ceil, sqrt
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from evohash.collection.distributing import nearest_on_workers
+from evohash.collection.distributing import codes_on_workers, vectors_on_workers
 from evohash.collection.storage.snapshot import Snapshot
+from evohash.files.table import note
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, prepare_queries
-from evohash.runtime.executor import Executor
-from evohash.runtime.parameters import check_choice, check_integer
-from evohash.runtime.progress import task
+from evohash.runtime.executor import Executor, map_here
+from evohash.runtime.parameters import ArgumentError, check_choice, check_integer, check_number
 from evohash.runtime.threads import spans, thread_map
-from evohash.search import lookup
+from evohash.search import lookup, vector_search
+from evohash.search.hits import Hits
 from evohash.search.segments import Selection
+from evohash.search.vector_search import DEFAULT_RECALL
 from evohash.vectors.metric import Metric
-from evohash.vectors.rows import check_finite, check_scale
+from evohash.vectors.rows import Rows, check_finite, check_scale
 
 RANKS = (*CODE_RANKS, "exact")
-LONGEST_DEFAULT_SHORTLIST = 20_000
 CANDIDATES_AT_ONCE = 2**22
+QUERIES_AT_ONCE = 8192
 GATHERED_VALUES = 2**20
 
-
-def default_shortlist(n_rows: int, k: int) -> int:
-    """The rows whose codes rank before a true neighbour's grow about as the square root of the collection."""
-    return max(min(ceil(5 * sqrt(n_rows * max(k, 10) / 10)), LONGEST_DEFAULT_SHORTLIST), 10 * k)
+Finder = Callable[[np.ndarray], Hits]
 
 
 def search(
-    state: Snapshot, X: Any, k: int, rank: str | None, shortlist: int | None, among: Selection, workers: Executor | None
-) -> tuple[np.ndarray, np.ndarray]:
-    hasher, k = state.hasher, check_integer("k", k, 1)
+    state: Snapshot,
+    among: Selection,
+    X: Any,
+    k: int,
+    rank: str | None,
+    shortlist: int | None,
+    recall: float | None,
+    workers: Executor | None,
+) -> Hits:
+    k = min(check_integer("k", k, 1), among.n_allowed)
     if rank is None:
-        rank = "exact" if state.keeps_vectors else best_code_rank(hasher)
-    check_choice("rank", rank, RANKS)
-    n_rows, wanted = among.n_allowed, k
-    if rank == "exact":
+        rank = "exact" if state.keeps_vectors else best_code_rank(state.hasher)
+    elif check_choice("rank", rank, RANKS) == "exact":
         state.need_vectors('rank="exact"')
-        wanted = default_shortlist(n_rows, k) if shortlist is None else check_integer("shortlist", shortlist, 1)
-        if wanted < min(k, n_rows):
-            raise ValueError(f"A shortlist of {wanted} cannot give k = {k} rows. Raise the shortlist, or lower k.")
-    elif shortlist is not None:
+    if shortlist is not None:
         check_integer("shortlist", shortlist, 1)
-    k, wanted, rows = min(k, n_rows), min(wanted, n_rows), in_model_order(hasher, X)
+    if recall is not None:
+        recall = check_number("recall", recall, 0, 1, above=True)
 
-    distances = np.empty((len(rows), k), np.int32 if rank == "hamming" else np.float32)
-    positions = np.empty((len(rows), k), np.int64)
-    with task("Searching", len(rows)) as advance:
-        for span in spans(len(rows), min(8192, max(1, CANDIDATES_AT_ONCE // max(wanted, 1)))):
-            check_finite(block := rows[span], range(span.start, span.stop), "queries")
-            check_scale(block, range(span.start, span.stop), hasher.metric, "queries")
-            if k:
-                queries = prepare_queries(hasher, block, best_code_rank(hasher) if rank == "exact" else rank)
-                if workers:
-                    found = nearest_on_workers(workers, state, among, queries, wanted)
-                else:
-                    found = lookup.nearest(among, queries, wanted, state.n_threads)
-                distances[span], positions[span] = _rerank(state, block, found[1], k) if rank == "exact" else found
-            advance(len(block))
+    n_candidates = k
+    if rank != "exact":
+        find = _by_codes(state, among, k, rank, recall, workers)
+    elif shortlist is None:
+        find = _by_vectors(state, among, k, DEFAULT_RECALL if recall is None else recall, workers)
+    else:
+        n_candidates = min(shortlist, among.n_allowed)
+        find = _by_shortlist(state, among, k, n_candidates, recall, workers)
+
+    rows = in_model_order(state.hasher, X)
+    if not k or not len(rows):
+        shape = (len(rows), k)
+        return np.empty(shape, np.int32 if rank == "hamming" else np.float32), state.ids_at(np.empty(shape, np.int64))
+    size = min(QUERIES_AT_ONCE, max(1, CANDIDATES_AT_ONCE // n_candidates))
+    distances, positions = _in_blocks(find, rows, state.metric, size)
     return distances, state.ids_at(positions)
+
+
+def _in_blocks(find: Finder, rows: Rows, metric: Metric, size: int) -> Hits:
+    def find_in(span: slice) -> Hits:
+        check_finite(block := rows[span], range(span.start, span.stop), "queries")
+        check_scale(block, range(span.start, span.stop), metric.name, "queries")
+        return find(block)
+
+    if len(rows) <= size:
+        return find_in(slice(0, len(rows)))
+    distances, positions = zip(*map_here(find_in, spans(len(rows), size), "Searching"), strict=True)
+    return np.concatenate(distances), np.concatenate(positions)
+
+
+def _by_vectors(state: Snapshot, among: Selection, k: int, recall: float, workers: Executor | None) -> Finder:
+    if state.n_unindexed and recall < 1:
+        note(
+            f"{state.n_unindexed:,} rows of {state.folder} have no usable cell index, so they are searched exactly, "
+            "which is slow. Compacting the collection builds the index."
+        )
+    if workers:
+        return lambda block: vectors_on_workers(workers, state, among, block, k, recall)
+    return lambda block: vector_search.nearest(among, block, k, state.metric, recall, state.n_threads)
+
+
+def _by_codes(
+    state: Snapshot, among: Selection, k: int, rank: str, recall: float | None, workers: Executor | None
+) -> Finder:
+    if recall is not None:
+        raise ArgumentError("", "recall", " is for a search on the stored vectors. Codes alone cannot promise it.")
+
+    def find(block: np.ndarray) -> Hits:
+        queries = prepare_queries(state.hasher, block, rank)
+        if workers:
+            return codes_on_workers(workers, state, among, queries, k)
+        return lookup.nearest(among, queries, k, state.n_threads)
+
+    return find
+
+
+def _by_shortlist(
+    state: Snapshot, among: Selection, k: int, length: int, recall: float | None, workers: Executor | None
+) -> Finder:
+    if recall is not None:
+        raise ArgumentError("A shortlist decides what is found, so ", "recall", " cannot. Give one of the two.")
+    if length < k:
+        raise ValueError(f"A shortlist of {length} cannot give k = {k} rows. Raise the shortlist, or lower k.")
+    shortlist = _by_codes(state, among, length, best_code_rank(state.hasher), None, workers)
+    return lambda block: _rerank(state, block, shortlist(block)[1], k)
 
 
 def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """The k candidates nearest to each point, ties by position."""
-    metric, at_once = Metric.named(state.hasher.metric), max(1, GATHERED_VALUES // points.shape[1])
+    metric, at_once = state.metric, max(1, GATHERED_VALUES // points.shape[1])
     distances, positions = np.empty((len(points), k), np.float32), np.empty((len(points), k), np.int64)
 
     def rank(span: slice) -> None:

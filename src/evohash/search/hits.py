@@ -28,6 +28,15 @@ def best(parts: Sequence[np.ndarray], k: int) -> np.ndarray:
     return keys[:, :k]
 
 
+def merged(parts: Sequence[Hits], k: int) -> Hits:
+    """The k nearest of several searches' distances and positions. Of equals, an earlier part's come first."""
+    if len(parts) == 1:
+        return parts[0]
+    distances, positions = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
+    order = np.arange(len(distances))[:, None], distances.argsort(axis=1, kind="stable")[:, :k]
+    return distances[order], positions[order]
+
+
 def renumbered(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
     """Radius keys found for some queries of a batch, with those queries' `numbers` in it."""
     return numbers[keys >> QUERY_SHIFT] << QUERY_SHIFT | keys & _BELOW_QUERY

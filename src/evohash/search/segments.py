@@ -26,12 +26,13 @@ _NO_MASK = read_only(np.empty(0, np.uint8))
 
 
 class Segment:
-    """Codes that never change, and by kind the `sides` that speed up their search, such as "tables"."""
+    """Codes and vectors that never change, and by kind the `sides` that speed up their search, such as "tables"."""
 
-    def __init__(self, codes: np.ndarray) -> None:
-        self.codes = codes
+    def __init__(self, codes: np.ndarray, vectors: np.ndarray | None = None) -> None:
+        self.codes, self.vectors = codes, vectors
         self.sides: dict[str, Any] = {}
         self.nanoseconds_lost = 0.0  # by scans that tables would have spared
+        self.rows_measured = 0  # by exact searches that a sketch would have spared
 
     def __len__(self) -> int:
         return len(self.codes)

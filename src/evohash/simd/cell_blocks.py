@@ -26,7 +26,7 @@ _SIXTEEN = ir.VectorType(F32, 16)
 def fill_tables(
     v: Emitter, own: Floats, theirs: Floats, share: Float, n_bits: Int, weights: Floats, out: Bytes
 ) -> Float:
-    """A table for each nibble of the sum of ±(own - share * theirs), rounded. Returns what one step of an entry is worth."""
+    """For each nibble, a table of the sums of ±(own - share * theirs). Returns what 1 in an entry is worth."""
     builder = v.builder
 
     def larger(first: Any, second: Any) -> Any:

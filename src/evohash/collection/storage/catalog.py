@@ -20,7 +20,7 @@ from evohash.runtime.locks import fork_safe_lock
 from evohash.runtime.threads import spans
 
 FILE_NAME = "collection.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 REMOVAL_CHUNK_BYTES = 1024
 BUSY_SECONDS = 600
 

@@ -3,10 +3,12 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 
+from evohash.collection.storage import sides
 from evohash.collection.storage.manifest import Manifest, SegmentEntry
 from evohash.collection.storage.parts import DamageError, fresh_stem, part_problem
 from evohash.collection.storage.segment import (
@@ -37,26 +39,36 @@ def merge_tail(folder: Path, manifest: Manifest, hasher: Hasher, n_new: int) -> 
     Removed rows are kept, which keeps all positions. The `n_new` last segments get their side files only now, so that
     none is built to be thrown away.
     """
-    added_bytes = sum(entry.size for entry in manifest.segments[-n_new:])
-    entries, first = manifest.segments, None
-    n_rows = largest = size = 0
-    for index in reversed(range(len(entries))):
-        entry = entries[index]
-        n_rows, largest, size = (
-            n_rows + entry.n_rows,
-            max(largest, entry.n_rows),
-            size + entry.size - sum(part.size for part in entry.sides),
-        )
-        if size > max(CHEAP_BYTES, FAN_IN**2 * added_bytes):
-            break
-        if n_rows >= FAN_IN * largest and _can_join(entries[index:], n_rows):
-            first = index
+    entries, first = manifest.segments, _first_to_join(manifest, n_new)
     old, new, chosen = entries[:-n_new], entries[-n_new:], {}
     if first is not None:
         sources = [StoredSegment(folder, entry, manifest.id_kind, hasher) for entry in entries[first:]]
         joined, chosen = _join(folder, sources, [None] * len(sources), hasher), kinds_present(entries[first:])
         old, new = old[:first], (*entries[len(old) : first], joined)
     return replace(manifest, segments=(*old, *(with_sides(folder, fresh_stem(), each, hasher, chosen) for each in new)))
+
+
+def _first_to_join(manifest: Manifest, n_new: int) -> int | None:
+    entries, first = manifest.segments, None
+    affordable = max(CHEAP_BYTES, FAN_IN**2 * _rows_size(entries[-n_new:]))
+    # Small segments have no cell index. Once the last ones hold ample rows for one, they are joined at any size.
+    small = list(takewhile(lambda entry: entry.n_rows < sides.CELLS_FROM_ROWS, reversed(entries)))
+    n_small = sum(entry.n_rows for entry in small)
+    if manifest.keeps_vectors and n_small >= 2 * sides.CELLS_FROM_ROWS and fits_one_segment(n_small):
+        first, affordable = len(entries) - len(small), max(affordable, 2 * FAN_IN * _rows_size(small))
+    n_rows = largest = size = 0
+    for index in reversed(range(len(entries))):
+        entry = entries[index]
+        n_rows, largest, size = n_rows + entry.n_rows, max(largest, entry.n_rows), size + _rows_size([entry])
+        if size > affordable:
+            break
+        if n_rows >= FAN_IN * largest and _can_join(entries[index:], n_rows):
+            first = index if first is None else min(first, index)
+    return first
+
+
+def _rows_size(entries: Sequence[SegmentEntry]) -> int:
+    return sum(entry.size - sum(part.size for part in entry.sides) for entry in entries)
 
 
 def compact(store: Store, chosen: Mapping[str, bool]) -> None:

@@ -15,6 +15,7 @@ from evohash.collection.storage.manifest import IdKind, SegmentEntry
 from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_stem, write_part, writing_part
 from evohash.collection.storage.sides import SIDE_KINDS, Contents
 from evohash.hashers.base import Hasher
+from evohash.runtime.locks import cached
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_count, thread_imap
 from evohash.search.segments import Segment
@@ -52,8 +53,7 @@ class StoredSegment(Segment):
     def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None, hasher: Hasher) -> None:
         self.entry, self._folder = entry, folder
         self._files: list[OpenPart] = []
-        super().__init__(self._array(entry.codes, "u1"))
-        self.vectors = self._array(entry.vectors, entry.dtype) if entry.vectors else None
+        super().__init__(self._array(entry.codes, "u1"), entry.vectors and self._array(entry.vectors, entry.dtype))
         self.contents = Contents(self.codes, self.vectors, hasher.n_bits, hasher.metric, thread_count(hasher.n_jobs))
         id_file = self._open(entry.ids) if entry.ids else None
         self.ids: TextIds | IntegerIds = (
@@ -67,6 +67,10 @@ class StoredSegment(Segment):
                 file = OpenPart(folder, part)
                 self.sides[part.suffix] = SIDE_KINDS[part.suffix].open(np.frombuffer(file.data, "u1"), self.contents)
                 self._side_files.append(file)
+
+    @cached
+    def wants_cells(self) -> bool:
+        return self.vectors is not None and SIDE_KINDS["cells"].suits(self.contents)
 
     def _open(self, part: Part) -> OpenPart:
         self._files.append(OpenPart(self._folder, part))

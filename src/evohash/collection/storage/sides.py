@@ -10,8 +10,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from evohash.search.cells.build import build_cells
+from evohash.search.cells.index import CellIndex
 from evohash.search.multi_index import build_tables
+from evohash.vectors.metric import Metric
 
+CELLS_FROM_ROWS = 2**14  # fewer are searched exactly in about the same time
 TABLES_FROM_ROWS = 2**17  # a scan of fewer codes takes microseconds
 TABLES_UP_TO_BITS = 256
 
@@ -47,12 +51,30 @@ class SideKind:
     open: Callable[[np.ndarray, Contents], Any]
 
 
+def _open_cells(data: np.ndarray, rows: Contents) -> CellIndex:
+    assert rows.vectors is not None
+    return CellIndex(data, rows.vectors, Metric.named(rows.metric))
+
+
+def _build_cells(rows: Contents) -> list[np.ndarray]:
+    assert rows.vectors is not None
+    return [build_cells(rows.vectors, Metric.named(rows.metric), rows.n_threads)]
+
+
 SIDE_KINDS = {
+    "cells": SideKind(
+        title="cell indexes",
+        source="vectors",
+        suits=lambda rows: len(rows.codes) >= CELLS_FROM_ROWS,
+        is_default=lambda rows: True,
+        build=_build_cells,
+        open=_open_cells,
+    ),
     "tables": SideKind(
         title="look-up tables",
         source="codes",
         suits=lambda rows: len(rows.codes) >= TABLES_FROM_ROWS and rows.n_bits <= TABLES_UP_TO_BITS,
-        is_default=lambda rows: rows.vectors is not None,  # they outweigh the codes
+        is_default=lambda rows: False,  # they outweigh the codes, and a search that gains from them makes its own
         build=lambda rows: [build_tables(rows.codes, rows.n_bits, n_jobs=rows.n_threads)],
         open=lambda data, rows: data.view("<u4"),
     ),

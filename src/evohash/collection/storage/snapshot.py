@@ -18,6 +18,7 @@ from evohash.hashers.base import Hasher
 from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count
 from evohash.search.segments import Selection, TablePolicy
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import IndexedRows, as_slice
 
 _TABLES_IN_MEMORY = TablePolicy(n_rows=2**24)
@@ -29,6 +30,7 @@ class Snapshot:
     ) -> None:
         self.folder, self.manifest, self.hasher, self.segments = folder, manifest, hasher, segments
         self.id_kind, self.keeps_vectors = manifest.id_kind, manifest.keeps_vectors
+        self.metric = Metric.named(hasher.metric)
         self.starts = np.cumsum([0, *(segment.entry.n_rows for segment in segments)])
         self.n_positions = int(self.starts[-1])
         self._rounded = RoundedIds(segments, self.starts)
@@ -48,6 +50,19 @@ class Snapshot:
     def vector_dtype(self) -> np.dtype:
         """A type that holds every stored vector."""
         return np.result_type(*{segment.entry.dtype for segment in self.segments} - {None} or [np.float32])
+
+    @property
+    def n_unindexed(self) -> int:
+        """The rows of the segments that should have a cell index, but have none or a damaged one."""
+        return sum(len(segment) for segment in self.segments if segment.wants_cells and "cells" not in segment.sides)
+
+    def measured_recall(self, recall: float) -> float | None:
+        """Of the 10 nearest, on the indexes' own sample queries. None if every row is searched exactly."""
+        indexes = [segment.sides.get("cells") for segment in self.segments]
+        if not any(indexes):
+            return None
+        recalls = [index.measured_recall(recall) if index else 1.0 for index in indexes]
+        return float(np.average(recalls, weights=np.diff(self.starts)))
 
     def need_vectors(self, purpose: str) -> None:
         if not self.keeps_vectors:

@@ -17,6 +17,7 @@ from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.base import Hasher
 from evohash.hashers.loading import load_hasher
 from evohash.runtime.atomic import atomic_path, sync_folder
+from evohash.search.vector_search import DEFAULT_RECALL
 
 LOCK_NAME = "writer.lock"
 
@@ -159,6 +160,8 @@ class Store:
             "bytes": sum(part.size for part in state.manifest.parts) + self.catalog.path.stat().st_size,
             "ids": state.id_kind,
             "vectors": str(state.vector_dtype) if state.keeps_vectors else None,
+            "recall": (recall := state.measured_recall(DEFAULT_RECALL)) and round(recall, 4),
+            "unindexed": state.n_unindexed or None,
         }
 
     @contextmanager

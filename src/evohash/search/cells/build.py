@@ -1,0 +1,149 @@
+"""Making a cell index from vectors alone. The same vectors give the same bytes on one machine, on any threads."""
+
+from math import sqrt
+
+import numpy as np
+
+from evohash.runtime.jit import kernel
+from evohash.runtime.progress import task
+from evohash.runtime.threads import serial_blas, spans, thread_imap
+from evohash.search import exact
+from evohash.search.cells import kmeans, layout
+from evohash.search.cells.index import CellIndex
+from evohash.search.cells.panels import as_panels
+from evohash.search.cells.residual_code import ResidualCode, learn_code
+from evohash.search.cells.rules import HELD_OUT_ROWS, Sample, measure_rules, sample_queries
+from evohash.search.cells.space import Space, StoredRows
+from evohash.simd.cell_blocks import BLOCK
+from evohash.simd.cell_panels import PANEL
+from evohash.vectors.metric import Metric
+
+LEAST_ROWS = 2 * HELD_OUT_ROWS
+
+_SAMPLE_VALUES = 2**26
+_CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
+_UPHILL_FLIPS = 8
+_MOST_BITS = 1024
+_TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
+
+
+def cell_count(n_rows: int) -> int:
+    return PANEL * max(1, round(2 * sqrt(n_rows) / PANEL))
+
+
+def bit_count(n_dimensions: int) -> int:
+    return min(_MOST_BITS, PANEL * -(-n_dimensions // PANEL))
+
+
+def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndarray:
+    """The bytes of an index of LEAST_ROWS to MAX_ROWS finite vectors."""
+    (n_rows, n_dimensions), rng, stored = vectors.shape, np.random.default_rng(0), StoredRows.of(vectors)
+    n_cells, block_rows = cell_count(n_rows), max(64, min(2048, 2**19 // n_dimensions))
+    n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // n_dimensions))
+    held_out, learnt = np.split(
+        rng.choice(n_rows, min(n_rows, HELD_OUT_ROWS + n_learnt), replace=False), [HELD_OUT_ROWS]
+    )
+    blocks = spans(n_rows, block_rows)
+    with serial_blas(), task("Indexing", 3 * n_rows) as advance:
+        space = Space.fitted(metric, vectors[learnt[:block_rows]])
+        centres = kmeans.learn_centres(space.points(stored, learnt), n_cells, rng, n_jobs)
+        advance(n_rows // 2)
+
+        def assign(span: slice) -> int:
+            points = space.points(stored, np.arange(span.start, span.stop))
+            cells[span], squares[span] = kmeans.nearest_centres(points, centres)
+            return len(points)
+
+        cells, squares = np.empty(n_rows, np.int32), np.empty(n_rows, np.float32)
+        for count in thread_imap(assign, blocks, n_jobs):
+            advance(count)
+        counts = np.bincount(cells, minlength=n_cells)
+        centres, cells = centres[counts > 0], (np.cumsum(counts > 0, dtype=np.int32) - 1)[cells]
+
+        sizes = layout.Sizes(n_rows, n_dimensions, len(centres), bit_count(n_dimensions), metric.opcode)
+        data = layout.blank(sizes)
+        views = sizes.views(data)
+        views["starts"][1:] = counts[counts > 0].cumsum()
+        slots = _fill_cells(cells, views["starts"][:-1].copy(), views["rows"])
+        some = learnt[: min(_CODE_ROWS, _CODE_ROWS_PER_BIT * sizes.n_bits)]
+        code = learn_code(_directions(space.points(stored, some) - centres[cells[some]]), sizes.n_bits, rng)
+        views["space"][:] = *space.origin, space.scale
+        views["centres"][:], views["decoder"][:] = as_panels(centres), as_panels(code.decoder)
+
+        def encode(span: slice) -> int:
+            own_centres = centres[cells[span]]
+            residuals = space.points(stored, np.arange(span.start, span.stop)) - own_centres
+            offsets = np.einsum("ij,ij->i", own_centres, residuals) if metric.is_inner_product else squares[span]
+            _write_rows(*_encoded(code, residuals), offsets, slots[span], views["blocks"])
+            return len(residuals)
+
+        for count in thread_imap(encode, blocks, n_jobs):
+            advance(count)
+        allowed = _without_copies(held_out, cells, squares)
+        queries = sample_queries(vectors[held_out], metric)
+        truth = exact.nearest(vectors, queries, layout.MEASURED_KS[-1], metric, allowed=allowed, n_jobs=n_jobs)
+        sample = Sample(queries, allowed, *truth)
+        index = CellIndex(data, vectors, metric, sizes)
+        views["rules"][:], views["remoteness"][:] = measure_rules(index, metric, sample, slots[sample.rows], n_jobs)
+        advance(n_rows - n_rows // 2)
+    layout.write_header(data, sizes)
+    return data
+
+
+@kernel
+def _fill_cells(cells: np.ndarray, free_slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Set each slot's row, and return each row's slot."""
+    slots = np.empty(len(cells), np.int32)
+    for row in range(len(cells)):
+        slots[row], rows[free_slots[cells[row]]] = free_slots[cells[row]], row
+        free_slots[cells[row]] += 1
+    return slots
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def _directions(residuals: np.ndarray) -> np.ndarray:
+    """Of length 1, so that no outlier counts for more than one row."""
+    return residuals * (1 / np.maximum(_lengths(residuals), np.float32(1e-18)))[:, None]
+
+
+def _encoded(code: ResidualCode, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Packed bits, and each row's gain and error bar in one word."""
+    directions, lengths = _directions(residuals), _lengths(residuals)
+    signs = code.signs(directions, _UPHILL_FLIPS)
+    decoded = signs @ code.decoder
+    along = np.einsum("ij,ij->i", decoded, directions)
+    # A row that the code hardly describes is estimated from its cell alone, with all of its residual as the error.
+    gains = np.divide(1, along, out=np.zeros_like(along), where=along > 0.02)
+    decoded *= gains[:, None]
+    decoded -= directions
+    bars = np.hypot(_lengths(decoded), _TABLE_NOISE * sqrt(np.trace(code.gram)) * gains) / sqrt(residuals.shape[1])
+    gain_bits, bar_bits = ((values * lengths).astype(np.float32).view(np.uint32) + 0x8000 for values in (gains, bars))
+    return np.packbits(signs > 0, axis=1), gain_bits & 0xFFFF0000 | bar_bits >> 16
+
+
+@kernel
+def _write_rows(
+    codes: np.ndarray, words: np.ndarray, offsets: np.ndarray, slots: np.ndarray, blocks: np.ndarray
+) -> None:
+    width = codes.shape[1]
+    as_floats, as_words = blocks.view(np.float32), blocks.view(np.uint32)
+    for row in range(len(slots)):
+        block, lane = divmod(slots[row], BLOCK)
+        for byte in range(width):
+            blocks[block, BLOCK * byte + 4 * (lane % 16) + lane // 16] = codes[row, byte]
+        as_floats[block, BLOCK * width // 4 + lane] = offsets[row]
+        as_words[block, BLOCK * width // 4 + BLOCK + lane] = words[row]
+
+
+def _without_copies(held_out: np.ndarray, cells: np.ndarray, squares: np.ndarray) -> np.ndarray:
+    """The rows that the sample may find. A copy of a query would make it easier than a new query is."""
+    marks = cells.astype(np.int64) << 32 | squares.view(np.uint32)  # equal for copies, and rarely otherwise
+    held_marks = np.sort(marks[held_out])
+    allowed = held_marks[np.searchsorted(held_marks[:-1], marks)] != marks
+    if allowed.mean() < 0.25:  # copies are the rule here, so new queries will have them too
+        allowed[:] = True
+        allowed[held_out] = False
+    return allowed

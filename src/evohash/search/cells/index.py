@@ -1,0 +1,101 @@
+"""`CellIndex`: the bytes of a cell index, beside the vectors that it was made from."""
+
+from functools import lru_cache
+from math import ceil, log
+from typing import Any
+
+import numpy as np
+
+from evohash.runtime.threads import spans, thread_count, thread_map
+from evohash.search.cells import kernel
+from evohash.search.cells.estimates import Cells
+from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS, Sizes, read_header
+from evohash.search.cells.panels import aligned, compare
+from evohash.search.cells.space import StoredRows
+from evohash.search.hits import Hits
+from evohash.search.segments import read_only
+from evohash.vectors.metric import Metric
+
+HIGHEST_RECALL = MEASURED_RECALLS[-1]
+
+_BATCH_QUERIES, _BATCH_BYTES = 512, 2**26
+_QUERIES_FOR_A_THREAD = 8
+_LEAST_CAPACITY = 2048
+_EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
+
+
+class CellIndex:
+    def __init__(self, data: Any, vectors: np.ndarray, metric: Metric, sizes: Sizes | None = None) -> None:
+        """`sizes` stands in for the header while the index is being built."""
+        self.sizes = sizes = sizes or read_header(data)
+        if (*vectors.shape, metric.opcode) != (sizes.n_rows, sizes.n_dimensions, sizes.opcode):
+            raise ValueError("The cell index was made from other vectors, or for another metric.")
+        views = sizes.views(read_only(np.frombuffer(data, np.uint8)))
+        centres = np.ascontiguousarray(views["centres"].transpose(0, 2, 1)).reshape(-1, sizes.n_dimensions)
+        projected = aligned((len(centres), sizes.n_bits), np.float32)
+        compare(centres, views["decoder"], True, projected)
+        self.cells = Cells(
+            sizes.opcode,
+            views["space"][:-1].copy(),
+            float(views["space"][-1]),
+            views["centres"],
+            views["decoder"],
+            projected,
+            np.square(centres, dtype=np.float64).sum(axis=1),
+            views["starts"],
+            views["rows"],
+            views["blocks"],
+        )
+        self.rules, self.remoteness = views["rules"], views["remoteness"]
+        # Numba takes a plain tuple several times as fast as a named one.
+        self._for_kernel = tuple(self.cells), tuple(StoredRows.of(vectors))
+        self._capacity = max(_LEAST_CAPACITY, int(np.diff(views["starts"]).max()))
+        self.rule = lru_cache(64)(self._interpolated_rule)
+
+    def measured_recall(self, recall: float, k: int = 10) -> float:
+        """What the index's sample queries reach when `recall` is asked for."""
+        return self._between(self.rules[:, :, 2], k, recall)
+
+    def nearest(
+        self, queries: np.ndarray, k: int, recall: float, allowed: np.ndarray | None, n_allowed: int, n_jobs: int
+    ) -> Hits:
+        """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
+        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs)[:2]
+
+    def run(
+        self,
+        queries: np.ndarray,
+        k: int,
+        rule: tuple[float, ...],
+        allowed: np.ndarray | None,
+        n_jobs: int,
+        trace: np.ndarray = _NO_TRACE,
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        """`nearest` under a given rule, and the number of rows scanned."""
+        queries = np.array(queries, np.float64, order="C")
+        distances, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
+
+        def search(span: slice) -> int:
+            return kernel.search(
+                *self._for_kernel, queries[span], rule, mask, self._capacity, trace[span], distances[span], rows[span]
+            )
+
+        if len(queries) == 1:
+            return distances, rows, search(slice(1))
+        threads = max(1, min(thread_count(n_jobs), len(queries) // _QUERIES_FOR_A_THREAD))
+        most = min(_BATCH_QUERIES, _BATCH_BYTES // (8 * (self._capacity + k) + 24 * self.sizes.n_cells) + 1)
+        n_batches = threads * ceil(len(queries) / (threads * most))
+        return distances, rows, sum(thread_map(search, spans(len(queries), ceil(len(queries) / n_batches)), threads))
+
+    def _interpolated_rule(self, k: int, recall: float, n_allowed: int) -> tuple[float, ...]:
+        n_errors, log_effort = (self._between(self.rules[:, :, part], k, recall) for part in (0, 1))
+        # Neighbours lie further out for a k beyond those measured, and among only some of the rows.
+        log_effort += log(max(k / MEASURED_KS[-1], 1) * self.sizes.n_rows / n_allowed)
+        usual, rare = (float(np.interp(log(k), np.log(MEASURED_KS), column)) for column in self.remoteness.T)
+        return n_errors, log_effort, usual, rare
+
+    @staticmethod
+    def _between(table: np.ndarray, k: int, recall: float) -> float:
+        places = -np.log1p(-np.array([min(recall, HIGHEST_RECALL), *MEASURED_RECALLS]))
+        return float(np.interp(log(k), np.log(MEASURED_KS), [np.interp(places[0], places[1:], row) for row in table]))

@@ -1,0 +1,309 @@
+"""The search of a cell index: one call for one query or for a batch.
+
+A query takes cells nearest first, in rounds that grow. A round collects the rows whose low beats the k-th distance that
+was known at its start, then measures them on their vectors. So the order within a round does not matter: a batch
+reads each cell once for all the queries that want it, and every query still gets the answer that it gets alone.
+
+A query stops before a cell whose *effort* passes the measured limit. Effort grows with the rows scanned, falls with
+how late the best rows were found, and grows steeply with the cell's gap beyond the nearest cell's.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evohash.runtime.jit import callee, kernel
+from evohash.search.cells.estimates import FAR, Cells, enter_cell, prepare
+from evohash.search.cells.panels import place_of
+from evohash.search.cells.space import stored_distance
+from evohash.search.hits import NO_HIT
+from evohash.search.quickselect import select
+from evohash.simd.cell_blocks import BLOCK, block_lows
+from evohash.simd.cell_panels import PANEL, least
+from evohash.simd.distances import key_distance, sort_key
+from evohash.simd.words import lowest_bit, prefetch
+from evohash.vectors.metric import COSINE, DOT
+
+# A hit's key is distance << 32 | row << ROUND_BITS | the round that found it.
+ROUND_BITS = 8
+MAX_ROWS = 2 ** (32 - ROUND_BITS)
+
+_GROWTH, _MAX_ROUNDS = 2, 32
+_FIRST_ROWS = 64
+_MEASURED_AT_ONCE = 16
+_FETCHED_AHEAD = 8
+_MOST_REMOTE = 1.5
+_REMOTE_WEIGHT = 1.5
+
+
+class Rule(NamedTuple):
+    """When to stop. A query whose k-th distance is above `usual` gets a higher limit, by how far towards `rare`."""
+
+    n_errors: float
+    log_effort: float
+    usual: float
+    rare: float
+
+
+class Batch(NamedTuple):
+    """The state of some queries: each array has a row for each."""
+
+    queries: np.ndarray
+    hits: np.ndarray  # heaps, with the worst first
+    projected: np.ndarray
+    gaps: np.ndarray  # infinite once the cell is taken
+    least_gaps: np.ndarray  # of each panel
+    factors: np.ndarray
+    slack: np.ndarray  # how far rounding may have moved the point
+    bounds: np.ndarray  # the k-th distance, in the space of the points
+    first_gaps: np.ndarray
+    scanned: np.ndarray
+    found_at: np.ndarray  # for each round, the rows scanned by its middle
+    candidates: np.ndarray  # low << 32 | slot
+    counts: np.ndarray
+
+
+class Scratch(NamedTuple):
+    terms: np.ndarray
+    tables: np.ndarray
+    lows: np.ndarray
+    row: np.ndarray
+
+
+@callee
+def _bound(opcode: int, batch: Batch, query: int) -> float:
+    if batch.hits[query, 0] == NO_HIT:
+        return np.float64(FAR)
+    worst = np.float64(key_distance(batch.hits[query, 0]))
+    if opcode == DOT:
+        return worst * batch.factors[query] + 1e-6 * abs(worst * batch.factors[query])
+    gap = np.sqrt(2 * worst) if opcode == COSINE else worst
+    return min((gap * batch.factors[query] * (1 + 1e-5) + batch.slack[query]) ** 2, np.float64(FAR))
+
+
+@callee
+def _effort_unit(opcode: int, batch: Batch, query: int, rule: Rule) -> float:
+    """What rows scanned * (gap beyond the first) ** 4 is divided by."""
+    bound, lateness = batch.bounds[query], 0.0
+    if batch.hits[query, 0] == NO_HIT:
+        return np.inf
+    for hit in batch.hits[query]:
+        lateness += batch.found_at[query, hit & (1 << ROUND_BITS) - 1]
+    remoteness = ((bound if opcode == DOT else np.log(bound)) - rule.usual) / (rule.rare - rule.usual)
+    unit = np.sqrt(lateness / batch.hits.shape[1]) * np.exp(_REMOTE_WEIGHT * min(max(remoteness, 0.0), _MOST_REMOTE))
+    return unit if opcode == DOT else unit * (bound * bound) ** 2
+
+
+@callee
+def _plan_round(
+    cells: Cells,
+    batch: Batch,
+    query: int,
+    rule: Rule,
+    visits: np.ndarray,
+    gaps: np.ndarray,
+    end: int,
+    trace: np.ndarray,
+) -> tuple[int, bool]:
+    """Append the round's visits, cell << 32 | query, and their gaps. Returns the new end, and whether to go on.
+
+    With a `trace` (see `search`), the query goes on until it has reached all the cells that are named there.
+    """
+    own_gaps, least_gaps, scanned = batch.gaps[query], batch.least_gaps[query], batch.scanned[query]
+    unit, limit = _effort_unit(cells.opcode, batch, query, rule), np.exp(rule.log_effort)
+    enough = max(_GROWTH * scanned, _FIRST_ROWS + 2 * batch.hits.shape[1])
+    while scanned < enough:
+        gap = least(least_gaps, 0, len(least_gaps))
+        if not gap < np.inf:
+            return end, False
+        if scanned == 0:
+            batch.first_gaps[query] = gap
+        effort = scanned * ((gap - batch.first_gaps[query]) ** 2) ** 2 / (unit + 1e-200)
+        if effort > limit:
+            return end, False
+        panel = place_of(least_gaps, 0, len(least_gaps), gap)
+        cell = place_of(own_gaps, PANEL * panel, PANEL, gap)
+        if len(trace) and not _record(trace[query], cell, effort, scanned):
+            return end, False
+        own_gaps[cell] = np.inf
+        least_gaps[panel] = least(own_gaps, PANEL * panel, PANEL)
+        visits[end], gaps[end] = cell << 32 | query, gap
+        end, scanned = end + 1, scanned + cells.starts[cell + 1] - cells.starts[cell]
+        batch.scanned[query] = scanned
+    return end, True
+
+
+@callee
+def _record(trace: np.ndarray, cell: int, effort: float, scanned: int) -> bool:
+    """Raise the effort of each named cell that is still ahead, and tick off this one. Returns whether any was ahead."""
+    any_ahead = False
+    for number in range(trace.shape[1]):
+        if trace[0, number] >= 0:
+            any_ahead, trace[1, number] = True, max(trace[1, number], effort)
+            if trace[0, number] == cell:
+                trace[0, number] = -1
+    return any_ahead
+
+
+@callee
+def _scan(
+    cells: Cells, batch: Batch, visit: int, gap: float, rule: Rule, allowed: np.ndarray, scratch: Scratch
+) -> None:
+    """Collect a cell's candidates. If they do not fit, the query's count is left above the capacity."""
+    cell, query = visit >> 32, visit & 0xFFFFFFFF
+    start, stop = cells.starts[cell], cells.starts[cell + 1]
+    candidates, count, bound = batch.candidates[query], batch.counts[query], np.float32(batch.bounds[query])
+    for line in range(0, 2 * cells.blocks.shape[1], 64):
+        prefetch(cells.blocks, start // BLOCK * cells.blocks.shape[1] + line)
+    enter_cell(cells, cell, gap, batch.projected[query], rule.n_errors, scratch.terms, scratch.tables)
+    width, room = len(scratch.tables) // 32, len(candidates) - BLOCK
+    for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
+        passed = block_lows(cells.blocks, block, width, scratch.tables, scratch.terms, bound, scratch.lows)
+        if passed == 0 or count > room:
+            continue
+        first = BLOCK * block
+        passed &= -1 << max(start - first, 0)
+        if stop - first < BLOCK:
+            passed &= (1 << stop - first) - 1
+        while passed:
+            lane = lowest_bit(passed)
+            passed &= passed - 1
+            candidates[np.uint64(count)] = sort_key(scratch.lows[np.uint64(lane)], first + lane)
+            prefetch(cells.rows, first + lane)
+            count += len(allowed) == 0 or allowed[min(np.int64(cells.rows[first + lane]), len(allowed) - 1)] != 0
+    batch.counts[query] = count
+
+
+@callee
+def _replace_worst(heap: np.ndarray, key: int) -> None:
+    place = 0
+    while 2 * place + 1 < len(heap):
+        child = 2 * place + 1
+        child += child + 1 < len(heap) and heap[np.uint64(child + 1)] > heap[np.uint64(child)]
+        if heap[np.uint64(child)] <= key:
+            break
+        heap[np.uint64(place)], place = heap[np.uint64(child)], child
+    heap[np.uint64(place)] = key
+
+
+@callee
+def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, scratch: Scratch) -> None:
+    """Measure the candidates with the least lows, drop those that the new k-th distance rules out, and so on."""
+    candidates, count, hits, raw = batch.candidates[query], batch.counts[query], batch.hits[query], stored[0]
+    at_once = _MEASURED_AT_ONCE + (len(hits) if hits[0] == NO_HIT else 0)
+    while count:
+        taken = count if count <= at_once + at_once // 2 else at_once
+        if taken < count:
+            select(candidates, count, taken)
+        for number in range(taken):  # a damaged file must not lead outside the vectors
+            candidates[number] = min(np.int64(cells.rows[candidates[number] & 0xFFFFFFFF]), len(raw) - 1)
+        for number in range(-_FETCHED_AHEAD, taken):
+            if number + _FETCHED_AHEAD < taken:
+                for byte in range(0, min(raw.shape[1], 2048) + 63, 64):
+                    prefetch(raw, candidates[number + _FETCHED_AHEAD] * raw.shape[1] + min(byte, raw.shape[1] - 1))
+            if number >= 0:
+                row = candidates[number]
+                measured = stored_distance(cells.opcode, batch.queries[query], stored, row, scratch.row)
+                key = sort_key(measured, row << ROUND_BITS | round)
+                if key < hits[0]:
+                    _replace_worst(hits, key)
+        batch.bounds[query] = _bound(cells.opcode, batch, query)
+        limit, left = sort_key(batch.bounds[query], 0xFFFFFFFF), 0
+        for number in range(taken, count):
+            candidates[np.uint64(left)] = candidates[np.uint64(number)]
+            left += candidates[np.uint64(left)] <= limit
+        count, at_once = left, 2 * at_once
+    batch.counts[query] = 0
+
+
+@callee
+def _order_by_cell(visits: np.ndarray, count: int, places: np.ndarray, order: np.ndarray) -> None:
+    places[:] = 0
+    for number in range(count):
+        places[(visits[number] >> 32) + 1] += 1
+    for cell in range(1, len(places)):
+        places[cell] += places[cell - 1]
+    for number in range(count):
+        order[places[visits[number] >> 32]] = number
+        places[visits[number] >> 32] += 1
+
+
+@kernel
+def search(
+    index: tuple,
+    stored: tuple,
+    queries: np.ndarray,
+    limits: tuple,
+    allowed: np.ndarray,
+    capacity: int,
+    trace: np.ndarray,
+    distances: np.ndarray,
+    rows: np.ndarray,
+) -> int:
+    """Fill `distances` and `rows`, nearest first. Returns the rows scanned.
+
+    `index` and `limits` are the fields of Cells and Rule. `allowed` has a byte for each row, at least k of them set,
+    or is empty. `capacity` is the size of the largest cell or more. `trace` is empty, or float64 (queries, 2, n): the
+    first line names cells, and the second receives the least limit under which each is reached.
+    """
+    cells, rule = Cells(*index), Rule(*limits)
+    count, n_cells, n_bits = len(queries), len(cells.starts) - 1, cells.projected_centres.shape[1]
+    n_panels, points = len(cells.centres), np.empty(queries.shape, np.float32)
+    batch = Batch(
+        queries,
+        np.full(rows.shape, NO_HIT),
+        np.empty((count, n_bits), np.float32),
+        np.empty((count, PANEL * n_panels), np.float32),
+        np.full((count, n_panels + -n_panels % PANEL), np.inf, np.float32),
+        np.empty(count),
+        np.empty(count),
+        np.full(count, np.float64(FAR)),
+        np.empty(count),
+        np.zeros(count, np.int64),
+        np.empty((count, _MAX_ROUNDS)),
+        np.empty((count, capacity + BLOCK), np.int64),
+        np.zeros(count, np.int64),
+    )
+    terms, tables = np.empty(PANEL + n_bits, np.float32), np.empty(4 * n_bits, np.uint8)
+    scratch = Scratch(terms, tables, np.empty(BLOCK, np.float32), np.empty(queries.shape[1]))
+    visits, gaps = np.empty(count * n_cells, np.int64), np.empty(count * n_cells, np.float32)
+    order, places = np.empty(count * n_cells, np.int64), np.empty(n_cells + 1, np.int64)
+    ends, goes_on = np.zeros(count + 1, np.int64), np.ones(count, np.bool_)
+
+    prepare(cells, queries, points, batch.factors, batch.gaps, batch.projected)
+    for query in range(count):
+        squares = np.float32(0)
+        for value in points[query]:
+            squares += value * value
+        batch.slack[query] = 3e-7 * np.sqrt(squares) + 1e-18
+        for panel in range(n_panels):
+            batch.least_gaps[query, panel] = least(batch.gaps[query], PANEL * panel, PANEL)
+
+    for round in range(_MAX_ROUNDS):
+        for query in range(count):
+            end, before = ends[query], batch.scanned[query]
+            if goes_on[query]:
+                end, goes_on[query] = _plan_round(cells, batch, query, rule, visits, gaps, end, trace)
+            ends[query + 1], batch.found_at[query, round] = end, (before + batch.scanned[query]) / 2
+        if ends[count] == 0:
+            break
+        if count > 1:
+            _order_by_cell(visits, ends[count], places, order)
+        for number in range(ends[count]):
+            visit = order[number] if count > 1 else number
+            _scan(cells, batch, visits[visit], gaps[visit], rule, allowed, scratch)
+        for query in range(count):
+            if batch.counts[query] <= capacity:
+                _measure(cells, batch, query, round, stored, scratch)
+                continue
+            batch.counts[query] = 0  # too many: again, measuring after each cell
+            for visit in range(ends[query], ends[query + 1]):
+                _scan(cells, batch, visits[visit], gaps[visit], rule, allowed, scratch)
+                _measure(cells, batch, query, round, stored, scratch)
+
+    for query in range(count):
+        hits = batch.hits[query]
+        for last in range(len(hits) - 1, -1, -1):
+            distances[query, last], rows[query, last] = key_distance(hits[0]), (hits[0] & 0xFFFFFFFF) >> ROUND_BITS
+            _replace_worst(hits[: max(last, 1)], hits[last])
+    return batch.scanned.sum()

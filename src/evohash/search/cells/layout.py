@@ -1,0 +1,78 @@
+"""The bytes of a cell index, as docs/reference/stored-formats.md describes them."""
+
+import zlib
+from dataclasses import astuple, dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from evohash.search.cells.panels import aligned
+from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
+from evohash.simd.cell_panels import PANEL
+
+# It changes with the layout, and with anything in the search that the stored stopping rules were measured under.
+VERSION = 1
+MEASURED_KS = (1, 3, 10, 30, 100)
+MEASURED_RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
+
+_HEADER_BYTES = 64
+
+
+@dataclass(frozen=True)
+class Sizes:
+    n_rows: int
+    n_dimensions: int
+    n_cells: int
+    n_bits: int
+    opcode: int
+
+    def sections(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+        """In stored order. The header's checksum covers all before "rows"."""
+        rules = (len(MEASURED_KS), len(MEASURED_RECALLS))
+        return {
+            "space": ("<f8", (self.n_dimensions + 1,)),
+            "rules": ("<f8", (*rules, 3)),
+            "remoteness": ("<f8", (len(MEASURED_KS), 2)),
+            "starts": ("<i8", (self.n_cells + 1,)),
+            "centres": ("<f4", (-(-self.n_cells // PANEL), self.n_dimensions, PANEL)),
+            "decoder": ("<f4", (self.n_bits // PANEL, self.n_dimensions, PANEL)),
+            "rows": ("<u4", (self.n_rows,)),
+            "blocks": ("u1", (-(-self.n_rows // BLOCK), (self.n_bits // 8 + FACTOR_BYTES) * BLOCK)),
+        }
+
+    def offsets(self) -> dict[str, int]:
+        """Where each section starts, on a cache line, and where the last one ends."""
+        offsets, end = {}, _HEADER_BYTES
+        for name, (dtype, shape) in self.sections().items():
+            offsets[name] = end
+            end += -(-prod(shape) * np.dtype(dtype).itemsize // 64) * 64
+        return offsets | {"end": end}
+
+    def views(self, data: np.ndarray) -> dict[str, np.ndarray]:
+        offsets = self.offsets()
+        return {
+            name: np.frombuffer(data, dtype, prod(shape), offsets[name]).reshape(shape)
+            for name, (dtype, shape) in self.sections().items()
+        }
+
+
+def blank(sizes: Sizes) -> np.ndarray:
+    return aligned((sizes.offsets()["end"],), np.uint8)
+
+
+def write_header(data: np.ndarray, sizes: Sizes) -> None:
+    header = data[:_HEADER_BYTES].view("<i8")
+    header[1:7] = VERSION, *astuple(sizes)
+    header[0] = zlib.crc32(data[8 : sizes.offsets()["rows"]].data)
+
+
+def read_header(data: Any) -> Sizes:
+    """Kernels index by what the first sections say, so those are checked here."""
+    if len(data) >= _HEADER_BYTES:
+        checksum, version, *numbers = np.frombuffer(data, "<i8", 7).tolist()
+        offsets = (sizes := Sizes(*numbers)).offsets()
+        is_whole = version == VERSION and offsets["end"] == len(data)
+        if is_whole and zlib.crc32(memoryview(data)[8 : offsets["rows"]]) == checksum:
+            return sizes
+    raise ValueError("The cell index is damaged, or of another version.")

@@ -1,0 +1,98 @@
+"""Measuring an index's stopping rules on rows that it holds but did not learn from."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evohash.runtime.threads import spans
+from evohash.search.cells.estimates import lows_of
+from evohash.search.cells.index import CellIndex
+from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS
+from evohash.vectors.metric import Metric
+
+ROW_QUERIES, BLENDED_QUERIES = 1024, 256
+HELD_OUT_ROWS = ROW_QUERIES + 2 * BLENDED_QUERIES
+
+_ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
+_STANDARD_ERRORS = 1.0  # by which the sample must beat the recall that is asked for
+_BLENDED_SHORTFALL = 0.015
+_USUAL, _RARE = 0.85, 0.97  # quantiles of the k-th distance
+_LEAST_ERRORS = 0.5
+_NO_LIMIT = 700.0  # exp() of it is still finite
+
+
+class Sample(NamedTuple):
+    """Queries, with their true neighbours among the `allowed` rows."""
+
+    queries: np.ndarray
+    allowed: np.ndarray
+    distances: np.ndarray
+    rows: np.ndarray
+
+
+def sample_queries(held_out: np.ndarray, metric: Metric) -> np.ndarray:
+    """Rows, then blends of two rows, which stand for queries that are unlike the rows."""
+    points = metric.points(held_out)
+    first, second = np.split(points[ROW_QUERIES:], 2)
+    return np.vstack([points[:ROW_QUERIES], (first + second) / 2])
+
+
+def measure_rules(
+    index: CellIndex, metric: Metric, sample: Sample, slots: np.ndarray, n_jobs: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The index's "rules" and "remoteness". `slots` are those of the sample's neighbours."""
+    cells = index.cells
+    owners = np.searchsorted(cells.starts, slots, "right") - 1
+    lows = np.empty((2, *slots.shape), np.float32)
+    for span in spans(len(slots), 128):
+        lows_of(cells, sample.queries[span], slots[span], owners[span], part := lows[:, span].copy())
+        lows[:, span] = part
+    errors = np.maximum(lows[0] - lows[1], 1e-30, dtype=np.float64)
+    bounds = _bounds(sample, metric, cells.scale)
+
+    rules, remoteness = np.empty(index.rules.shape), np.empty(index.remoteness.shape)
+    for number, k in enumerate(MEASURED_KS):
+        needed_errors = (lows[0, :, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
+        remoteness[number] = _remoteness(bounds[:ROW_QUERIES, k - 1], metric)
+        trace = np.stack([owners[:, :k], np.zeros((len(owners), k))], axis=1)
+        rule = (_quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS), _NO_LIMIT, *remoteness[number].tolist())
+        index.run(sample.queries, k, rule, sample.allowed, n_jobs, trace)
+        log_efforts = np.log(np.clip(trace[:, 1], np.exp(-_NO_LIMIT), np.exp(_NO_LIMIT)))
+        rules[number] = [_rule_for(recall, needed_errors, log_efforts) for recall in MEASURED_RECALLS]
+    return rules, remoteness
+
+
+def _bounds(sample: Sample, metric: Metric, scale: float) -> np.ndarray:
+    """The neighbours' distances in the space of the points, with the room for rounding that the search gives them."""
+    distances = sample.distances.astype(np.float64)
+    if metric.is_inner_product:
+        lengths = np.linalg.norm(sample.queries, axis=1, keepdims=True)
+        bounds = 2 * scale * distances / np.where(lengths > 0, lengths, 1)
+        return bounds + 1e-6 * np.abs(bounds)
+    return (metric.gap_of(distances) * scale * (1 + 1e-5) + 1e-18) ** 2
+
+
+def _remoteness(bounds: np.ndarray, metric: Metric) -> tuple[float, float]:
+    usual, rare = np.quantile(bounds if metric.is_inner_product else np.log(bounds), [_USUAL, _RARE])
+    return usual, max(rare, usual + (1e-3 * abs(usual) + 1e-30 if metric.is_inner_product else 0.05))
+
+
+def _quantile(values: np.ndarray, share: float, least: float) -> float:
+    return max(float(np.quantile(values, min(share, 1), method="higher")), least)
+
+
+def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray) -> tuple[float, float, float]:
+    """The errors to allow for, the limit of effort, and the recall that they give the rows among the queries.
+
+    A neighbour is found if its cell is reached and its low beats the true k-th distance.
+    """
+    groups = [(slice(ROW_QUERIES), recall), (slice(ROW_QUERIES, None), recall - _BLENDED_SHORTFALL)]
+    n_errors = max(_quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim in groups)
+    needed = np.where(needed_errors <= n_errors, log_efforts, np.inf)
+    limit = -_NO_LIMIT
+    for group, aim in groups:
+        spread = (needed[group] <= _quantile(needed[group], aim, limit)).mean(axis=1).std()
+        aim += _STANDARD_ERRORS * spread / np.sqrt(len(needed[group]))
+        limit = _quantile(needed[group], aim, limit)
+    limit = min(limit, _NO_LIMIT)
+    return n_errors, limit, float((needed[:ROW_QUERIES] <= limit).mean())

@@ -1,0 +1,83 @@
+"""The space that cells lie in, and the stored vectors as kernels read them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from evohash.runtime.jit import callee, kernel
+from evohash.simd.cell_rows import ROW_TYPES, widen_row
+from evohash.vectors.metric import COSINE, DOT, Metric, distance
+
+# Far beyond real data, and small enough that squared distances fit in float32.
+_LARGEST = 1e15
+
+
+class StoredRows(NamedTuple):
+    """The same memory as bytes and, if that is its type, as float32. Kernels take it as a plain tuple."""
+
+    raw: np.ndarray
+    floats: np.ndarray
+    row_type: int
+
+    @classmethod
+    def of(cls, vectors: np.ndarray) -> "StoredRows":
+        vectors = np.require(vectors, vectors.dtype.newbyteorder("="), ["C", "A", "E"]).view()
+        vectors.flags.writeable = False
+        raw = vectors.view(np.uint8)
+        floats = vectors if vectors.dtype == np.float32 else raw[:0, :0].view(np.float32)
+        return cls(raw, floats, ROW_TYPES.index(vectors.dtype.str[1:]))
+
+
+@callee
+def stored_distance(opcode: int, query: np.ndarray, stored: tuple, row: int, scratch: np.ndarray) -> float:
+    raw, floats, row_type = stored
+    if len(floats):
+        return distance(opcode, query, floats[row])
+    if row_type == 0:
+        return distance(opcode, query, raw[row])
+    widen_row(raw[row], row_type, len(scratch), scratch)
+    return distance(opcode, query, scratch)
+
+
+class Space(NamedTuple):
+    """A row's *point* is (row - origin) * scale in float32, after scaling to length 1 under cosine."""
+
+    opcode: int
+    origin: np.ndarray
+    scale: float
+
+    @classmethod
+    def fitted(cls, metric: Metric, sample: np.ndarray) -> "Space":
+        """Medians, so that outliers cost the other rows no precision."""
+        points = metric.points(sample)
+        origin = np.zeros(points.shape[1]) if metric.is_inner_product else np.median(points, axis=0)
+        sizes = np.abs(points - origin).max(axis=1)
+        return cls(metric.opcode, origin, 1 / max(float(np.median(sizes[sizes > 0])), 1e-150) if sizes.any() else 1.0)
+
+    def points(self, stored: StoredRows, rows: np.ndarray) -> np.ndarray:
+        points = np.empty((len(rows), len(self.origin)), np.float32)
+        _place_rows(*self, tuple(stored), rows.astype(np.int64), points)
+        return points
+
+
+@callee
+def inverse_length(vector: np.ndarray) -> float:
+    """0 for a zero vector."""
+    squared = -distance(DOT, vector, vector)
+    return 1 / np.sqrt(squared) if squared > 0 else 0.0
+
+
+@callee
+def place(vector: np.ndarray, factor: float, origin: np.ndarray, scale: float, point: np.ndarray) -> None:
+    for column in range(len(point)):
+        point[column] = min(max((vector[column] * factor - origin[column]) * scale, -_LARGEST), _LARGEST)
+
+
+@kernel
+def _place_rows(
+    opcode: int, origin: np.ndarray, scale: float, stored: tuple, rows: np.ndarray, out: np.ndarray
+) -> None:
+    vector = np.empty(len(origin))
+    for number in range(len(rows)):
+        widen_row(stored[0][rows[number]], stored[2], len(vector), vector)
+        place(vector, inverse_length(vector) if opcode == COSINE else 1.0, origin, scale, out[number])

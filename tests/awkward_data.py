@@ -1,0 +1,69 @@
+"""Plausible data on which a search by codes finds few neighbours. Each function gives rows, then queries."""
+
+import numpy as np
+
+N_QUERIES = 400
+
+
+def clustered(n_rows, n_dimensions=24, seed=0):
+    rng = np.random.default_rng(seed)
+    centres = rng.normal(size=(40, n_dimensions))
+    return (centres[rng.integers(40, size=n_rows)] + rng.normal(size=(n_rows, n_dimensions))).astype(np.float32)
+
+
+def _split(rows):
+    return rows[N_QUERIES:], rows[:N_QUERIES]
+
+
+def missing_value_marks(n_rows):
+    rows, rng = clustered(n_rows), np.random.default_rng(1)
+    rows[rng.integers(n_rows, size=100), rng.integers(24, size=100)] = -9999
+    return _split(rows)
+
+
+def two_scales(n_rows):
+    rows = clustered(n_rows)
+    rows[::2] /= 512
+    return _split(rows)
+
+
+def a_column_of_times(n_rows):
+    rng = np.random.default_rng(0)
+    return _split(np.column_stack([rng.normal(size=(n_rows, 15)), 1.7e9 + rng.uniform(0, 3.2e7, n_rows)]))
+
+
+def places_in_cities(n_rows):
+    rng = np.random.default_rng(0)
+    return _split(rng.uniform(-80, 80, (30, 2))[rng.integers(30, size=n_rows)] + rng.normal(0, 0.05, (n_rows, 2)))
+
+
+def word_counts(n_rows):
+    rng = np.random.default_rng(0)
+    return _split(rng.poisson(4 / np.arange(2, 98), (n_rows, 96)) * np.log(np.arange(2, 98), dtype=np.float32))
+
+
+def every_row_thrice(n_rows):
+    rows, queries = _split(clustered(n_rows // 3 + N_QUERIES))
+    return np.tile(rows, (3, 1)), queries
+
+
+def mostly_zeros(n_rows):
+    rows = clustered(n_rows)
+    rows[np.random.default_rng(1).random(n_rows) < 0.8] = 0
+    return _split(rows)
+
+
+def queries_from_elsewhere(n_rows):
+    return clustered(n_rows), clustered(N_QUERIES, seed=1) + 2
+
+
+ALL = [
+    missing_value_marks,
+    two_scales,
+    a_column_of_times,
+    places_in_cities,
+    word_counts,
+    every_row_thrice,
+    mostly_zeros,
+    queries_from_elsewhere,
+]

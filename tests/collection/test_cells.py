@@ -1,0 +1,215 @@
+"""The default search of a collection that is large enough for a cell index."""
+
+import json
+import shutil
+import warnings
+
+import awkward_data
+import numpy as np
+import pytest
+from awkward_data import clustered
+from scipy.spatial.distance import cdist
+
+import evohash
+from evohash import Collection
+from evohash.cli.app import run
+from evohash.collection.collection import store_of
+from evohash.collection.storage import sides
+from evohash.search.cells.build import build_cells
+from evohash.search.cells.index import CellIndex
+from evohash.vectors.metric import METRICS
+
+ROWS, QUERIES = np.split(clustered(9400), [9000])
+
+
+@pytest.fixture(autouse=True)
+def cells_for_few_rows(monkeypatch):
+    monkeypatch.setattr(sides, "CELLS_FROM_ROWS", 4000)
+
+
+def filled(folder, rows, metric="euclidean"):
+    db = Collection.create(
+        folder,
+        evohash.make_hasher("lsh", n_bits=8, metric=metric, random_state=0).fit(ROWS[:99, :1] * np.ones(rows.shape[1])),
+    )
+    db.add(rows)
+    return db
+
+
+def true_distances(queries, rows, metric="euclidean"):
+    queries, rows = queries.astype(np.float64), rows.astype(np.float64)
+    return -queries @ rows.T if metric == "dot" else np.nan_to_num(cdist(queries, rows, metric), nan=1.0)
+
+
+def recall_of(found, true):
+    """A row counts if it is as near as the k-th. Each must carry its own distance, once."""
+    (distances, ids), k = found, found[1].shape[1]
+    own = np.take_along_axis(true, ids, 1)
+    np.testing.assert_allclose(distances, own, rtol=1e-5, atol=1e-6)
+    assert (np.diff(distances) >= 0).all()
+    assert (np.diff(np.sort(ids)) > 0).all()
+    kth = np.partition(true, k - 1, axis=1)[:, k - 1 : k]
+    return (own <= kth + 1e-6 * np.abs(kth)).mean()
+
+
+def has_index(db):
+    return ["cells" in segment.sides for segment in store_of(db).snapshot().segments]
+
+
+@pytest.fixture(scope="module", params=list(METRICS))
+def built(request, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sides, "CELLS_FROM_ROWS", 4000)
+        with filled(tmp_path_factory.mktemp("cells"), ROWS, request.param) as db:
+            yield db, true_distances(QUERIES, ROWS, request.param)
+
+
+@pytest.mark.parametrize("k", [1, 10, 100, 400])
+def test_the_recall_is_the_one_asked_for(built, k):
+    db, true = built
+    noise = 0.06 if k == 1 else 0.025  # four standard errors at 0.9, of these queries and the index's own
+    low, usual, default = (recall_of(db.search(QUERIES, k, recall=recall), true) for recall in (0.7, 0.9, None))
+    assert 0.7 - 2 * noise < low < 0.99  # it does save work
+    assert usual > 0.9 - noise
+    assert default > 0.99 - noise / 2
+    assert recall_of(db.search(QUERIES, k, recall=1), true) == 1
+
+
+def test_without_limits_the_kernel_is_an_exact_search(built):
+    db, true = built
+    index = store_of(db).snapshot().segments[0].sides["cells"]
+    *found, scanned = index.run(QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0), None, 1)  # no round's candidates fit
+    assert (recall_of(found, true[:40]), scanned) == (1, 40 * len(ROWS))
+    np.testing.assert_equal(found, db.search(QUERIES[:40], 15, recall=1))
+
+
+def test_a_query_gets_one_answer_in_any_batch_on_any_threads(built):
+    db = built[0]
+    together = db.search(QUERIES, recall=0.8)
+    with Collection.open(db.path, n_jobs=3) as other:
+        np.testing.assert_equal([part[::-1] for part in other.search(QUERIES[::-1], recall=0.8)], list(together))
+    alone = [db.search(query[None], recall=0.8) for query in QUERIES[:100]]
+    np.testing.assert_equal([np.vstack(part) for part in zip(*alone, strict=True)], [part[:100] for part in together])
+
+
+def test_a_stored_row_finds_itself(built):
+    if built[0].hasher.metric != "dot":
+        assert built[0].search(ROWS, k=1, recall=0.5)[1].ravel().tolist() == list(range(len(ROWS)))
+    else:
+        assert built[0].search(np.zeros((1, 24)), k=3)[1].tolist() == [[0, 1, 2]]  # all tie
+
+
+@pytest.mark.parametrize("kept", ["half", "far side", "few"])
+def test_among_keeps_the_recall(built, kept):
+    db, true = built
+    queries = np.flatnonzero(QUERIES[:, 0] > 0)
+    allowed = {"half": ROWS[:, 1] % 1e-3 < 5e-4, "far side": ROWS[:, 0] < -0.5, "few": np.arange(len(ROWS)) < 12}[kept]
+    found = db.search(QUERIES[queries], recall=0.9, among=np.flatnonzero(allowed))
+    assert recall_of(found, np.where(allowed, true[queries], np.inf)) > 0.87
+
+
+@pytest.mark.parametrize("make", awkward_data.ALL, ids=lambda make: make.__name__)
+def test_awkward_data_keeps_its_recall(tmp_path, make):
+    rows, queries = make(6000)
+    true = true_distances(queries, rows)
+    with filled(tmp_path, rows) as db:
+        assert has_index(db) == [True]
+        assert recall_of(db.search(queries, recall=0.9), true) > 0.87
+        assert recall_of(db.search(queries), true) > 0.975
+
+
+@pytest.mark.parametrize("metric", list(METRICS))
+@pytest.mark.parametrize("value", [0, 7])
+def test_rows_that_are_all_equal(tmp_path, metric, value):
+    with filled(tmp_path, np.full((4000, 3), value, np.int16), metric) as db:
+        assert db.search(np.array([[7, 7, 7], [1, -2, 3]]), k=3)[1].tolist() == [[0, 1, 2]] * 2
+
+
+def test_the_bytes_do_not_depend_on_the_threads():
+    rows = ROWS[:4000].astype(np.float16)
+    np.testing.assert_array_equal(*(build_cells(rows, METRICS["cosine"], n_jobs) for n_jobs in (1, 3)))
+
+
+def test_removed_rows_and_several_segments(tmp_path):
+    true = true_distances(QUERIES, ROWS)
+    with filled(tmp_path, ROWS[:4000]) as db:
+        db.add(ROWS[4000:8900])
+        db.add(ROWS[8900:])
+        assert has_index(db) == [True, True, False]
+        db.remove(gone := np.unique(true.argsort(axis=1)[:, :3]))
+        true[:, gone] = np.inf
+        assert recall_of(db.search(QUERIES), true) > 0.975
+        db.compact()
+        assert has_index(db) == [True]
+        assert recall_of(db.search(QUERIES), true) > 0.975
+        db.verify()
+
+
+def test_many_small_adds_end_up_indexed(tmp_path, monkeypatch):
+    monkeypatch.setattr("evohash.collection.storage.merging.CHEAP_BYTES", 1)
+    with filled(tmp_path, ROWS[:3900]) as db:
+        for rows in np.split(ROWS[3900:8100], [3900, 4000, 4150]):
+            db.add(rows)
+        assert has_index(db) == [True, False, False]
+        assert list(db) == list(range(8100))
+
+
+def test_rows_added_later_need_not_be_like_the_models(tmp_path):
+    with filled(tmp_path, ROWS[:50]) as db:
+        db.add(ROWS[50:] + 150)
+        true = true_distances(QUERIES + 150, np.vstack([ROWS[:50], ROWS[50:] + 150]))
+        assert recall_of(db.search(QUERIES + 150), true) > 0.975
+
+
+@pytest.mark.parametrize("harm", ["absent", "cut", "header", "centres"])
+def test_without_a_sound_index_the_search_is_exact_and_says_so(built, tmp_path, harm, monkeypatch):
+    folder = shutil.copytree(built[0].path, tmp_path / "db")
+    data = bytearray((file := next(folder.glob("*.cells"))).read_bytes())
+    data[{"header": 20, "centres": 5000}.get(harm, 0)] ^= 64
+    file.unlink() if harm == "absent" else file.write_bytes(data[:-64] if harm == "cut" else data)
+    with Collection.open(folder, writable=True) as db:
+        with pytest.warns(UserWarning, match="9,000 rows .* searched exactly"):
+            assert recall_of(db.search(QUERIES, recall=0.5), built[1]) == 1
+        with pytest.raises(ValueError, match=r"cell indexes .* compact rebuilds"):
+            db.verify()
+
+
+def test_damaged_row_numbers_do_not_crash(built):
+    data = np.fromfile(next(built[0].path.glob("*.cells")), np.uint8)
+    index = CellIndex(data, ROWS, METRICS[built[0].hasher.metric])
+    start = index.sizes.offsets()["rows"]
+    data[start:] = np.random.default_rng(0).integers(256, size=len(data) - start)
+    for allowed in (None, np.ones(len(ROWS), bool)):
+        rows = index.nearest(QUERIES[:20], 10, 0.9, allowed, len(ROWS), 1)[1]
+        assert rows.min() >= 0
+        assert rows.max() < len(ROWS)
+
+
+def test_compact_gives_an_index_to_a_collection_without_one(tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sides, "CELLS_FROM_ROWS", 10**9)
+        filled(tmp_path, ROWS).close()
+    with Collection.open(tmp_path, writable=True) as db:
+        with pytest.warns(UserWarning, match="Compacting"):
+            db.search(QUERIES)
+        db.compact()
+        with warnings.catch_warnings(action="error"):
+            assert recall_of(db.search(QUERIES), true_distances(QUERIES, ROWS)) > 0.975
+
+
+def test_the_command_line_prints_the_measured_recall(tmp_path, capsys):
+    rows, queries, db = (str(tmp_path / name) for name in ("rows.npy", "queries.npy", "db"))
+    np.save(rows, ROWS[:5000])
+    np.save(queries, QUERIES[:20])
+    assert run(["build", rows, "-o", db, "--method", "lsh"]) == 0
+    said = capsys.readouterr().err
+    assert run(["inspect", db, "--format", "json"]) == 0
+    recall = json.loads(capsys.readouterr().out)["recall"]
+    assert 0.99 <= recall <= 1
+    assert f"finds {recall:.1%} of the 10 nearest" in " ".join(said.split())
+    assert run(["search", db, queries, "-k", "1", "--recall", "1", "--format", "csv"]) == 0
+    found = [int(line.split(",")[2]) for line in capsys.readouterr().out.splitlines()[1:]]
+    assert found == cdist(QUERIES[:20], ROWS[:5000]).argmin(axis=1).tolist()
+    for wrong in (["--recall", "95"], ["--recall", "0.9", "--shortlist", "50"], ["--recall", "0.9", "--radius", "2"]):
+        assert run(["search", db, queries, *wrong]) == 1
+        assert "--recall" in capsys.readouterr().err

@@ -1,0 +1,151 @@
+"""The cell index's kernels, each against plain NumPy."""
+
+import numba
+import numpy as np
+import pytest
+from instruction_sets import OTHER_SETS, run_on
+from scipy.spatial.distance import cdist
+
+from evohash.search.cells import kmeans
+from evohash.search.cells.panels import as_panels, compare
+from evohash.search.cells.residual_code import ResidualCode, improve_signs, learn_code
+from evohash.search.cells.space import Space, StoredRows
+from evohash.search.quickselect import select
+from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
+from evohash.simd.cell_panels import equal_in_panel, least
+from evohash.simd.cell_rows import ROW_TYPES
+from evohash.vectors.metric import Metric
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+@pytest.mark.parametrize("is_product", [True, False])
+def test_panels_give_products_and_distances_whatever_the_batch(is_product):
+    points, vectors = normal(43, 7), normal(70, 7, seed=1)
+    together, alone = np.empty((43, 96), np.float32), np.empty((1, 96), np.float32)
+    compare(points, as_panels(vectors), is_product, together)
+    expected = points @ vectors.T if is_product else cdist(points, vectors, "sqeuclidean")
+    np.testing.assert_allclose(together[:, :70], expected, rtol=1e-5, atol=1e-5)
+    compare(points[3:4], as_panels(vectors), is_product, alone)
+    np.testing.assert_array_equal(alone[0], together[3])
+
+
+@numba.njit
+def _scan_block(own, theirs, weights, tables, block, terms, lows):
+    worth = fill_tables(own, theirs, 0.5, len(own), weights, tables)
+    passed = block_lows(block, 0, len(own) // 8, tables, terms, 0.0, lows)
+    return worth, passed, least(lows, 0, BLOCK), equal_in_panel(lows, 32, lows[40])
+
+
+@pytest.mark.parametrize("n_bits", [32, 160, 1024])
+def test_a_block_gives_the_lows_of_its_rows(n_bits):
+    rng = np.random.default_rng(n_bits)
+    own, theirs = normal(2, n_bits)
+    codes, offsets = rng.integers(256, size=(BLOCK, n_bits // 8), dtype=np.uint8), normal(BLOCK)
+    gains, bars = rng.integers(1, 64, size=(2, BLOCK)).astype(np.float32) / 16  # exact as bfloat16
+    laid_out = codes.reshape(4, 16, -1).transpose(2, 1, 0)
+    words = gains.view(np.uint32) | bars.view(np.uint32) >> 16
+    block = np.concatenate([laid_out.ravel(), offsets.view(np.uint8), words.view(np.uint8)])
+    terms = np.float32([0.5, 2, -LARGEST_ENTRY * n_bits / 32, 0.25, -0.125])
+    tables, lows = np.empty(4 * n_bits, np.uint8), np.empty(BLOCK, np.float32)
+    worth, passed, lowest, equal = _scan_block(own, theirs, np.empty_like(own), tables, block, terms, lows)
+
+    signs = 2.0 * np.unpackbits(np.arange(16, dtype=np.uint8)[:, None], axis=1)[:, 4:] - 1
+    exact = (own - 0.5 * theirs).reshape(-1, 4) @ signs.T
+    assert worth == pytest.approx(2 * exact.max() / LARGEST_ENTRY)
+    assert np.abs(tables.reshape(-1, 16) - LARGEST_ENTRY / 2 - exact / worth).max() <= 0.501
+    nibbles = np.stack([codes >> 4, codes & 15], axis=2).reshape(BLOCK, -1)
+    sums = tables.reshape(-1, 16)[np.arange(n_bits // 4), nibbles].sum(axis=1)
+    expected = terms[0] + terms[1] * offsets + gains * (terms[2] + terms[3] * sums) + terms[4] * bars
+    np.testing.assert_allclose(lows, expected, rtol=1e-5, atol=1e-4)
+    assert [passed >> row & 1 for row in range(BLOCK)] == (lows <= 0).tolist()
+    assert (lowest, equal) == (lows.min(), 1 << 8)
+
+
+@pytest.mark.parametrize("name", OTHER_SETS)
+def test_other_instruction_sets_agree(name):
+    tests = ("test_panels_give_products_and_distances_whatever_the_batch", "test_a_block_gives_the_lows_of_its_rows")
+    run_on(name, *(f"{__file__}::{test}" for test in tests))
+
+
+@pytest.mark.parametrize("name", ROW_TYPES)
+def test_rows_of_every_type_are_read(name):
+    if name[0] == "f":
+        rows = np.array([[0, -0.0, 1.5, -65504, 6e-8], [3e-5, -1, 0.1, 1024, 7]], name)
+    else:
+        low, high = (0, 1) if name == "b1" else (np.iinfo(name).min, np.iinfo(name).max)
+        rows = np.array([[low, high, 0, 1, high // 3], [1, 0, high, low, low // 5]], name)
+    scale = 1e-6 if name in ("i8", "u8") else 1.0
+    points = Space(0, np.zeros(5), scale).points(StoredRows.of(rows), np.array([1, 0]))
+    np.testing.assert_array_equal(points, (rows[::-1].astype(np.float64) * scale).astype(np.float32))
+
+
+def test_points_keep_small_differences_far_from_the_origin():
+    rows = 1.7e9 + normal(100, 3).astype(np.float64)
+    space = Space.fitted(Metric.named("euclidean"), rows)
+    points = space.points(StoredRows.of(rows), np.arange(100))
+    np.testing.assert_allclose(cdist(points, points) / space.scale, cdist(rows, rows), atol=1e-5)
+
+
+def test_the_nearest_centre_is_found_on_any_threads():
+    points, centres = normal(5000, 9) + 1000, normal(45, 9, seed=1) + 1000
+    cells, squares = kmeans.nearest_centres(points, centres)
+    expected = cdist(points, centres, "sqeuclidean")
+    np.testing.assert_allclose([squares, expected[np.arange(5000), cells]], [expected.min(axis=1)] * 2, rtol=1e-5)
+    np.testing.assert_equal(kmeans.nearest_centres(points, centres, 3), (cells, squares))
+
+
+def test_one_round_moves_centres_to_their_means():
+    points = normal(2000, 20)
+    cells = cdist(points[8:1608], points[:8]).argmin(axis=1)
+    centres = kmeans.learn_centres(points, 8, np.random.default_rng(0), rounds=[200])
+    np.testing.assert_allclose(centres, [points[8:1608][cells == cell].mean(axis=0) for cell in range(8)], atol=1e-5)
+
+
+def test_outliers_drag_no_centre_away():
+    points = normal(4000, 8)
+    points[100::50, 0] = -9999
+    assert np.abs(kmeans.learn_centres(points, 32, np.random.default_rng(0))[:, 0]).clip(max=50).mean() < 5
+
+
+def errors(signs, decoder, residuals):
+    return np.square(signs @ decoder - residuals).sum(axis=-1)
+
+
+def test_flipping_ends_where_no_flip_helps_and_going_uphill_only_gains():
+    residuals, decoder, start = normal(50, 24), normal(40, 24, seed=1) / 6, np.sign(normal(50, 40, seed=2))
+    gram, results = decoder @ decoder.T, []
+    for uphill_flips in (0, 60):
+        signs = start.copy()
+        improve_signs(signs, residuals @ decoder.T - signs @ gram, gram, uphill_flips)
+        results.append(errors(signs, decoder, residuals))
+    twin = start.copy()
+    for signs, residual in zip(twin, residuals, strict=True):
+        while (after := errors(signs * (1 - 2 * np.eye(40)), decoder, residual)).min() < errors(
+            signs, decoder, residual
+        ):
+            signs[after.argmin()] *= -1
+    assert np.isclose(results[0], errors(twin, decoder, residuals), rtol=1e-4).mean() > 0.9  # near ties may part ways
+    assert (results[1] <= results[0] + 1e-4).all()
+    assert results[1].mean() < 0.9 * results[0].mean()
+
+
+def test_a_learnt_code_beats_the_signs_of_the_dimensions():
+    residuals = normal(4000, 32) * np.geomspace(1, 0.1, 32, dtype=np.float32)
+    code, unseen = learn_code(residuals[:3000], 32, np.random.default_rng(0)), residuals[3000:]
+    plain = ResidualCode(np.diag(np.abs(residuals).mean(axis=0)))
+    assert (
+        errors(code.signs(unseen), code.decoder, unseen).mean()
+        < 0.7 * errors(np.sign(unseen), plain.decoder, unseen).mean()
+    )
+
+
+def test_select_moves_the_lowest_keys_to_the_front():
+    run = numba.njit(lambda keys, k: select(keys, len(keys), k))
+    for k in (1, 2, 77, 100):
+        keys = np.random.default_rng(k).permutation(100) - 50
+        assert run(keys, k) == k - 51
+        assert sorted(keys[:k]) == list(range(-50, k - 50))
+        assert sorted(keys) == list(range(-50, 50))
