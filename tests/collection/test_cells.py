@@ -150,7 +150,7 @@ def test_many_small_adds_end_up_indexed(tmp_path, monkeypatch):
     with filled(tmp_path, ROWS[:3900]) as db:
         for rows in np.split(ROWS[3900:8100], [3900, 4000, 4150]):
             db.add(rows)
-        assert has_index(db) == [True, False, False]
+        assert has_index(db) == [True, False]
         assert list(db) == list(range(8100))
 
 

@@ -15,6 +15,7 @@ def folder(request, db, digits, small_segments):
     """A closed collection with every kind of file and table."""
     ids = list(map(request.param, np.random.default_rng(0).permutation(400)))
     apply_change(store_of(db), digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
+    db.compact(tables=True)
     db.remove(ids[:5])
     db.close()
     assert {file.suffix for file in db.path.iterdir()} >= {".codes", ".vectors", ".ids", ".tables"}
@@ -124,6 +125,7 @@ def test_copying_never_hides_damage(folder):
 @pytest.mark.parametrize("harm", [os.unlink, lambda file: os.truncate(file, 8)])
 def test_lost_tables_lose_no_result_and_compact_rebuilds_them(db, digits, harm, small_segments):
     db.add(digits[0][:400])
+    db.compact(tables=True)
     expected = db.range_search(digits[0][:50], 2)
     harm(next(db.path.glob("*.tables")))
     with Collection.open(db.path) as reader:
@@ -136,6 +138,6 @@ def test_lost_tables_lose_no_result_and_compact_rebuilds_them(db, digits, harm, 
 
 def test_a_newer_format_is_refused_by_name(db):
     with closing(sqlite3.connect(db.path / "collection.sqlite")) as sql:
-        sql.execute("PRAGMA user_version = 2")
-    with pytest.raises(ValueError, match="format version 2"):
+        sql.execute("PRAGMA user_version = 3")
+    with pytest.raises(ValueError, match="format version 3"):
         Collection.open(db.path)

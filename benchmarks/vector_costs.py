@@ -1,0 +1,89 @@
+"""What the search by vectors costs, on one thread.
+
+    python benchmarks/vector_costs.py [index] [growth] [exact] [limit]
+
+index   the cell index of photo-sift: bytes, memory, and the time to build it beside Faiss's
+growth  a query at a recall of 0.95, in a million and in ten million rows
+exact   an exact search of 10,000 rows beside Faiss's flat index
+limit   the share of a query's time that reading its bytes, and its look-ups, would take at the machine's best
+"""
+
+import sys
+from functools import partial
+
+import faiss
+import numpy as np
+from common import cpu_seconds, load, peak_memory
+from vector_peers import K, faiss_index
+from vector_sets import N_QUERIES, Job, job_named
+from vector_speed import MODES, microseconds
+
+from evohash.collection.collection import store_of
+from evohash.search.cells.build import build_cells
+from evohash.vectors.metric import Metric
+
+SHUFFLES_A_CYCLE, ROWS_A_SHUFFLE = 2, 32  # with AVX2
+
+
+def in_turns(searches: list, queries: np.ndarray, mode: str, rounds: int = 5) -> list[float]:
+    return np.min([[microseconds(each, queries, mode) for each in searches] for _ in range(rounds)], axis=0).tolist()
+
+
+def index() -> None:
+    rows, metric = job_named("photo-sift").rows, Metric.named("euclidean")
+    build_cells(rows[:20_000], metric)  # loads the kernels
+    with peak_memory() as peak:
+        size = len(build_cells(rows, metric))
+    print(f"{size / len(rows):.1f} bytes a row; the process peaks at {peak.gb:.2f} GB beyond mapped files")
+    floats = rows.astype(np.float32)
+    builds = partial(build_cells, rows, metric), partial(faiss_index, floats, "IVF1024,PQ64x4fs,RFlat", False)
+    ours, theirs = np.min([list(map(cpu_seconds, builds)) for _ in range(2)], axis=0)
+    print(f"Built in {ours:.1f} s, {ours / theirs:.2f} of the {theirs:.1f} s of Faiss's IVF1024,PQ64x4fs,RFlat")
+
+
+def growth() -> None:
+    rows = load("photo-sift-10m")
+    jobs = [Job(rows[10_000:][:size], np.array(rows[:N_QUERIES], np.float32)) for size in (10**6, 10**7)]
+    with jobs[0].collection(-1) as small, jobs[1].collection(-1) as large:
+        searches = [partial(type(db).open(db.path, n_jobs=1).search, k=K, recall=0.95) for db in (small, large)]
+        for job, search in zip(jobs, searches, strict=True):
+            print(f"{len(job.rows):,} rows: recall {job.recall(search(job.queries)[1]):.3f}")
+        for mode in MODES:
+            few, many = in_turns(searches, jobs[0].queries, mode)
+            print(f"{mode}: {few:.0f} and {many:.0f} µs, {many / few:.2f} times")
+
+
+def exact() -> None:
+    for name in ("photo-sift", "glosses", "words-dot"):
+        whole = job_named(name)
+        job = Job(np.array(whole.rows[:10_000], np.float32), whole.queries, whole.metric)
+        flat = (faiss.IndexFlatL2 if job.metric == "euclidean" else faiss.IndexFlatIP)(job.rows.shape[1])
+        flat.add(job.rows)  # glosses have length 1
+        with job.collection() as db:
+            for mode in MODES:
+                ours, theirs = in_turns(
+                    [partial(db.search, k=K, recall=1), partial(flat.search, k=K)], job.queries, mode
+                )
+                print(f"{name}, {mode}: {ours:.0f} µs; Faiss {theirs:.0f} µs, {theirs / ours:.2f}x", flush=True)
+
+
+def limit() -> None:
+    with open("/proc/cpuinfo") as info:
+        megahertz = float(next(line for line in info if "MHz" in line).split(":")[1])
+    for name in ("photo-sift", "words-cosine"):
+        with (job := job_named(name)).collection() as db:
+            cells = store_of(db).snapshot().segments[0].sides["cells"]
+            scanned = cells.run(job.queries, K, cells.rule(K, 0.95, len(db)), None, 1)[2] / len(job.queries)
+            blocks, search = cells.cells.blocks, partial(db.search, k=K, recall=0.95)
+            reading = 1e6 * cpu_seconds(blocks.reshape(-1).view(np.int32).max, 20) * scanned / len(db)
+            looking_up = scanned * cells.sizes.n_bits / 4 / (SHUFFLES_A_CYCLE * ROWS_A_SHUFFLE * megahertz)
+            batched, alone = (in_turns([search], job.queries, mode)[0] for mode in MODES)
+        print(f"{name}: a query scans {scanned / len(job.rows):.1%} of the rows")
+        print(f"  in a batch {batched:.0f} µs; its look-ups take {looking_up:.1f} at best, {looking_up / batched:.0%}")
+        print(f"  alone {alone:.0f} µs; reading those rows' bits takes {reading:.1f} at best, {reading / alone:.0%}")
+
+
+if __name__ == "__main__":
+    steps = {step.__name__: step for step in (index, growth, exact, limit)}
+    for wanted in sys.argv[1:] or steps:
+        steps[wanted]()

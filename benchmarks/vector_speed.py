@@ -1,0 +1,150 @@
+"""The 10 nearest vectors through `Collection.search`, beside Faiss, ScaNN and SymphonyQG. One thread each.
+
+    python benchmarks/vector_speed.py [SET ...] [--plot FILE]
+
+Each peer runs in its quickest form and setting whose recall on these very queries is no lower than ours.
+"""
+
+import argparse
+import json
+import os
+import time
+from bisect import bisect_left
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from vector_peers import K, Peer, Search, peers
+from vector_sets import SETS, Job, job_named
+
+from evohash.vectors.metric import Metric
+
+RECALLS = (0.8, 0.9, 0.95, 0.99)
+MODES = ("in a batch", "one query")
+TITLES = {"photo-sift": "photo-sift: 1,000,000 x 128", "words-cosine": "words, cosine: 332,918 x 300"}
+
+
+class Setting(NamedTuple):
+    library: str
+    label: str
+    recall: float
+    search: Search
+
+
+def microseconds(search: Search, queries: np.ndarray, mode: str) -> float:
+    batches = [queries] if mode == MODES[0] else list(queries[:, None])
+    start = time.process_time()
+    for batch in batches:
+        search(batch)
+    return 1e6 * (time.process_time() - start) / len(queries)
+
+
+class Tuner:
+    """Finds a peer's settings. Recalls are remembered beside the peers' indexes, if those are kept."""
+
+    def __init__(self, name: str, job: Job, queries: np.ndarray) -> None:
+        self.job, self.queries, folder = job, queries, os.environ.get("EVOHASH_BENCH_MODELS")
+        self.file = Path(folder, f"{name}-recalls.json") if folder else None
+        self.known = json.loads(self.file.read_text()) if self.file and self.file.exists() else {}
+
+    def setting(self, peer: Peer, breadth: int, depth: int) -> Setting:
+        def search(queries: np.ndarray) -> np.ndarray:
+            return peer.at(breadth, depth)(queries)
+
+        if (label := f"{peer.form}, {breadth} wide, {depth} deep") not in self.known:
+            self.known[label] = self.job.recall(search(self.queries))
+            if self.file:
+                self.file.write_text(json.dumps(self.known))
+        return Setting(peer.library, label, self.known[label], search)
+
+    def reaching(self, peer: Peer, recall: float) -> Iterator[Setting]:
+        """For each depth the least breadth, to within 4%, until less depth takes half as much breadth again."""
+        breadths = np.unique(np.geomspace(peer.breadths[0], peer.breadths[-1], 200).round().astype(int)).tolist()
+        low, least, previous = 0, None, None
+        for depth in reversed(peer.depths):
+
+            def suffices(breadth: int, depth: int = depth) -> bool:
+                return self.setting(peer, breadth, depth).recall >= recall
+
+            high, step = low, 1 if least else 16  # from below, since wide searches are slow
+            while not suffices(breadths[high]):
+                if high == len(breadths) - 1 or (least and breadths[high] > 1.5 * least):
+                    yield from filter(None, [previous])
+                    return
+                low, high, step = high + 1, min(high + step, len(breadths) - 1), min(2 * step, 16)
+            low = bisect_left(breadths, True, low, high, key=suffices)
+            if previous and previous.label.split(" wide")[0] != f"{peer.form}, {breadths[low]}":
+                yield previous
+            previous, least = self.setting(peer, breadths[low], depth), least or breadths[low]
+        yield from filter(None, [previous])
+
+
+def quickest(settings: list[Setting], queries: np.ndarray, mode: str) -> dict[str, tuple[float, Setting]]:
+    """For each library. The contenders take turns, so that they share any slow spell of the machine."""
+
+    def timed(some: list[Setting], count: int, rounds: int) -> list[tuple[float, Setting]]:
+        times = [[microseconds(each.search, queries[:count], mode) for each in some] for _ in range(rounds)]
+        return sorted(zip(np.min(times, axis=0).tolist(), some, strict=True), key=lambda pair: pair[0])
+
+    ranked, libraries = timed(settings, 250, 1), dict.fromkeys(each.library for each in settings)
+    contenders = [each for name in libraries for each in [s for _, s in ranked if s.library == name][:2]]
+    final = timed(contenders, len(queries), 3)
+    return {name: next(pair for pair in final if pair[1].library == name) for name in libraries}
+
+
+def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
+    """Recall and microseconds, by mode and library."""
+    job = job_named(name)
+    rows, queries = (Metric.named(job.metric).points(part).astype(np.float32) for part in (job.rows, job.queries))
+    forms, tuner = [make() for make in peers("-".join(SETS[name][::2]), rows, job.metric)], Tuner(name, job, queries)
+    print(f"\n{name}. Seconds to build:", "; ".join(f"{p.library} {p.form} {p.build_seconds:.0f}" for p in forms))
+    curves: dict = {mode: {} for mode in MODES}
+    with job.collection() as db:
+        for asked in RECALLS:
+            search = partial(db.search, k=K, recall=asked)
+            ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), search)
+            settings = [ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))]
+            for mode in MODES:
+                best = quickest(settings, queries, mode)
+                print(f"Asked for {asked}, {mode}:")
+                for library, (each, setting) in best.items():
+                    ratio = each / best["evohash"][0]
+                    print(
+                        f"  {library:11}{setting.recall:.4f} {each:7.1f} µs {ratio:5.2f}x  {setting.label}", flush=True
+                    )
+                    curves[mode].setdefault(library, []).append((setting.recall, each))
+    return curves
+
+
+def plot(results: dict, file: Path) -> None:
+    from matplotlib.figure import Figure
+
+    shown = [name for name in results if name in TITLES] or list(results)
+    figure = Figure(figsize=(4.6 * len(shown), 6.4), layout="constrained")
+    for column, name in zip(figure.subplots(2, len(shown), squeeze=False).T, shown, strict=True):
+        for axes, mode in zip(column, MODES, strict=True):
+            for library, points in results[name][mode].items():
+                recalls, times = np.array(points).T
+                style = {"linewidth": 2.8, "zorder": 3} if library == "evohash" else {"linewidth": 1.3, "markersize": 4}
+                axes.plot(recalls, 1e6 / times, "o-", label=library, **style)
+            axes.set(yscale="log", xlabel="Recall of the 10 nearest", ylabel="Queries a second, one thread")
+            axes.set_title(f"{TITLES.get(name, name)}, {mode}", fontsize=10)
+            low, high = axes.get_ylim()
+            ticks = [step * 10**power for power in range(1, 6) for step in (1, 2, 5) if low <= step * 10**power <= high]
+            axes.set_yticks(ticks, [f"{tick:,}" for tick in ticks])
+            axes.set_yticks([], minor=True)
+            axes.grid(alpha=0.3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(file, dpi=110)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
+    parser.add_argument("--plot", type=Path)
+    arguments = parser.parse_args()
+    measured = {name: compare(name) for name in arguments.sets or SETS}
+    if arguments.plot:
+        plot(measured, arguments.plot)
