@@ -1,4 +1,4 @@
-"""Make the tables of docs/benchmarks.md and the plot docs/map-by-bits.png, through `evohash.benchmark`.
+"""Make docs/measurements/methods.md and the plot docs/images/map-by-bits.png, through `evohash.benchmark`.
 
 python benchmarks/tables.py [--sets photo-sift,mnist] [--methods itq,ece] [--bits 32] [--again]
 

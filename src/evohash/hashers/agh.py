@@ -1,12 +1,11 @@
 import numpy as np
 
 from evohash.hashers.anchored import SparseCodeHasher
-from evohash.hashers.base import Seed
+from evohash.hashers.parameters import number, whole
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance, top_eigenvectors
 from evohash.learning.rowwise import by_blocks
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer, check_number
 
 
 class AGH(SparseCodeHasher):
@@ -19,31 +18,10 @@ class AGH(SparseCodeHasher):
     the distance to the last.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_layers: int = 1,
-        n_anchors: int | None = None,
-        n_nearest_anchors: int = 150,
-        bandwidth: float = 1.0,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_layers = n_layers
-        self.n_anchors = n_anchors
-        self.n_nearest_anchors = n_nearest_anchors
-        self.bandwidth = bandwidth
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_layers", self.n_layers, 1, 2)
-        if self.n_anchors is not None:
-            check_integer("n_anchors", self.n_anchors, 2, MAX_ANCHORS)
-        check_integer("n_nearest_anchors", self.n_nearest_anchors, 2)
-        check_number("bandwidth", self.bandwidth, 0.01, 100)
+    n_layers: int = whole(1, 1, 2)
+    n_anchors: int | None = whole(None, 2, MAX_ANCHORS)
+    n_nearest_anchors: int = whole(150, 2)
+    bandwidth: float = number(1.0, 0.01, 100)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         self._choose_anchors(train.rows, self.n_anchors or max(300, 2 * self.n_bits), rng)

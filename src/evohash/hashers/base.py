@@ -1,5 +1,6 @@
 """What all hashers share: validation, sampling, scaling, packing and saving."""
 
+import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,7 @@ from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.model_file import VERSION_FOR_DOT, StoredModel, checksum, write_model
 from evohash.hashers.names import method_of
+from evohash.hashers.parameters import Parameter, constructor, declared
 from evohash.learning.calibration import sample_of
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.inner_product import place_queries
@@ -93,6 +95,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def __init_subclass__(cls) -> None:
         # Packed bytes are not columns, so scikit-learn's set_output must not turn them into a DataFrame.
         super().__init_subclass__(auto_wrap_output_keys=None)
+        if "__init__" not in vars(cls) and any(isinstance(value, Parameter) for value in vars(cls).values()):
+            cls.__init__ = constructor(cls, inspect.signature(Hasher.__init__))  # type: ignore[method-assign]
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         """Set the attributes that `_values` needs. Those that end in "_" are saved."""
@@ -103,12 +107,15 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         raise NotImplementedError
 
     def _check_params(self) -> None:
-        """Refuse bad parameters before any work. A subclass adds its own."""
+        """Refuse bad parameters before any work. A subclass adds the checks that no declared range can make."""
         check_integer("n_bits", self.n_bits, 1, MAX_BITS)
         Metric.named(self.metric)
         if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
             check_integer("random_state", self.random_state, 0)
         thread_count(self.n_jobs)
+        for name, (default, check) in declared(type(self)).items():
+            if check and not (default is None and getattr(self, name) is None):
+                check(name, getattr(self, name))
 
     def _check_state(self) -> None:
         """Refuse a loaded state that is not whole. A subclass adds what its kernels rely on."""
@@ -235,7 +242,11 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         return self._apply(X, self._values, self.n_bits, np.float32)
 
     def score(self, X: Any, y: Any = None) -> float:
-        """MAP among the rows passed. The nearest 2% are relevant or, given `y`, the rows with the same label."""
+        """How well the codes rank the rows of `X`: the mean average precision, from 0 to 1. Higher is better.
+
+        Up to 1,000 of the rows search the others by Hamming distance. A row's nearest 2% under the metric are the
+        ones to find or, given `y`, the rows with its label. Pass rows that `fit` has not seen.
+        """
         codes, rows = self._encode(X), in_model_order(self, X)
         return map_among(
             codes,

@@ -10,10 +10,11 @@ from sklearn.base import clone
 from evohash.gp.expressions import Forest
 from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.evolved import EvolvedHasher
+from evohash.hashers.parameters import choice, unchecked, whole
 from evohash.learning.boosting import Booster, WeightedPairs
 from evohash.learning.clustering import MIN_ROWS_PER_CLUSTER, cluster_labels
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_choice, check_integer, check_number
+from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import ThreadTeam, thread_count, thread_map
 
@@ -43,11 +44,10 @@ class BoostedHasher(EvolvedHasher):
     }
 
     n_clusters: int | str
-    cluster_grid: Sequence[int] | None
-    n_folds: int
     learning_rate: float
-    balanced: bool
-    n_rows: int
+    cluster_grid: Sequence[int] | None = unchecked(None)
+    n_folds: int = whole(3, 2)
+    balanced: bool = choice(True)
 
     @classmethod
     def as_published(cls, n_bits: int = 64, **params: Any) -> Self:
@@ -63,9 +63,6 @@ class BoostedHasher(EvolvedHasher):
                 raise ValueError(f"cluster_grid must be a list of cluster counts, not {self.cluster_grid!r}.")
             for count in self.cluster_grid:
                 check_integer("Each of cluster_grid", count, 2)
-        check_integer("n_folds", self.n_folds, 2)
-        check_number("learning_rate", self.learning_rate, 0, 10)
-        check_choice("balanced", self.balanced, (True, False))
 
     def _bits_per_set(self) -> list[int]:
         return [self.n_bits]

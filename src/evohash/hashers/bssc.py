@@ -1,13 +1,13 @@
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
 from evohash.hashers.bit_ranking import BitRanking
+from evohash.hashers.parameters import whole
 from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.similarity import neighbor_pairs
 from evohash.learning.supervision import Pairs
 from evohash.learning.training import TrainingSet
 from evohash.runtime.jit import kernel
-from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_map
 
@@ -25,24 +25,8 @@ class BSSC(Hasher):
     _uses_labels = True
     _ranking = BitRanking(has_own_weights=True)
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_pairs: int = 100_000,
-        n_thresholds: int = 32,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_pairs = n_pairs
-        self.n_thresholds = n_thresholds
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_pairs", self.n_pairs, 2, 10_000_000)
-        check_integer("n_thresholds", self.n_thresholds, 1, 255)
+    n_pairs: int = whole(100_000, 2, 10_000_000)
+    n_thresholds: int = whole(32, 1, 255)
 
     def _sample_size(self) -> int:
         return 20_000

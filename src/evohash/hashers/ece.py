@@ -1,16 +1,15 @@
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from evohash.gp.evaluator import to_blocks
 from evohash.gp.fitness import BAND_ROWS, AllPairs, Fitness
-from evohash.hashers.base import Seed
 from evohash.hashers.boosted import BoostedHasher
+from evohash.hashers.parameters import number, unchecked, whole
 from evohash.learning.boosting import PairList, WeightedPairs
 from evohash.learning.pairs import with_negatives
 from evohash.learning.supervision import UNLABELLED
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans
 
 MAX_ROWS = 16_384  # their weights take 1 GB
@@ -45,40 +44,26 @@ class ECE(BoostedHasher):
 
     Each bit is an expression, evolved on all pairs of `n_rows` rows under weights that boosting has shifted
     to the mistakes of the earlier bits. Rows of one k-means cluster, or of one class, are neighbours.
-    `ECE.as_published()` has the paper's settings. The parameters are described in docs/ece.md.
+    `ECE.as_published()` has the paper's settings. docs/reference/parameters.md sets them beside the defaults.
+
+    Parameters
+    ----------
+    n_clusters : k-means clusters, or "cv" for the count in `cluster_grid` that scores best over `n_folds` folds.
+    learning_rate : the share of boosting's step that is taken after each bit.
+    balanced : whether the pairs of neighbours start with half of all weight.
+    population_size, n_generations : the trees and the generations of each bit's evolution. Time grows with both.
+    crossover_rate, mutation_rate, tuning_rate, elitism_rate : how often a child gets another tree's subtree, a random
+        subtree, a small change of constants or terms, or no change. They are scaled to sum to 1.
+    selection, tournament_size : a parent is the best of so many trees. "lexictour" gives a tie to the smaller tree.
+    survival : "totalelitism" keeps the best of parents and children, "distinct" the same with one tree for each
+        error, and "keepbest" only one parent beside the children.
+    stop_error : the weighted error at which a bit's evolution ends early.
+    max_start_depth, max_nodes : the depth of the first trees, and the size of any.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_rows: int = 4000,
-        n_clusters: int | str = 400,
-        cluster_grid: Sequence[int] | None = None,
-        n_folds: int = 3,
-        learning_rate: float = 0.4,
-        balanced: bool = True,
-        population_size: int = 300,
-        n_generations: int = 50,
-        crossover_rate: float = 0.5,
-        mutation_rate: float = 0.2,
-        tuning_rate: float = 0.3,
-        elitism_rate: float = 0.0,
-        selection: str = "lexictour",
-        survival: str = "distinct",
-        stop_error: float = 0.001,
-        tournament_size: int = 7,
-        max_start_depth: int = 6,
-        max_nodes: int = 64,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self._store(locals())
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_rows", self.n_rows, 4, MAX_ROWS)
+    n_rows: int = whole(4000, 4, MAX_ROWS)
+    n_clusters: int | str = unchecked(400)
+    learning_rate: float = number(0.4, 0, 10)
 
     def _sample_size(self) -> int:
         return 50_000

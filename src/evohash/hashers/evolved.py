@@ -1,7 +1,6 @@
 """What the hashers with evolved trees share: the settings of evolution, and encoding by the trees."""
 
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 
@@ -9,8 +8,9 @@ from evohash.gp.evaluator import Program
 from evohash.gp.evolution import Settings
 from evohash.gp.expressions import MAX_NODES, Forest
 from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import choice, number, unchecked, whole
 from evohash.learning.projection import project
-from evohash.runtime.parameters import check_choice, check_integer, check_number
+from evohash.runtime.parameters import check_integer
 
 RATES = ("crossover_rate", "mutation_rate", "tuning_rate", "elitism_rate")
 MAX_POPULATION_NODES = 2_000_000
@@ -22,37 +22,30 @@ def _program(opcodes: bytes, operands: bytes) -> Program:
 
 
 class EvolvedHasher(Hasher):
-    """Bit m is 1 where tree m is above 0. The parameters are described in docs/ece.md."""
+    """Bit m is 1 where tree m is above 0."""
 
     _uses_labels = True
 
-    population_size: int
-    n_generations: int
-    selection: str
-    survival: str
-    stop_error: float
-    tournament_size: int
-    max_start_depth: int
-    max_nodes: int
+    population_size: int = unchecked(300)
+    n_generations: int = whole(50, 0)
+    crossover_rate: float = number(0.5, 0, 1)
+    mutation_rate: float = number(0.2, 0, 1)
+    tuning_rate: float = number(0.3, 0, 1)
+    elitism_rate: float = number(0.0, 0, 1)
+    selection: str = choice("lexictour", ("lexictour", "tournament"))
+    survival: str = choice("distinct", ("totalelitism", "distinct", "keepbest"))
+    stop_error: float = number(0.001, 0, 0.5)
+    tournament_size: int = whole(7, 1, 10_000)
+    max_start_depth: int = whole(6, 2, 20)
+    max_nodes: int = whole(64, 3, MAX_NODES)
 
     opcodes_: np.ndarray
     operands_: np.ndarray
 
-    def _store(self, arguments: dict[str, Any]) -> None:
-        """Keep a constructor's arguments. scikit-learn reads them from its signature, so each class lists them."""
-        self.__dict__.update({name: arguments[name] for name in self._get_param_names()})
-
     def _check_params(self) -> None:
         super()._check_params()
-        check_integer("max_nodes", self.max_nodes, 3, MAX_NODES)
         check_integer("population_size", self.population_size, 2, MAX_POPULATION_NODES // self.max_nodes)
-        check_integer("n_generations", self.n_generations, 0)
-        check_integer("tournament_size", self.tournament_size, 1, 10_000)
-        check_integer("max_start_depth", self.max_start_depth, 2, 20)
-        check_number("stop_error", self.stop_error, 0, 0.5)
-        check_choice("selection", self.selection, ("lexictour", "tournament"))
-        check_choice("survival", self.survival, ("totalelitism", "distinct", "keepbest"))
-        if not sum(check_number(name, getattr(self, name), 0, 1) for name in RATES):
+        if not any(getattr(self, name) for name in RATES):
             raise ValueError(f"One of {', '.join(RATES)} must be above 0.")
 
     def _settings(self) -> Settings:

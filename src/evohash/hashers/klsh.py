@@ -1,10 +1,9 @@
 import numpy as np
 
 from evohash.hashers.anchored import KernelHasher
-from evohash.hashers.base import Seed
+from evohash.hashers.parameters import number, whole
 from evohash.learning.anchors import MAX_ANCHORS, gaussian_kernel
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer, check_number
 
 
 class KLSH(KernelHasher):
@@ -15,27 +14,9 @@ class KLSH(KernelHasher):
     the root mean square distance to an anchor.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_anchors: int = 500,
-        subset_size: int = 30,
-        bandwidth: float = 0.4,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_anchors = n_anchors
-        self.subset_size = subset_size
-        self.bandwidth = bandwidth
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_anchors", self.n_anchors, 2, MAX_ANCHORS)
-        check_integer("subset_size", self.subset_size, 1)
-        check_number("bandwidth", self.bandwidth, 0.01, 100)
+    n_anchors: int = whole(500, 2, MAX_ANCHORS)
+    subset_size: int = whole(30, 1)
+    bandwidth: float = number(0.4, 0.01, 100)
 
     def _sample_size(self) -> int:
         return 20_000

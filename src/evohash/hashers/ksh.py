@@ -2,14 +2,13 @@ import numpy as np
 import scipy.optimize
 
 from evohash.hashers.anchored import KernelHasher
-from evohash.hashers.base import Seed
+from evohash.hashers.parameters import number, whole
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import top_direction
 from evohash.learning.rowwise import by_blocks
 from evohash.learning.similarity import PairSimilarity, Similarity, given_similarity, neighbor_pairs
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.progress import task
 
 
@@ -28,33 +27,11 @@ class KSH(KernelHasher):
 
     _uses_labels = True
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_anchors: int = 500,
-        bandwidth: float = 0.6,
-        ridge: float = 0.1,
-        n_rows: int = 5000,
-        n_steps: int = 30,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_anchors = n_anchors
-        self.bandwidth = bandwidth
-        self.ridge = ridge
-        self.n_rows = n_rows
-        self.n_steps = n_steps
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_anchors", self.n_anchors, 2, MAX_ANCHORS)
-        check_number("bandwidth", self.bandwidth, 0.01, 100)
-        check_number("ridge", self.ridge, 1e-6, 1e6)
-        check_integer("n_rows", self.n_rows, 2, 100_000)
-        check_integer("n_steps", self.n_steps, 0)
+    n_anchors: int = whole(500, 2, MAX_ANCHORS)
+    bandwidth: float = number(0.6, 0.01, 100)
+    ridge: float = number(0.1, 1e-6, 1e6)
+    n_rows: int = whole(5000, 2, 100_000)
+    n_steps: int = whole(30, 0)
 
     def _sample_size(self) -> int:
         return self.n_rows

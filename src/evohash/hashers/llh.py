@@ -4,14 +4,14 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse import csr_array, eye_array
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
 from evohash.hashers.llh_reconstruction import anchor_weights, sparse_weights
+from evohash.hashers.parameters import number, whole
 from evohash.learning.anchors import MAX_ANCHORS, central_anchors
 from evohash.learning.axes import itq_rotation
 from evohash.learning.graphs import check_graph_bits, leading_eigenvectors, nearest_others, weight_matrix
 from evohash.learning.training import TrainingSet
 from evohash.metrics.neighbors import exact_neighbors
-from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.progress import task
 
 MAX_ROWS = 12_000  # a dense matrix over them takes 1.2 GB
@@ -29,42 +29,14 @@ class LLH(Hasher):
     weights fit noise. And for speed, encoding has only the ridge and no sparsity penalty.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_neighbors: int = 50,
-        sparsity: float = 1.0,
-        ridge: float = 0.03,
-        quantization_weight: float = 1.0,
-        n_rounds: int = 10,
-        n_anchors: int = 500,
-        n_nearest_anchors: int = 16,
-        n_rows: int = 5000,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_neighbors = n_neighbors
-        self.sparsity = sparsity
-        self.ridge = ridge
-        self.quantization_weight = quantization_weight
-        self.n_rounds = n_rounds
-        self.n_anchors = n_anchors
-        self.n_nearest_anchors = n_nearest_anchors
-        self.n_rows = n_rows
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_neighbors", self.n_neighbors, 1, 200)
-        check_number("sparsity", self.sparsity, 0, 1e6)
-        check_number("ridge", self.ridge, 0, 1e6)
-        check_number("quantization_weight", self.quantization_weight, 1e-6, 1e6)
-        check_integer("n_rounds", self.n_rounds, 0)
-        check_integer("n_anchors", self.n_anchors, 2, MAX_ANCHORS)
-        check_integer("n_nearest_anchors", self.n_nearest_anchors, 1, 64)
-        check_integer("n_rows", self.n_rows, 2, MAX_ROWS)
+    n_neighbors: int = whole(50, 1, 200)
+    sparsity: float = number(1.0, 0, 1e6)
+    ridge: float = number(0.03, 0, 1e6)
+    quantization_weight: float = number(1.0, 1e-6, 1e6)
+    n_rounds: int = whole(10, 0)
+    n_anchors: int = whole(500, 2, MAX_ANCHORS)
+    n_nearest_anchors: int = whole(16, 1, 64)
+    n_rows: int = whole(5000, 2, MAX_ROWS)
 
     def _sample_size(self) -> int:
         return self.n_rows

@@ -1,4 +1,4 @@
-"""The model file: one safetensors file, described in docs/hashers.md."""
+"""The model file: one safetensors file, described in docs/reference/stored-formats.md."""
 
 import hashlib
 import json

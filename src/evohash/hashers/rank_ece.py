@@ -1,13 +1,12 @@
 import numpy as np
 
 from evohash.gp.expressions import Forest
-from evohash.hashers.base import Seed
 from evohash.hashers.evolved import EvolvedHasher
+from evohash.hashers.parameters import choice, number, whole
 from evohash.hashers.rank_ece_boosting import DISTINCT_BATCHES, PAIRS_PER_BATCH, RankBooster
 from evohash.learning.neighborhoods import WIDE_SHARE
 from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_choice, check_integer
 from evohash.runtime.progress import task as progress
 from evohash.runtime.threads import ThreadTeam
 
@@ -15,7 +14,7 @@ PRINCIPAL_LEAVES = 32
 
 
 class RankECE(EvolvedHasher):
-    """ECE's evolved trees, boosted on the ranking loss in place of cluster labels. See docs/ranking.md.
+    """ECE's evolved trees, boosted on the ranking loss in place of cluster labels.
 
     Parameters
     ----------
@@ -29,43 +28,14 @@ class RankECE(EvolvedHasher):
     The other parameters are those of `ECE`.
     """
 
-    leaves: str
-    start: str
-    n_passes: int
-    n_pairs: int
-
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        leaves: str = "projections",
-        start: str = "itq",
-        n_passes: int = 2,
-        n_pairs: int = 120_000,
-        population_size: int = 300,
-        n_generations: int = 20,
-        crossover_rate: float = 0.3,
-        mutation_rate: float = 0.2,
-        tuning_rate: float = 0.5,
-        elitism_rate: float = 0.0,
-        selection: str = "lexictour",
-        survival: str = "distinct",
-        stop_error: float = 0.001,
-        tournament_size: int = 7,
-        max_start_depth: int = 4,
-        max_nodes: int = 64,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self._store(locals())
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_choice("leaves", self.leaves, ("projections", "features"))
-        check_choice("start", self.start, ("itq", "empty"))
-        check_integer("n_passes", self.n_passes, 1)
-        check_integer("n_pairs", self.n_pairs, 1, DISTINCT_BATCHES // 2 * PAIRS_PER_BATCH)
+    leaves: str = choice("projections", ("projections", "features"))
+    start: str = choice("itq", ("itq", "empty"))
+    n_passes: int = whole(2, 1)
+    n_pairs: int = whole(120_000, 1, DISTINCT_BATCHES // 2 * PAIRS_PER_BATCH)
+    n_generations: int = whole(20, 0)
+    crossover_rate: float = number(0.3, 0, 1)
+    tuning_rate: float = number(0.5, 0, 1)
+    max_start_depth: int = whole(4, 2, 20)
 
     def _sample_size(self) -> int:
         return min(100_000, 40_000_000 // self.n_bits)

@@ -2,14 +2,14 @@ from typing import ClassVar
 
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
 from evohash.hashers.bit_ranking import BitRanking
+from evohash.hashers.parameters import number, whole
 from evohash.hashers.rank_hash_network import Network
 from evohash.hashers.rank_hash_tuning import Budget, Tuner
 from evohash.learning.projection import project
 from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.threads import ThreadTeam, thread_count
 
 
@@ -25,9 +25,10 @@ class _NetworkRanking(BitRanking):
 
 
 class RankHash(Hasher):
-    """Bits that start as ITQ's and are tuned by gradient to rank true neighbours first. See docs/ranking.md.
+    """Bits that start as ITQ's and are tuned by gradient to rank true neighbours first.
 
     It learns from neighbours under the metric, from labels (also a few among many unlabelled rows), or from pairs.
+    See docs/how-it-works/rank-hash.md.
 
     Parameters
     ----------
@@ -45,34 +46,11 @@ class RankHash(Hasher):
     _uses_labels = True
     _ranking: ClassVar[_NetworkRanking] = _NetworkRanking()
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        neighborhood: float | None = None,
-        n_terms: int = 512,
-        n_steps: int = 2000,
-        batch_size: int = 512,
-        learning_rate: float = 0.01,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.neighborhood = neighborhood
-        self.n_terms = n_terms
-        self.n_steps = n_steps
-        self.batch_size = batch_size
-        self.learning_rate = learning_rate
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        if self.neighborhood is not None:
-            check_number("neighborhood", self.neighborhood, 0, 0.25, above=True)
-        check_integer("n_terms", self.n_terms, 0, 8192)
-        check_integer("n_steps", self.n_steps, 0)
-        check_integer("batch_size", self.batch_size, 32, 4096)
-        check_number("learning_rate", self.learning_rate, 0, 1, above=True)
+    neighborhood: float | None = number(None, 0, 0.25, above=True)
+    n_terms: int = whole(512, 0, 8192)
+    n_steps: int = whole(2000, 0)
+    batch_size: int = whole(512, 32, 4096)
+    learning_rate: float = number(0.01, 0, 1, above=True)
 
     def _check_state(self) -> None:
         super()._check_state()

@@ -1,10 +1,10 @@
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import number, whole
 from evohash.learning.projection import project
 from evohash.learning.rowwise import by_blocks, medians
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 
@@ -23,31 +23,10 @@ class RBM(Hasher):
     Bits are cut at their medians.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_hidden_layers: int = 2,
-        n_hidden_units: int | None = None,
-        n_steps: int = 3000,
-        learning_rate: float = 0.1,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_hidden_layers = n_hidden_layers
-        self.n_hidden_units = n_hidden_units
-        self.n_steps = n_steps
-        self.learning_rate = learning_rate
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_hidden_layers", self.n_hidden_layers, 0, 8)
-        if self.n_hidden_units is not None:
-            check_integer("n_hidden_units", self.n_hidden_units, 1, 2048)
-        check_integer("n_steps", self.n_steps, 1)
-        check_number("learning_rate", self.learning_rate, 0, 10, above=True)
+    n_hidden_layers: int = whole(2, 0, 8)
+    n_hidden_units: int | None = whole(None, 1, 2048)
+    n_steps: int = whole(3000, 1)
+    learning_rate: float = number(0.1, 0, 10, above=True)
 
     def _sample_size(self) -> int:
         return 30_000

@@ -1,5 +1,5 @@
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -9,8 +9,8 @@ from sklearn.base import clone
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.gp.evaluator import to_blocks
-from evohash.hashers.base import Seed
 from evohash.hashers.boosted import BoostedHasher, SetState
+from evohash.hashers.parameters import number, unchecked, whole
 from evohash.learning.boosting import PairList, WeightedPairs
 from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.supervision import Pairs
@@ -26,43 +26,17 @@ class BatchECE(BoostedHasher):
     """ECE with random batch parallel learning, RBPL-ECE (Liu & Shao, IEEE TNNLS 2016).
 
     `n_sets` independent sets of `n_pairs` pairs, half of them neighbours, each learn their share of the bits.
-    `BatchECE.as_published()` has the paper's settings. The parameters are described in docs/ece.md.
+    The pairs are drawn among `n_rows` rows, and `n_pairs=None` draws as many as there are rows.
+    `BatchECE.as_published()` has the paper's settings. The other parameters are those of `ECE`.
     """
 
     _published = BoostedHasher._published | {"n_sets": 4, "n_pairs": None}
 
-    n_sets: int
-    n_pairs: int | None
-
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_sets: int = 2,
-        n_pairs: int | None = 100_000,
-        n_rows: int = 20_000,
-        n_clusters: int | str = 1000,
-        cluster_grid: Sequence[int] | None = None,
-        n_folds: int = 3,
-        learning_rate: float = 0.6,
-        balanced: bool = True,
-        population_size: int = 300,
-        n_generations: int = 50,
-        crossover_rate: float = 0.5,
-        mutation_rate: float = 0.2,
-        tuning_rate: float = 0.3,
-        elitism_rate: float = 0.0,
-        selection: str = "lexictour",
-        survival: str = "distinct",
-        stop_error: float = 0.001,
-        tournament_size: int = 7,
-        max_start_depth: int = 6,
-        max_nodes: int = 64,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        self._store(locals())
+    n_sets: int = whole(2, 1)
+    n_pairs: int | None = unchecked(100_000)
+    n_rows: int = whole(20_000, 4)
+    n_clusters: int | str = unchecked(1000)
+    learning_rate: float = number(0.6, 0, 10)
 
     def fit(
         self,
@@ -88,8 +62,6 @@ class BatchECE(BoostedHasher):
 
     def _check_params(self) -> None:
         super()._check_params()
-        check_integer("n_sets", self.n_sets, 1)
-        check_integer("n_rows", self.n_rows, 4)
         if self.n_pairs is not None:
             check_integer("n_pairs", self.n_pairs, 2, MAX_PAIRS)
 

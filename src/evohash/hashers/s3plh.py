@@ -1,11 +1,11 @@
 import numpy as np
 
-from evohash.hashers.base import LinearHasher, Seed
+from evohash.hashers.base import LinearHasher
+from evohash.hashers.parameters import number
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import deflated, top_direction
 from evohash.learning.label_term import label_term
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
 
 
@@ -25,24 +25,8 @@ class S3PLH(LinearHasher):
 
     _uses_labels = True
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        label_weight: float = 30.0,
-        step: float = 1.5,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.label_weight = label_weight
-        self.step = step
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_number("label_weight", self.label_weight, 0, 1e6)
-        check_number("step", self.step, 0, 1e6)
+    label_weight: float = number(30.0, 0, 1e6)
+    step: float = number(1.5, 0, 1e6)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         spread = covariance(train.rows, self.n_jobs)

@@ -1,10 +1,10 @@
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import number
 from evohash.learning.anchors import SMALLEST_WIDTH, squared_distances
 from evohash.learning.projection import project
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_number
 
 N_PROBES = 200
 
@@ -16,21 +16,7 @@ class SIKH(Hasher):
     `bandwidth` times the mean distance within which a row has 2% of the others.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        bandwidth: float = 1.0,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.bandwidth = bandwidth
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_number("bandwidth", self.bandwidth, 0.001, 1000)
+    bandwidth: float = number(1.0, 0.001, 1000)
 
     def _sample_size(self) -> int:
         return 20_000

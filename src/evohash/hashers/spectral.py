@@ -1,10 +1,10 @@
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import number
 from evohash.learning.axes import principal_axes
 from evohash.learning.projection import project
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_number
 
 
 class SpectralHash(Hasher):
@@ -17,21 +17,7 @@ class SpectralHash(Hasher):
     row: then the long tails of a large sample make all axes look equally long, and one outlier can spoil every bit.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        tail_share: float = 0.01,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.tail_share = tail_share
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_number("tail_share", self.tail_share, 0, 0.25)
+    tail_share: float = number(0.01, 0, 0.25)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         axes = principal_axes(train.rows, self.n_bits, self.n_jobs)[1].astype(np.float32)

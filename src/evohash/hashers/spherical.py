@@ -1,12 +1,12 @@
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
 from evohash.hashers.bit_ranking import BitRanking
+from evohash.hashers.parameters import whole
 from evohash.learning.anchors import squared_distances
 from evohash.learning.axes import covariance
 from evohash.learning.rowwise import by_blocks, medians
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
 from evohash.search.queries import Queries
 
@@ -31,21 +31,7 @@ class SphericalHash(Hasher):
 
     _ranking = _SphericalRanking()
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_rounds: int = 50,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_rounds = n_rounds
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_rounds", self.n_rounds, 0)
+    n_rounds: int = whole(50, 0)
 
     def _sample_size(self) -> int:
         return 20_000

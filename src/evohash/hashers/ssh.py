@@ -1,11 +1,11 @@
 import numpy as np
 import scipy.linalg
 
-from evohash.hashers.base import LinearHasher, Seed
+from evohash.hashers.base import LinearHasher
+from evohash.hashers.parameters import choice, number
 from evohash.learning.axes import covariance, top_eigenvectors
 from evohash.learning.label_term import label_term
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_choice, check_number
 
 
 class SSH(LinearHasher):
@@ -18,27 +18,9 @@ class SSH(LinearHasher):
 
     _uses_labels = True
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        label_weight: float = 10.0,
-        orthogonal: bool = True,
-        penalty: float = 0.01,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.label_weight = label_weight
-        self.orthogonal = orthogonal
-        self.penalty = penalty
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_number("label_weight", self.label_weight, 0, 1e6)
-        check_choice("orthogonal", self.orthogonal, (True, False))
-        check_number("penalty", self.penalty, 1e-6)
+    label_weight: float = number(10.0, 0, 1e6)
+    orthogonal: bool = choice(True)
+    penalty: float = number(0.01, 1e-6)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         spread = covariance(train.rows, self.n_jobs)

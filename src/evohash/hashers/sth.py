@@ -1,7 +1,8 @@
 import numpy as np
 from scipy.sparse import csr_array
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import number, whole
 from evohash.learning.anchors import SMALLEST_WIDTH
 from evohash.learning.graphs import (
     MAX_GRAPH_ROWS,
@@ -12,7 +13,6 @@ from evohash.learning.graphs import (
 )
 from evohash.learning.projection import project
 from evohash.learning.training import TrainingSet
-from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.progress import task
 from evohash.runtime.threads import thread_imap
 
@@ -25,27 +25,9 @@ class STH(Hasher):
     are Gaussian in the distance. The SVMs encode the training rows too, which in the paper keep the eigenmap's bits.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        n_neighbors: int = 25,
-        svm_cost: float = 0.003,
-        n_rows: int = 5000,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.n_neighbors = n_neighbors
-        self.svm_cost = svm_cost
-        self.n_rows = n_rows
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        check_integer("n_neighbors", self.n_neighbors, 1, 1000)
-        check_number("svm_cost", self.svm_cost, 1e-6, 1e6)
-        check_integer("n_rows", self.n_rows, 2, MAX_GRAPH_ROWS)
+    n_neighbors: int = whole(25, 1, 1000)
+    svm_cost: float = number(0.003, 1e-6, 1e6)
+    n_rows: int = whole(5000, 2, MAX_GRAPH_ROWS)
 
     def _sample_size(self) -> int:
         return self.n_rows

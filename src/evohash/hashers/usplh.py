@@ -2,14 +2,14 @@ from functools import partial
 
 import numpy as np
 
-from evohash.hashers.base import Hasher, Seed
+from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import number, whole
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import deflated, top_direction
 from evohash.learning.projection import project
 from evohash.learning.rowwise import medians
 from evohash.learning.training import TrainingSet
 from evohash.metrics.precision import map_among
-from evohash.runtime.parameters import check_integer, check_number
 from evohash.runtime.progress import Advance, task
 from evohash.runtime.threads import thread_map
 
@@ -29,25 +29,8 @@ class USPLH(Hasher):
     assigned to Google) describes it, and a patent listing shows it as active. No default of evohash uses it.
     """
 
-    def __init__(
-        self,
-        n_bits: int = 64,
-        *,
-        decay: float | None = None,
-        region_size: int = 100,
-        metric: str = "euclidean",
-        random_state: Seed = None,
-        n_jobs: int | None = -1,
-    ) -> None:
-        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
-        self.decay = decay
-        self.region_size = region_size
-
-    def _check_params(self) -> None:
-        super()._check_params()
-        if self.decay is not None:
-            check_number("decay", self.decay, 0, 1)
-        check_integer("region_size", self.region_size, 1)
+    decay: float | None = number(None, 0, 1)
+    region_size: int = whole(100, 1)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         rows = train.rows
