@@ -137,7 +137,10 @@ code = db.hasher.transform(row)
 def repeat(work):
     while not stop.is_set():
         work()
-jobs = [lambda: db.add(row), lambda: db.search(row, among=[0]), lambda: index.add(code)]
+def fit():
+    evohash.ITQ(4).fit(np.eye(8))
+fit()
+jobs = [lambda: db.add(row), lambda: db.search(row, among=[0]), lambda: index.add(code), fit]
 threads = [threading.Thread(target=repeat, args=[job], daemon=True) for job in jobs]
 for thread in threads:
     thread.start()
@@ -147,6 +150,7 @@ for _ in range(12):
         with evohash.Collection.open(sys.argv[1]) as fresh:
             assert db.search(row, k=1)[1].tolist() == fresh.search(row, k=1)[1].tolist() == [[0]]
         index.add(code)
+        fit()
         try:
             db.add(row)
         except ValueError as error:

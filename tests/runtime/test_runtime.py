@@ -73,3 +73,35 @@ def test_macos_is_asked_to_flush_the_drive(tmp_path, monkeypatch):
     with atomic_path(tmp_path / "out") as scratch:
         scratch.touch()
     assert asked == [51, 51]  # the file and its folder
+
+
+FORKER = """
+import os, signal, sys, threading, numpy, threadpoolctl
+from evohash.runtime.extras import import_late
+from evohash.runtime.threads import serial_blas
+inside, forked = threading.Event(), threading.Event()
+def work():
+    with serial_blas():
+        import_late("slow")
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpoolctl.threadpool_info()}
+threadpoolctl.threadpool_limits(2)
+before = blas_threads()
+import_late("json")
+threading.Thread(target=work).start()
+inside.wait()
+if os.fork() == 0:
+    signal.alarm(200)
+    print(blas_threads() == before, import_late("json").dumps(1))
+    import_late("slow")
+forked.set()
+os.wait()
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_child_forked_during_other_threads_work_gets_its_blas_back_and_never_waits_for_an_import(tmp_path):
+    (tmp_path / "slow.py").write_text("import __main__\n__main__.inside.set()\n__main__.forked.wait()")
+    run = subprocess.run([sys.executable, "-c", FORKER], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert run.stdout.split() == ["True", "1"]
+    assert "Cannot import slow: this process was forked while another thread" in run.stderr

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Sequence
-from importlib import import_module
 from typing import Any, Protocol, TypeVar
 
+from evohash.runtime.extras import import_late
 from evohash.runtime.progress import task
 
 Item = TypeVar("Item")
@@ -34,7 +34,7 @@ def map_here(function: Callable[[Item], Result], items: Sequence[Item], descript
 
 def cluster_support() -> Any:
     """The one way up to `evohash.cluster`, for the public functions that are handed Dask's objects."""
-    return import_module("evohash.cluster.adapters")
+    return import_late("evohash.cluster.adapters")
 
 
 def executor_of(client: Any) -> Executor | None:

@@ -1,5 +1,6 @@
 """Threads that never change a result: work is cut the same way for any `n_jobs`."""
 
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,6 +13,7 @@ from typing import Any, Self, TypeVar
 
 from threadpoolctl import threadpool_limits
 
+from evohash.runtime.extras import import_late
 from evohash.runtime.locks import fork_safe_lock
 
 Item = TypeVar("Item")
@@ -30,9 +32,7 @@ def thread_count(n_jobs: int | None) -> int:
 @cache
 def _cores() -> int:
     """Within the process's affinity and its container's quota. Asking reads files, which a query cannot afford."""
-    from joblib import cpu_count
-
-    return cpu_count()
+    return import_late("joblib").cpu_count()
 
 
 def spans(total: int, size: int) -> list[slice]:
@@ -115,6 +115,7 @@ class ThreadTeam:
 
 _settings_lock = fork_safe_lock()
 _undos: dict[str, list[Callable[[], object]]] = {}
+_loans: list[tuple[int, str]] = []  # a thread, and the setting that it has borrowed
 
 
 @contextmanager
@@ -122,11 +123,27 @@ def borrowed(setting: str, change: Callable[[], Callable[[], object]]) -> Iterat
     """Change a setting of the whole process for a block. `change` returns its own undoing. May nest and overlap."""
     with _settings_lock:
         _undos.setdefault(setting, []).append(change())
+        _loans.append(loan := (threading.get_ident(), setting))
     try:
         yield
     finally:
-        with _settings_lock:
-            _undos[setting].pop()()
+        _end_loan(loan)
+
+
+def _end_loan(loan: tuple[int, str]) -> None:
+    with _settings_lock:
+        if loan in _loans:
+            _loans.remove(loan)
+            _undos[loan[1]].pop()()
+
+
+def _end_loans_of_lost_threads() -> None:
+    for loan in [loan for loan in _loans if loan[0] != threading.get_ident()]:
+        _end_loan(loan)
+
+
+if os.name == "posix":
+    os.register_at_fork(after_in_child=_end_loans_of_lost_threads)
 
 
 def serial_blas() -> AbstractContextManager[None]:
