@@ -30,7 +30,6 @@ _SCHEMA = (
     "CREATE TABLE ids (id BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
     "CREATE TABLE removed (chunk INTEGER PRIMARY KEY, bits BLOB NOT NULL)",
     "CREATE TABLE notes (key BLOB PRIMARY KEY, json BLOB NOT NULL) WITHOUT ROWID",
-    "CREATE TABLE seal AS SELECT zeroblob(16) AS digest",  # unused, but release 0.1 cannot write without it
 )
 # The errors that speak of the file's content. SQLITE_ERROR is what a broken schema gives.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH")

@@ -45,6 +45,7 @@ class Manifest:
     segments: tuple[SegmentEntry, ...] = ()
     removed_checksum: int = 0
     notes_checksum: int = 0
+    has_exact_index: bool = False  # until its first `compact`, a collection of release 0.1 may have rounded ids
 
     @property
     def parts(self) -> list[Part]:

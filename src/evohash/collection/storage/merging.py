@@ -97,9 +97,9 @@ def _compact(store: Store, state: Snapshot, chosen: Mapping[str, bool]) -> None:
             entry = replace(entry, sides=tuple(part for part in entry.sides if not part_problem(folder, part)))
             entries.append(with_sides(folder, fresh_stem(), entry, state.hasher, chosen))
             advance(len(group))
-    manifest, catalog = replace(manifest, segments=tuple(entries), removed_checksum=0), store.catalog
-    # Listing integers afresh costs about what renumbering does, and mends a wrong index.
-    listed = _ids_to_list(store.load(manifest, None)) if manifest.id_kind == "int" else None
+    is_suspect, catalog = manifest.id_kind == "int" and not manifest.has_exact_index, store.catalog
+    manifest = replace(manifest, segments=tuple(entries), removed_checksum=0, has_exact_index=True)
+    listed = _ids_to_list(store.load(manifest, None)) if is_suspect else None
     with catalog.writing():
         if listed is None:
             catalog.close_gaps(state.removed_positions())

@@ -17,6 +17,7 @@ from evohash.collection.storage.snapshot import Snapshot
 from evohash.hashers.base import Hasher
 from evohash.hashers.loading import load_hasher
 from evohash.runtime.atomic import atomic_path, sync_folder
+from evohash.runtime.extras import import_late
 from evohash.search.vector_search import DEFAULT_RECALL
 
 LOCK_NAME = "writer.lock"
@@ -44,7 +45,7 @@ def create_folder(folder: Path, hasher: Hasher, keep_vectors: bool) -> None:
     (folder / LOCK_NAME).touch(exist_ok=False)  # of two processes that create the same collection, one stops here
     try:
         sync_folder(folder.parent)
-        manifest = Manifest(write_model(folder, hasher), keep_vectors)
+        manifest = Manifest(write_model(folder, hasher), keep_vectors, has_exact_index=True)
         with (
             atomic_path(folder / FILE_NAME) as scratch,
             closing(Catalog(folder, new_file=scratch)) as catalog,
@@ -67,12 +68,11 @@ def _unlisted(folder: Path, listed: set[str]) -> list[str]:
 
 
 def lock_for_writing(folder: Path, timeout: float) -> Any:
-    from filelock import FileLock, Timeout  # late: it takes a while to import, and readers need no lock
-
-    lock = FileLock(folder / LOCK_NAME, thread_local=False)
+    filelock = import_late("filelock")  # it takes a while to import, and readers need no lock
+    lock = filelock.FileLock(folder / LOCK_NAME, thread_local=False)
     try:
         lock.acquire(timeout)
-    except Timeout as error:
+    except filelock.Timeout as error:
         raise TimeoutError(
             f"{folder} is locked: another writer has it open. Close that one, or try again when it has finished."
         ) from error

@@ -35,7 +35,7 @@ def verify(store: Store) -> None:
             if catalog.notes_checksum() != state.manifest.notes_checksum:
                 raise catalog.damage("has notes that do not match their checksum")
             is_index_sound = _is_index_sound(catalog, state)
-    if not is_index_sound and state.id_kind != "int":
+    if not is_index_sound and (state.id_kind != "int" or state.manifest.has_exact_index):
         raise catalog.damage("has a broken index of ids")
     if found or not is_index_sound:
         what = [f"the {SIDE_KINDS[part.suffix].title} ({problem})" for part, problem in found.items()]
