@@ -1,6 +1,7 @@
 """metric="dot": the extra coordinate, and all that searches or scores with it."""
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -71,6 +72,17 @@ def test_only_a_dot_model_needs_a_newer_file_and_has_query_codes(metric, version
     assert np.array_equal(hasher.transform_queries(BASE), hasher.transform(BASE)) == (version == 1)
 
 
+@pytest.mark.parametrize("method", ["itq", "rank-hash", "ece", "agh"])
+def test_models_of_format_version_2_give_the_values_that_they_gave(method):
+    """The rows are synthetic. These files are never made again: they stand for what users have stored."""
+    folder = Path(__file__).parent / "fixtures" / "v2"
+    expected, hasher = np.load(folder / "expected.npz"), evohash.load_hasher(folder / f"{method}.safetensors")
+    rows = expected["rows"]
+    weights = prepare_queries(hasher, rows, "asymmetric").weights
+    np.testing.assert_allclose([hasher.decision_function(rows), weights], expected[method], 1e-2, 1e-3)
+    np.testing.assert_array_equal(hasher.transform_queries(rows), expected[f"{method} queries"])
+
+
 def test_a_row_longer_than_any_seen_counts_as_the_longest_of_its_direction():
     hasher = fitted("itq")
     longest = hasher.decision_function(unit_rows(QUERIES) * hasher.dot_lengths_[0] * 1.001)
@@ -121,10 +133,19 @@ def test_the_benchmark_and_its_references_score_by_product():
         evohash.benchmark(BASE, methods="itq", ground_truth=BEST, **options)
 
 
+def test_the_benchmark_counts_queries_that_are_in_the_base_though_they_do_not_rank_first():
+    with pytest.warns(UserWarning, match="20 of the 20 queries also occur"):
+        evohash.benchmark(BASE[:200], queries=BASE[:20], methods="lsh", n_bits=8, metric="dot")
+
+
 def test_the_command_line_takes_it_and_python_source_is_refused_by_name(tmp_path):
     np.save(tmp_path / "rows.npy", BASE[:100])
     model = str(tmp_path / "model.safetensors")
     assert run(["fit", str(tmp_path / "rows.npy"), "-o", model, "--method", "lsh", "--metric", "dot"]) == 0
     assert evohash.load_hasher(model).metric == "dot" and run(["inspect", model]) == 0
+    codes, hasher = str(tmp_path / "codes.npy"), evohash.load_hasher(model)
+    for flags, encode in (([], hasher.transform), (["--as-queries"], hasher.transform_queries)):
+        assert run(["encode", model, str(tmp_path / "rows.npy"), "-o", codes, "--force", *flags]) == 0
+        np.testing.assert_array_equal(np.load(codes), encode(BASE[:100]))
     with pytest.raises(ValueError, match="dot metric does not export"):
         python_source(fitted("ece", n_bits=6))

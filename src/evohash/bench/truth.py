@@ -61,7 +61,11 @@ class TruthBlock:
         self._keep(block, split.base(self.experiment.rows()), split.queries[self.queries])
 
     def _keep(self, block: np.ndarray, base: Rows, queries: np.ndarray) -> None:
-        block[:, IS_IN_BASE] = (take_rows(base, block[:, FIRST_ID]) == queries).all(axis=1)
+        nearest, metric = block[:, FIRST_ID], Metric.named(self.experiment.metric)
+        if metric.for_copies != metric:  # then a query's own copy need not rank first
+            found = exact_neighbors(base, queries, 1, metric=metric.for_copies.name, n_jobs=self.experiment.n_jobs)
+            nearest = found[1][:, 0]
+        block[:, IS_IN_BASE] = (take_rows(base, nearest) == queries).all(axis=1)
         write_array(self.path, block)
 
 

@@ -22,6 +22,9 @@ def encode(
     model: Annotated[Path, Argument(metavar="MODEL", help="A file written by fit, or a collection.")],
     vectors: options.Vectors,
     output: Annotated[Path, Option("-o", "--output", metavar="CODES.npy", help="The file of uint8 codes to write.")],
+    as_queries: Annotated[
+        bool, Option("--as-queries", help="Write the codes to search with. They differ only under the metric dot.")
+    ] = False,
     key: options.Key = None,
     id_column: options.IdColumn = None,
     transpose: options.Transpose = False,
@@ -38,13 +41,13 @@ def encode(
     for path in [output, id_list] if lists_ids else [output]:
         check_output(path, force, inputs=[model, *expand(vectors)])
     hasher = load_model(model, jobs)
-    source = source.read(hasher=hasher, jobs=jobs)
+    source = source.read(hasher=hasher, jobs=jobs, queries=as_queries)
     n_rows, dimensions = source.table.vectors.shape
 
     def codes() -> Iterator[Any]:
         with task("Encoding", n_rows) as advance:
             for _, block in source.blocks(hasher, lambda: min(BLOCK_VALUES // dimensions, 1 << 17)):
-                yield hasher.transform(block)
+                yield hasher.transform_queries(block) if as_queries else hasher.transform(block)
                 advance(len(block))
 
     write_npy(output, n_rows, codes())
