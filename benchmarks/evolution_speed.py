@@ -15,7 +15,7 @@ import evohash
 from evohash.gp.evaluator import Program, to_blocks
 from evohash.gp.evolution import BestTree, Settings, evolve
 from evohash.gp.fitness import ListedPairs
-from evohash.learning.clustering import cluster_labels
+from evohash.learning.clustering import k_means
 from evohash.learning.pairs import balanced_pairs
 from evohash.runtime.threads import ThreadTeam
 
@@ -51,7 +51,7 @@ def compare_evolution() -> None:
     rows -= rows.mean(axis=0)
     rows /= rows.std()
     rng = np.random.default_rng(0)
-    first, second, is_neighbor = balanced_pairs(cluster_labels(rows, 1000, rng), N_PAIRS, rng)
+    first, second, is_neighbor = balanced_pairs(k_means(rows, 1000, rng)[1], N_PAIRS, rng)
     blocks, fitness = to_blocks(rows), ListedPairs(first, second, np.where(is_neighbor, 1.0, -1.0))
 
     def pair_error(values: np.ndarray) -> float:

@@ -95,6 +95,12 @@ def test_the_other_guides(page, follow):
     follow(page)
 
 
+def test_the_code_names_only_pages_that_exist():
+    files = pages("src/**/*.py", "benchmarks/*.py")
+    named = {name for file in files for name in re.findall(r"docs/[\w/-]+\.\w+", text_of(file))}
+    assert named and not {name for name in named if not (ROOT / name).exists()}
+
+
 @pytest.mark.parametrize("page", pages("README.md", "docs/**/*.md"))
 def test_links(page):
     for name, anchor in re.findall(r"\]\((?!http)([\w./-]*)#?([\w-]*)\)", text_of(page)):

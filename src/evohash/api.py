@@ -49,5 +49,10 @@ class Collection(BaseCollection):
     def export(
         self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
     ) -> None:
-        """Write the ids and codes for another tool. `format` follows the suffix of `path` unless it is given."""
+        """Write the ids and codes for another tool, or the model. See docs/reference/exports.md.
+
+        `format` follows the suffix of `path` unless it is given: "npy", "csv", "parquet", "faiss", "sqlite-vec" (.db)
+        or "pgvector" (.sql) for the codes, and "model" (.safetensors) or "python" (.py) for the model.
+        `table` names the table of sqlite-vec and pgvector. A file that exists is replaced only with `force`.
+        """
         export_collection(store_of(self).snapshot(), path, format, table=table, force=check_flag("force", force))

@@ -12,7 +12,7 @@ from sample_pictures import photo, save_photos
 
 import evohash
 from evohash.cli.app import run
-from evohash.pictures import gallery
+from evohash.pictures import thumbnail_page
 
 # As they lie on disk, and as they are shown.
 AWKWARD_NAMES = {
@@ -120,7 +120,9 @@ def test_sift_descriptors_are_opencvs(cli, tmp_path):
     (folder := tmp_path / "photos").mkdir()
     for name, image in {"a.png": photo(0), "b.png": Image.new("L", (50, 50)), "c.png": photo(2)}.items():
         image.save(folder / name)
+    threads = cv2.getNumThreads()
     cli("features", folder, "-o", tmp_path / "sift.bvecs", "--features", "sift")
+    assert cv2.getNumThreads() == threads
 
     vectors = evohash.read_vectors(tmp_path / "sift.bvecs").vectors
     with open(tmp_path / "sift.bvecs.pictures.csv") as file:
@@ -195,7 +197,7 @@ def test_pictures_without_a_thumbnail_are_still_listed(cli, album, visit, tmp_pa
     cli("build", folder, "-o", tmp_path / "db", "--model", album.with_name("db"))
     (folder / "a.jpg").unlink()
     (folder / "b.jpg").write_text("overwritten")
-    monkeypatch.setattr(gallery, "MAX_THUMBNAILS", 2)
+    monkeypatch.setattr(thumbnail_page, "MAX_THUMBNAILS", 2)
 
     assert "2 of these pictures" in cli("duplicates", tmp_path / "db", "--html", tmp_path / "page.html").err
 

@@ -119,3 +119,18 @@ def test_commands_and_exports_keep_every_digit(db, digits, tmp_path, capsys, mon
     assert run(["remove", "db", "--", str(A), "-5.0"]) == 0
     with Collection.open("db") as reader:
         assert list(reader) == IDS[1:-1]
+
+
+@pytest.mark.parametrize("arguments", [["table.csv"], ["rows.npy", "--ids", "ids.txt"]])
+def test_ids_from_files_keep_every_digit_in_every_output(arguments, tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("rows.npy", ROWS[:8])
+    Path("ids.txt").write_text("\n".join(map(str, IDS)))
+    lines = [",".join(map(str, [id, *row])) for id, row in zip(IDS, ROWS.tolist(), strict=False)]
+    Path("table.csv").write_text("\n".join(["id,a,b,c,d,e,f", *lines]))
+    assert run(["build", *arguments, "-o", "db", "--method", "lsh"]) == 0
+    with Collection.open("db") as db:
+        assert list(db) == IDS
+    for format in ("table", "csv"):
+        assert run(["search", "db", "rows.npy", "-k", "1", "--format", format]) == 0
+        assert capsys.readouterr().out.replace(",", " ").split()[6::4] == list(map(str, IDS))

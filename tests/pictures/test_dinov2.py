@@ -54,6 +54,15 @@ def test_content_counts_and_not_layout():
 
 
 @pytest.mark.dinov2
+def test_the_host_keeps_its_torch_threads():
+    import torch
+
+    threads = torch.get_num_threads()
+    describer_of(make_recipe("dinov2")).describe(photo(0))
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.dinov2
 def test_nothing_connects_once_the_network_is_downloaded(hub_folder, tmp_path, monkeypatch, capsys):
     attempts = []
 

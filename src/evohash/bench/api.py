@@ -16,7 +16,7 @@ import numpy as np
 
 from evohash import __version__
 from evohash.bench import plan, report
-from evohash.bench.cache import digest, fingerprint, kept_array, write_array, write_rows
+from evohash.bench.cache import digest, fingerprint, kept_array, row_blocks, write_array
 from evohash.bench.experiment import Experiment
 from evohash.bench.given_codes import read_given_codes
 from evohash.bench.inputs import Inputs, read_inputs
@@ -26,6 +26,7 @@ from evohash.bench.runs import Run, codes_path
 from evohash.bench.split import Split, draw_split
 from evohash.bench.truth import IS_IN_BASE, check_given, truth_blocks
 from evohash.files.shared import SharedFiles
+from evohash.files.writing import write_npy
 from evohash.metrics.precision import nearest_two_percent
 from evohash.runtime.executor import Executor, executor_of, map_here
 from evohash.runtime.parameters import check_flag, check_integer, check_number
@@ -211,7 +212,7 @@ def _by_paths(experiment: Experiment, inputs: Inputs, workers: Executor) -> Expe
         return replace(experiment, vectors=inputs.files)
     path = experiment.folder / "vectors.npy"
     if kept_array(path) is None:
-        write_rows(path, inputs.rows)
+        write_npy(path, len(inputs.rows), (inputs.rows[span] for span in row_blocks(inputs.rows)))
     return replace(experiment, vectors=SharedFiles.of(path, workers))
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.writing import write_npy
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.json_text import to_json
 from evohash.runtime.progress import task
@@ -51,10 +50,6 @@ def write_text(path: Path, text: str) -> None:
 def write_array(path: Path, array: np.ndarray) -> None:
     with atomic_path(path) as scratch:
         np.save(scratch, array)
-
-
-def write_rows(path: Path, rows: Rows) -> None:
-    write_npy(path, len(rows), (rows[span] for span in row_blocks(rows)))
 
 
 def kept_array(path: Path) -> np.ndarray | None:

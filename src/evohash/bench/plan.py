@@ -11,9 +11,9 @@ from evohash.bench.references import REFERENCE_RANKS, import_faiss
 from evohash.hashers.base import Hasher
 from evohash.hashers.boosted import BoostedHasher
 from evohash.hashers.ranking import CODE_RANKS
-from evohash.hashers.registry import CLASS_NAMES, DEFAULT_METHOD, METHODS, did_you_mean, make_hasher
+from evohash.hashers.registry import CLASS_NAMES, DEFAULT_METHOD, METHODS, make_hasher
 from evohash.hashers.traits import check_params, uses_labels
-from evohash.runtime.parameters import check_choice, check_integer
+from evohash.runtime.parameters import check_choice, check_integer, check_name, did_you_mean
 from evohash.search.codes import MAX_BITS
 
 DEFAULT_METHODS = (DEFAULT_METHOD, "itq", "lsh")
@@ -39,17 +39,10 @@ def _listed(values: Any) -> list[Any]:
     return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
-def _spelled(word: Any, kind: str, choices: list[str]) -> str:
-    name = str(word).strip().lower().replace("_", "-")
-    if name not in choices:
-        raise ValueError(f"Unknown {kind} {word!r}. {did_you_mean(name, choices)}")
-    return name
-
-
 def check_methods(methods: Any) -> list[str]:
     names: list[str] = []
     for word in DEFAULT_METHODS if methods is None else _listed(methods):
-        name = _spelled(word, "method", [*CLASS_NAMES, *REFERENCE_RANKS, "all"])
+        name = check_name("method", word, [*CLASS_NAMES, *REFERENCE_RANKS, "all"])
         names += CLASS_NAMES if name == "all" else [name]
         if name in REFERENCE_RANKS:
             import_faiss()
@@ -61,7 +54,7 @@ def check_lengths(n_bits: Any) -> list[int]:
 
 
 def check_ranks(ranks: Any) -> list[str]:
-    return list(dict.fromkeys(_spelled(rank, "rank", [*CODE_RANKS, "own"]) for rank in _listed(ranks)))
+    return list(dict.fromkeys(check_name("rank", rank, [*CODE_RANKS, "own"]) for rank in _listed(ranks)))
 
 
 def _has_published_settings(method: str) -> bool:
@@ -88,7 +81,7 @@ def params_by_method(params: Mapping[str, Any], methods: list[str]) -> dict[str,
     chosen: dict[str, dict[str, Any]] = {method: {} for method in known}
     for name, value in sorted(params.items(), key=lambda item: isinstance(item[1], Mapping)):
         if isinstance(value, Mapping):
-            method = _spelled(name, "method", [*CLASS_NAMES, *REFERENCE_RANKS])
+            method = check_name("method", name, [*CLASS_NAMES, *REFERENCE_RANKS])
             if method not in known:
                 raise ValueError(f"There are parameters for {method}, which takes none or is not among the methods.")
             _hasher(method, value)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from evohash.hashers.registry import did_you_mean
+from evohash.runtime.parameters import check_name
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,4 @@ def choose_protocol(name: str | None, *, has_labels: bool, asks_for_recall: bool
     """The protocol of that name or, with none, the one that fits what the user brought."""
     if name is None:
         return PROTOCOLS["recall" if asks_for_recall else "poster-mnist" if has_labels else "ece"]
-    spelling = str(name).strip().lower().replace("_", "-")
-    if spelling not in PROTOCOLS:
-        raise ValueError(f"Unknown protocol {name!r}. {did_you_mean(spelling, list(PROTOCOLS))}")
-    return PROTOCOLS[spelling]
+    return PROTOCOLS[check_name("protocol", name, list(PROTOCOLS))]

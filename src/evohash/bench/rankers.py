@@ -46,7 +46,7 @@ class BitRanker:
 
     @property
     def hamming_codes(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return (self.codes, self.queries.codes) if self.queries.weights is None and not self.queries.spherical else None
+        return (self.codes, self.queries.codes) if self.queries.is_hamming else None
 
     def distances(self, query: int) -> np.ndarray:
         if self.queries.weights is None:

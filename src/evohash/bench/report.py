@@ -19,6 +19,7 @@ from evohash.runtime.json_text import to_json
 CACHE = "cache"
 _PLOTS = ("map.png", "radius-precision.png", "recall.png", "precision-recall.png", "shortlist.png")
 _OUTPUTS = ("results.csv", "setup.json", "tables.md", "tables.tex", "report.html", *_PLOTS)
+_REMEDY = "Choose another folder, or give --force (in Python, force=True) to replace"
 
 
 def check_folder(folder: Path, force: bool) -> None:
@@ -27,7 +28,7 @@ def check_folder(folder: Path, force: bool) -> None:
         raise NotADirectoryError(f"{folder} is a file. Name a folder for the results.")
     taken = [name for name in _OUTPUTS if (folder / name).exists()]
     if taken and not force and "split" not in (kept_record(folder / "setup.json") or {}):
-        raise FileExistsError(f"{folder / taken[0]} exists. Choose another folder, or add --force to replace it.")
+        raise FileExistsError(f"{folder / taken[0]} exists. {_REMEDY} it.")
 
 
 def claim_folder(folder: Path, setup: dict[str, Any], force: bool) -> None:
@@ -37,10 +38,8 @@ def claim_folder(folder: Path, setup: dict[str, Any], force: bool) -> None:
         changed = [key for key in ("data_sha256", "protocol", "metric", "split") if earlier.get(key) != setup[key]]
         if changed:
             what = {"data_sha256": "other data", "split": "other queries, labels or relevant rows"}
-            raise FileExistsError(
-                f"{folder} holds results for {what.get(changed[0], f'another {changed[0]}')}. "
-                "Choose another folder, or add --force to replace them."
-            )
+            other = what.get(changed[0], f"another {changed[0]}")
+            raise FileExistsError(f"{folder} holds results for {other}. {_REMEDY} them.")
     (folder / CACHE).mkdir(parents=True, exist_ok=True)
 
 

@@ -1,11 +1,13 @@
 """The build command."""
 
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+import evohash
 from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import counted, say, since
@@ -41,7 +43,6 @@ def build(
     force: options.Force = False,
 ) -> None:
     """Learn a model, and store the vectors or pictures in a collection to search."""
-    from evohash.api import Collection
     from evohash.cli.replacing import check_target, new_collection_folder
     from evohash.collection.collection import store_of
 
@@ -49,12 +50,9 @@ def build(
     training = TrainingOptions(method, bits, seed, metric, param, labels, pairs)
     inputs = [path for path in (*expand(vectors), labels, pairs, ids, model) if path]
     check_target(output, force, inputs)
-    if model and (
-        given := [name for name, value in {**vars(training), "features": features}.items() if value is not None]
-    ):
-        raise ValueError(
-            f"--model is learned already, so --{given[0].replace('params', 'param')} cannot be used with it."
-        )
+    given = [name for name, value in {**vars(training), "features": features}.items() if value is not None]
+    if model and given:
+        raise ValueError(f"--model is learned already, so --{given[0]} cannot be used with it.")
     hasher = load_model(model, jobs) if model else training.new_hasher(jobs, metric=source.usual_metric)
     with dask_client(scheduler) as client:
         source = source.read(hasher=hasher if model else None, features=features, jobs=jobs).with_ids(ids)
@@ -63,7 +61,7 @@ def build(
             training.fit(hasher, source, output.resolve(), client)
         with (
             new_collection_folder(output, force, inputs) as folder,
-            Collection.create(folder, hasher, keep_vectors=not codes_only, n_jobs=jobs) as db,
+            evohash.Collection.create(folder, hasher, keep_vectors=not codes_only, n_jobs=jobs) as db,
             source.named_in_errors(),
         ):
             source.store(db, client)
@@ -75,8 +73,6 @@ def build(
 
 def _check_ids(source: Source) -> None:
     """Repeated ids would otherwise show only after the fit."""
-    from collections import Counter
-
     ids = source.table.ids
     if ids is not None and len(set(ids.tolist())) < len(ids):
         repeated = Counter(ids.tolist()).most_common(1)[0][0]

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import evohash
 from evohash.cli import options
 from evohash.cli.inputs import dask_client
 from evohash.cli.output import counted, note, say
@@ -33,10 +34,8 @@ def add(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Add vectors, or new and changed pictures."""
-    from evohash.api import Collection
-
     source = source_of(vectors or [], key, id_column, transpose, scheduler)
-    with Collection.open(collection, writable=True, n_jobs=jobs) as db:
+    with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         if isinstance(source, PictureSource) or (db.hasher.feature_recipe_ and (prune or not vectors)):
             if key or id_column or ids or transpose:
                 raise ValueError("--key, --id-column, --ids and --transpose are for vector files, not for pictures.")
@@ -66,9 +65,7 @@ def add(
 
 def remove(collection: options.CollectionPath, typed: options.Ids = None, ids: options.ListedIds = None) -> None:
     """Remove rows by id. No other row's id changes."""
-    from evohash.api import Collection
-
-    with Collection.open(collection, writable=True) as db:
+    with evohash.Collection.open(collection, writable=True) as db:
         unwanted = list(dict.fromkeys(stored_ids(db, typed, ids)))
         db.remove(unwanted)
         say(f"Removed {counted(len(unwanted), 'row')}. {collection} holds {len(db):,}.")
@@ -90,10 +87,8 @@ def compact(
     """Merge a collection's files, free the space of removed rows, and build any index that is missing."""
     from rich.filesize import decimal
 
-    from evohash.api import Collection
-
     before = _size(collection)
-    with Collection.open(collection, writable=True, n_jobs=jobs) as db:
+    with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         db.compact(tables=tables)
         rows = counted(len(db), "row")
     say(f"Compacted {collection}: {rows} in {decimal(_size(collection))}, from {decimal(before)}.")

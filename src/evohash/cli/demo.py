@@ -7,7 +7,7 @@ from typer import Option
 from evohash.cli.output import out, say
 from evohash.hashers.registry import DEFAULT_METHOD, check_method
 
-YARDSTICKS = ("lsh", "itq")
+BASELINES = ("lsh", "itq")
 SHOWN_QUERIES, SHOWN_NEIGHBORS = 2, 6
 
 
@@ -30,7 +30,7 @@ def demo(
     from evohash.bench.demo import SHORTLIST, Demo, K
 
     methods = list(map(check_method, method or ("rbpl-ece", DEFAULT_METHOD)))
-    methods = [name for name in YARDSTICKS if name not in methods] + methods
+    methods = [name for name in BASELINES if name not in methods] + methods
     job = Demo()
     out.print(
         f"{len(job.queries)} handwritten digits search {len(job.base):,} others. "

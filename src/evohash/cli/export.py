@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+import evohash
 from evohash.cli import output
 from evohash.cli.options import Force
 
@@ -24,20 +25,18 @@ def export(
     """Write a collection's ids and codes for another tool, or its model."""
     output.check_output(path, force, inputs=[source])
 
-    from evohash.api import Collection
     from evohash.collection.collection import store_of
     from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of, id_files_of
     from evohash.export.sql import nearest_query
-    from evohash.hashers.loading import load_hasher
 
     format = format_of(path, format)
     if source.is_file():
-        export_model(load_hasher(source), path, format, force=force)
+        export_model(evohash.load_hasher(source), path, format, force=force)
         output.say(f"Wrote the model to {path}.")
         return
     for file in id_files_of(path, format):
         output.check_output(file, force)
-    with Collection.open(source) as db:
+    with evohash.Collection.open(source) as db:
         files = export_collection(store_of(db).snapshot(), path, format, table=table, force=force)
         what = "the model" if format in MODEL_FORMATS else output.counted(len(db), f"{db.hasher.n_bits}-bit code")
     output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
@@ -46,6 +45,5 @@ def export(
     if format in ("pgvector", "sqlite-vec"):
         output.say(f"Search them: {nearest_query(format, table)}")
     if format not in MODEL_FORMATS:
-        output.say(
-            f"Encode queries with the same model: evohash encode {shlex.quote(str(source))} QUERIES -o CODES.npy"
-        )
+        command = f"evohash encode {shlex.quote(str(source))} QUERIES -o CODES.npy --as-queries"
+        output.say(f"Encode queries with the same model: {command}")

@@ -6,6 +6,7 @@ from typing import Annotated
 
 from typer import Option
 
+import evohash
 from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, counted, say, since
@@ -61,11 +62,10 @@ def refit(
     """
     import numpy as np
 
-    from evohash.api import Collection
     from evohash.files.labels import read_labels
 
     start = time.monotonic()
-    with Collection.open(collection, writable=True, n_jobs=jobs) as db:
+    with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         hasher = TrainingOptions(method, bits, seed, metric, param, labels).new_hasher(jobs, like=db.hasher)
         y = None
         if labels:

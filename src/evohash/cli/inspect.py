@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import evohash
 from evohash.cli import output
 from evohash.cli.options import Force, Format, OutputFormat
 from evohash.hashers.registry import method_of
@@ -71,19 +72,17 @@ def _in_words(value: Any) -> str:
 
 
 def _open(path: Path) -> tuple["Hasher", dict[str, Any]]:
-    from evohash.api import Collection
     from evohash.collection.collection import store_of
-    from evohash.hashers.loading import load_hasher
     from evohash.pictures.collection import remembered_folders
 
     facts: dict[str, Any] = {}
     if path.is_dir():
-        with Collection.open(path) as db:
+        with evohash.Collection.open(path) as db:
             hasher, facts = db.hasher, store_of(db).summary() | {"folders": remembered_folders(db)}
             if db.needs_refit:
                 output.note("The collection has far outgrown its training rows. Consider evohash refit.")
     else:
-        hasher = load_hasher(path)
+        hasher = evohash.load_hasher(path)
     params = hasher.get_params()
     facts |= {"method": method_of(hasher), "n_bits": params.pop("n_bits"), "metric": params.pop("metric")}
     facts |= {"dimensions": hasher.n_features_in_, "fitted_on": hasher.n_training_rows_}

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import evohash
 from evohash.cli.inputs import expand
 from evohash.cli.options import Force, Jobs
 from evohash.cli.output import check_output, counted, note, say
 
 if TYPE_CHECKING:
-    from evohash.api import Collection
     from evohash.hashers.base import Hasher
     from evohash.pictures.describing import PictureTable
 
@@ -113,7 +113,7 @@ def read_pictures(
     return table
 
 
-def add_pictures(db: "Collection", sources: Sources, *, prune: bool = False, jobs: int = -1) -> None:
+def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = False, jobs: int = -1) -> None:
     """With no sources, every remembered folder is looked at again."""
     from evohash.pictures.collection import remembered_folders, update_pictures
     from evohash.pictures.folders import picture_path
@@ -144,20 +144,6 @@ def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int) ->
     if not found:
         hint = " Vector files are read only if they are named themselves." if any(map(os.path.isdir, sources)) else ""
         raise ValueError(f"Found no picture that can be read in {', '.join(map(str, sources))}.{hint}")
-
-
-def write_search_gallery(path: Path, db: "Collection", queries: Any, hits: Sequence[Any]) -> None:
-    from evohash.pictures import galleries
-
-    galleries.write_search_gallery(path, db, queries, hits)
-    say(f"Wrote {path}.")
-
-
-def write_duplicates_gallery(path: Path, db: "Collection", groups: Sequence[Any]) -> None:
-    from evohash.pictures import galleries
-
-    galleries.write_duplicates_gallery(path, db, groups)
-    say(f"Wrote {path}.")
 
 
 def features(

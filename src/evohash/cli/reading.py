@@ -5,9 +5,10 @@ from typing import Annotated, Any
 
 from typer import Option
 
+import evohash
 from evohash.cli import options
 from evohash.cli.output import check_output, counted, plain, print_rows, say
-from evohash.cli.pictures import Html, write_duplicates_gallery
+from evohash.cli.pictures import Html
 from evohash.cli.search import check_gallery
 from evohash.cli.source import stored_ids
 
@@ -26,7 +27,6 @@ def get(
     force: options.Force = False,
 ) -> None:
     """Show the stored vectors of ids."""
-    from evohash.api import Collection
     from evohash.files.writing import write_npy
     from evohash.runtime.threads import spans
 
@@ -34,7 +34,7 @@ def get(
         if output.suffix.lower() != ".npy":
             raise ValueError(f"-o writes NumPy's format. End the name {output} in .npy, or use --format csv.")
         check_output(output, force, inputs=[ids])
-    with Collection.open(collection) as db:
+    with evohash.Collection.open(collection) as db:
         wanted, dimensions = stored_ids(db, typed, ids), db.hasher.n_features_in_
         if not wanted:
             raise ValueError(f"{ids} holds no ids.")
@@ -66,18 +66,19 @@ def duplicates(
     force: options.Force = False,
 ) -> None:
     """List groups of near-identical rows or pictures. Nothing is deleted."""
-    from evohash.api import Collection
     from evohash.runtime.threads import spans
 
-    with Collection.open(collection, n_jobs=jobs) as db:
+    with evohash.Collection.open(collection, n_jobs=jobs) as db:
         check_gallery(html, db, force)
         groups, columns = db.duplicates(radius=radius, threshold=threshold), ["group", "id"]
         if db.hasher.feature_recipe_:
             from evohash.pictures.collection import best_copy_first
+            from evohash.pictures.galleries import write_duplicates_gallery
 
             groups, columns = best_copy_first(db, groups), [*columns, "keep"]
-        if html:
-            write_duplicates_gallery(html, db, groups)
+            if html:
+                write_duplicates_gallery(html, db, groups)
+                say(f"Wrote {html}.")
     blocks = (
         [
             (number, id, place == 0)[: len(columns)]
@@ -96,8 +97,6 @@ def duplicates(
 
 def verify(collection: options.CollectionPath) -> None:
     """Check every stored file against its checksum."""
-    from evohash.api import Collection
-
-    with Collection.open(collection) as db:
+    with evohash.Collection.open(collection) as db:
         db.verify()
         say(f"{collection} is sound: {counted(len(db), 'row')}.")

@@ -2,23 +2,20 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from itertools import count, repeat
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import evohash
 from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
-from evohash.cli.pictures import Html, write_search_gallery
+from evohash.cli.pictures import Html
 from evohash.cli.source import Source, source_of, stored_ids
 from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
-
-if TYPE_CHECKING:
-    from evohash.api import Collection
 
 DEFAULT_K = 10
 HITS_PER_BLOCK = 100_000
@@ -76,8 +73,6 @@ def search(
     force: options.Force = False,
 ) -> None:
     """Find each query's nearest rows in a collection."""
-    from evohash.api import Collection
-
     if recall is not None:
         check_number("--recall", recall, 0, 1, above=True)
     if radius is not None:
@@ -90,7 +85,7 @@ def search(
         }
         if given := [name for name, value in others.items() if value is not None]:
             raise ValueError(f"--radius lists every row within that many bits, so it does not go with {given[0]}.")
-    with Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
+    with evohash.Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
         check_gallery(html, db, force, inputs=[*expand(queries), among])
         allowed = stored_ids(db, None, among) if among else None
         source = source_of(queries, key, id_column, transpose).read(hasher=db.hasher, jobs=jobs, queries=True)
@@ -106,13 +101,16 @@ def search(
 
         answers: Any = _answers(db, source, find, len(db) if radius is not None else k or DEFAULT_K)
         if html:
+            from evohash.pictures.galleries import write_search_gallery
+
             answers = list(answers)
             names = [name for block, _ in answers for name in block]
             write_search_gallery(html, db, names, [hits for _, block in answers for hits in block])
+            say(f"Wrote {html}.")
         print_rows(("query", "rank", "id", "distance"), (_rows(*answer) for answer in answers), format)
 
 
-def check_gallery(html: Path | None, db: "Collection", force: bool, inputs: Any = ()) -> None:
+def check_gallery(html: Path | None, db: "evohash.Collection", force: bool, inputs: Any = ()) -> None:
     if html is not None:
         if not db.hasher.feature_recipe_:
             raise ValueError(f"--html shows pictures, but {db.path} was built from vectors.")
@@ -120,14 +118,14 @@ def check_gallery(html: Path | None, db: "Collection", force: bool, inputs: Any 
 
 
 def _answers(
-    db: "Collection", source: Source, find: Callable[[Any], list[Hits]], most_hits: int
+    db: "evohash.Collection", source: Source, find: Callable[[Any], list[Hits]], most_hits: int
 ) -> Iterator[tuple[Any, list[Hits]]]:
     """The names and hits of one block of queries after another. A block is as large as its hits allow."""
     ids, (n_queries, dimensions) = source.table.ids, source.table.vectors.shape
     size, found = HITS_PER_BLOCK // max(most_hits, 1), 0
     # On a terminal the results themselves show the progress, and a bar would be drawn over them.
-    quiet = n_queries < QUERIES_WORTH_A_PROGRESS_BAR or sys.stdout.isatty()
-    with nullcontext(lambda amount: None) if quiet else task("Searching", n_queries) as advance:
+    is_shown = n_queries >= QUERIES_WORTH_A_PROGRESS_BAR and not sys.stdout.isatty()
+    with task("Searching", n_queries, is_shown=is_shown) as advance:
         for numbers, block in source.blocks(db.hasher, lambda: min(size, VALUES_PER_BLOCK // dimensions)):  # noqa: B023
             hits = find(block)
             yield numbers if ids is None else ids[numbers.start : numbers.stop].tolist(), hits

@@ -9,13 +9,13 @@ from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import evohash
 from evohash.cli.inputs import expand, vector_paths
 from evohash.cli.output import note
 from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
-    from evohash.api import Collection
     from evohash.hashers.base import Hasher
 
 
@@ -85,7 +85,7 @@ class Source:
     def fit(self, hasher: "Hasher", y: Any, client: Any, **options: Any) -> None:
         hasher.fit(self.rows(client), y, **options, **({} if client is None else {"client": client}))
 
-    def store(self, db: "Collection", client: Any) -> None:
+    def store(self, db: "evohash.Collection", client: Any) -> None:
         db.add(self.rows(client), self.table.ids, client=client)
 
     def blocks(self, hasher: "Hasher", size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
@@ -133,7 +133,7 @@ class PictureSource(Source):
 
         fit_on_features(hasher, self.table.vectors, self.table.recipe, y, **options)
 
-    def store(self, db: "Collection", client: Any) -> None:
+    def store(self, db: "evohash.Collection", client: Any) -> None:
         from evohash.pictures.collection import store_pictures
 
         store_pictures(db, self.table)
@@ -153,22 +153,19 @@ def source_of(
 
 def load_model(path: Path, jobs: int) -> "Hasher":
     """A model file, or the model of a collection."""
-    from evohash.api import Collection
-    from evohash.hashers.loading import load_hasher
-
     if not path.is_dir():
-        return load_hasher(path).set_params(n_jobs=jobs)
-    with Collection.open(path, n_jobs=jobs) as db:
+        return evohash.load_hasher(path).set_params(n_jobs=jobs)
+    with evohash.Collection.open(path, n_jobs=jobs) as db:
         return db.hasher
 
 
-def id_kind(db: "Collection") -> str | None:
+def id_kind(db: "evohash.Collection") -> str | None:
     from evohash.collection.collection import store_of
 
     return store_of(db).snapshot().id_kind
 
 
-def _whole_id(text: str, db: "Collection") -> int:
+def _whole_id(text: str, db: "evohash.Collection") -> int:
     """Spreadsheets write 7 as 7.0 or 7e0. Past 2 ** 53 such a number has been rounded, and would name another row."""
     spelled = re.sub(r",(00?)$", "", text.strip().replace("\u2212", "-"))
     if re.fullmatch(r"[-+]?[0-9]{1,19}", spelled):
@@ -180,7 +177,7 @@ def _whole_id(text: str, db: "Collection") -> int:
     raise ValueError(f"The ids in {db.path} are whole numbers, and {text!r} is not one. Write out all its digits.")
 
 
-def stored_ids(db: "Collection", typed: Sequence[str] | None, path: Path | None) -> list[Any]:
+def stored_ids(db: "evohash.Collection", typed: Sequence[str] | None, path: Path | None) -> list[Any]:
     """Ids from the command line and from a file, in the collection's own type."""
     from evohash.files.id_lists import read_ids
 

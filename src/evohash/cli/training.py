@@ -20,13 +20,13 @@ _OWN_OPTIONS = {"n_bits": "--bits", "random_state": "--seed", "metric": "--metri
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """The options that say what to learn. None means that one was not given."""
+    """The options that say what to learn, under their flags' names. None means that one was not given."""
 
     method: str | None
     bits: int | None
     seed: int | None
     metric: MetricName | None
-    params: list[str] | None
+    param: list[str] | None
     labels: Path | None
     pairs: Path | None = None
 
@@ -43,7 +43,7 @@ class TrainingOptions:
             settings["random_state"] = options.DEFAULT_SEED
         given = {"n_bits": self.bits, "random_state": self.seed, "metric": self.metric and self.metric.value}
         given = {name: value for name, value in given.items() if value is not None}
-        params = options.parse_params(self.params)
+        params = options.parse_params(self.param)
         if twice := sorted(set(given) & set(params)):
             raise ValueError(f"Give either {_OWN_OPTIONS[twice[0]]} or --param {twice[0]}, not both.")
         hasher = make_hasher(method, **settings | {"n_jobs": jobs} | given | params)

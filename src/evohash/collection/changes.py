@@ -121,13 +121,8 @@ def _rows_that_go(
 
 
 def _encode(state: Snapshot, rows: Rows) -> list[SegmentEntry]:
-    def write(advance: Any) -> list[SegmentEntry]:
+    with task("Adding rows", len(rows), is_shown=len(rows) >= ROWS_WORTH_A_PROGRESS_BAR) as advance:
         return [
             encode_segment(state.folder, fresh_stem(), state.hasher, rows, span, state.keeps_vectors, advance)
             for span in segment_spans(len(rows))
         ]
-
-    if len(rows) < ROWS_WORTH_A_PROGRESS_BAR:
-        return write(lambda count: None)
-    with task("Adding rows", len(rows)) as advance:
-        return write(advance)

@@ -66,6 +66,7 @@ class BaseCollection:
 
     @property
     def path(self) -> Path:
+        """The collection's folder, as an absolute path."""
         return self._store.folder
 
     @property
@@ -75,6 +76,7 @@ class BaseCollection:
 
     @property
     def keeps_vectors(self) -> bool:
+        """Whether the vectors are stored beside the codes. `get`, `refit` and exact distances need them."""
         return self._store.snapshot().keeps_vectors
 
     @property

@@ -49,11 +49,8 @@ class Forest:
     def check(self, n_trees: int, n_features: int) -> None:
         """Kernels index without checks, so anything from a file passes through here first."""
         opcodes, operands = self.opcodes, self.operands
-        if (opcodes.dtype, operands.dtype, opcodes.ndim) != (
-            np.uint8,
-            np.float32,
-            1,
-        ) or opcodes.shape != operands.shape:
+        is_flat = opcodes.ndim == 1 and opcodes.shape == operands.shape
+        if not is_flat or (opcodes.dtype, operands.dtype) != (np.uint8, np.float32):
             raise ValueError("its expressions are not two flat arrays of one length.")
         if not 0 < len(opcodes) <= n_trees * MAX_NODES or opcodes.max() > IF:
             raise ValueError("its expressions are empty, too long, or hold an unknown operator.")

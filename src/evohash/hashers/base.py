@@ -295,12 +295,9 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
             return len(block)
 
         blocks = spans(len(rows), min(4096, max(BLOCK_VALUES // self.n_features_in_, 512)))
-        if len(rows) < ROWS_WORTH_A_PROGRESS_BAR:
-            sum(thread_imap(fill, blocks, self.n_jobs))
-        else:
-            with task("Encoding", len(rows)) as advance:
-                for count in thread_imap(fill, blocks, self.n_jobs):
-                    advance(count)
+        with task("Encoding", len(rows), is_shown=len(rows) >= ROWS_WORTH_A_PROGRESS_BAR) as advance:
+            for count in thread_imap(fill, blocks, self.n_jobs):
+                advance(count)
         return out
 
     def __sklearn_tags__(self) -> Any:

@@ -12,13 +12,14 @@ from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.parameters import choice, unchecked, whole
 from evohash.learning.boosting import Booster, WeightedPairs
-from evohash.learning.clustering import MIN_ROWS_PER_CLUSTER, cluster_labels
+from evohash.learning.clustering import k_means
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import ThreadTeam, thread_count, thread_map
 
 SetState = dict[str, np.ndarray]
+MIN_ROWS_PER_CLUSTER = 4
 DEFAULT_CLUSTER_GRID = (25, 50, 100, 200, 400, 800, 1500)
 
 
@@ -109,7 +110,7 @@ class BoostedHasher(EvolvedHasher):
         """Learn these sets side by side, a bit of each at a time, so that an interruption loses little."""
         labels = train.labels
         if self.n_clusters_:
-            labels = cluster_labels(train.rows, self.n_clusters_, rng, self.n_jobs)
+            labels = k_means(train.rows, self.n_clusters_, rng, n_jobs=self.n_jobs)[1]
         draw, wanted = self._pair_source(train, labels), self._bits_per_set()
         boosters = {n: Booster(draw, self._settings(), self.learning_rate, [train.seed, n + 1]) for n in numbers}
         for number, booster in boosters.items():

@@ -1,18 +1,15 @@
-"""k-means, and its clusters as labels."""
+"""k-means, for anchors and for labels."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from evohash.runtime.threads import spans, thread_map
-
-MIN_ROWS_PER_CLUSTER = 4
 
 
 def k_means(
     rows: np.ndarray, n_clusters: int, rng: np.random.Generator, n_rounds: int = 10, n_jobs: int | None = 1
 ) -> tuple[np.ndarray, np.ndarray]:
     """Centres and labels by Lloyd's rounds. Unlike scikit-learn's, the result is the same for any thread count."""
-    from scipy.sparse import csr_array
-
     centres = rows[rng.choice(len(rows), n_clusters, replace=False)]
 
     def nearest_centre(span: slice) -> np.ndarray:
@@ -30,8 +27,3 @@ def k_means(
         centres[sizes > 0] = (members @ rows)[sizes > 0] / sizes[sizes > 0, None]
         labels = assign()
     return centres, labels
-
-
-def cluster_labels(rows: np.ndarray, n_clusters: int, rng: np.random.Generator, n_jobs: int | None = 1) -> np.ndarray:
-    """Labels from k-means, with fewer clusters where the rows are too few for them."""
-    return k_means(rows, max(2, min(n_clusters, len(rows) // MIN_ROWS_PER_CLUSTER)), rng, n_jobs=n_jobs)[1]

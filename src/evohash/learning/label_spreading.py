@@ -5,8 +5,9 @@ import scipy.linalg
 
 from evohash.learning.anchors import gaussian_kernel, gaussian_width
 from evohash.learning.graphs import nearest_others, weight_matrix
+from evohash.learning.rowwise import by_blocks
 from evohash.learning.supervision import UNLABELLED
-from evohash.runtime.threads import spans, thread_map
+from evohash.runtime.threads import thread_map
 
 MAX_LABELLED = 4000  # with more, the labelled rows are enough by themselves
 MAX_CLASSES = 256
@@ -31,9 +32,7 @@ def spread_labels(points: np.ndarray, labels: np.ndarray, n_jobs: int | None) ->
     points, targets = points[chosen, :DIMENSIONS], np.eye(len(classes), dtype=np.float32)[numbers]
     anchors = points[: len(known)]
     width = gaussian_width(points, anchors, 0.5)
-    kernel = np.vstack(
-        thread_map(lambda s: gaussian_kernel(points[s], anchors, width), spans(len(points), 1024), n_jobs)
-    )
+    kernel = by_blocks(lambda block: gaussian_kernel(block, anchors, width), points, n_jobs)
 
     nearest = nearest_others(points, GRAPH_NEIGHBORS, n_jobs)[1]
     graph = weight_matrix(np.broadcast_to(1 / np.arange(2, nearest.shape[1] + 2), nearest.shape), nearest, len(points))

@@ -1,15 +1,16 @@
 """A training set as the ranking learners see it: coordinates, batches, and held-out rows to judge a code by."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from evohash.learning.axes import itq_rotation, principal_axes
 from evohash.learning.label_spreading import spread_labels
 from evohash.learning.neighborhoods import WIDE_SHARE, GivenPairs, NearestShare, NearGroups, Neighborhoods, SameLabel
+from evohash.learning.rowwise import by_blocks
 from evohash.learning.training import TrainingSet
 from evohash.metrics.precision import map_among, mean_average_precision
+from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_map
 
 AXES_ROWS = 20_000
@@ -86,8 +87,8 @@ class RankingTask:
         directions[:count] = np.hstack(rotations)[:, : self.n_bits]
         return directions / np.float32(np.sqrt(self.variances[:count].mean()))
 
-    @cached_property
-    def _check(self) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    @cached
+    def _held_out_search(self) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
         if self.is_small or not self.n_held_out:
             return np.empty(0, np.int64), np.empty(0, np.int64), []
         base, relevant = self.sources[0].held_out_neighbors()
@@ -100,14 +101,11 @@ class RankingTask:
             held_out = slice(self.n_held_out)
             signs = np.packbits(values_of(self.inputs[held_out]) > 0, axis=1)
             return map_among(signs, rows=self.points[held_out], n_jobs=self.n_jobs)
-        base, queries, relevant = self._check
+        base, queries, relevant = self._held_out_search
         if not len(queries):
             return None
 
         def codes(rows: np.ndarray) -> np.ndarray:
-            values = thread_map(
-                lambda span: values_of(self.inputs[rows[span]]) > 0, spans(len(rows), 2048), self.n_jobs
-            )
-            return np.packbits(np.vstack(values), axis=1)
+            return np.packbits(by_blocks(lambda part: values_of(self.inputs[part]) > 0, rows, self.n_jobs), axis=1)
 
         return mean_average_precision(codes(base), codes(queries), relevant, n_jobs=self.n_jobs)

@@ -17,7 +17,7 @@ import numpy as np
 from evohash.collection.changes import apply_change
 from evohash.collection.collection import BaseCollection, store_of
 from evohash.files.table import note
-from evohash.pictures.describing import PictureTable, ReadFile, describe_files, gather
+from evohash.pictures.describing import PictureTable, ReadFile, describe_files, table_of
 from evohash.pictures.fitting import recipe_of
 from evohash.pictures.folders import File, Listing, list_files, picture_path
 from evohash.pictures.loading import pillow
@@ -81,7 +81,7 @@ def update_pictures(
         describer = describer_of(recipe)
         described = describe_files(todo, describer.describe, describer.least_side, n_jobs)
         while batch := list(islice(described, PICTURES_PER_CHANGE)):
-            table = gather(batch, (len(batch), describer.dimensions), recipe, Listing())
+            table = table_of(batch, (len(batch), describer.dimensions), recipe, Listing())
             store_pictures(db, table)
             update.skipped |= table.skipped
             update.changed += len(present.intersection(table.ids))

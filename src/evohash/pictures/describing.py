@@ -73,7 +73,7 @@ def describe_files(
             yield described
 
 
-def gather(described: Iterable[Described], shape: tuple[int, int], recipe: Recipe, listing: Listing) -> PictureTable:
+def table_of(described: Iterable[Described], shape: tuple[int, int], recipe: Recipe, listing: Listing) -> PictureTable:
     """One table of at most `shape`."""
     vectors, records = np.empty(shape, np.float32), []
     ids: list[str] = []
@@ -88,4 +88,4 @@ def gather(described: Iterable[Described], shape: tuple[int, int], recipe: Recip
 def describe_listing(listing: Listing, recipe: Recipe, n_jobs: int | None = -1) -> PictureTable:
     describer, files = describer_of(recipe), list(listing.files.values())
     described = describe_files(files, describer.describe, describer.least_side, n_jobs)
-    return gather(described, (len(files), describer.dimensions), recipe, listing)
+    return table_of(described, (len(files), describer.dimensions), recipe, listing)

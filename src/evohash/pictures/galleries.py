@@ -9,7 +9,7 @@ from evohash.collection.collection import BaseCollection
 from evohash.pictures.collection import stored_pictures
 from evohash.pictures.describing import ReadFile
 from evohash.pictures.folders import picture_path
-from evohash.pictures.gallery import Card, Group, write_gallery
+from evohash.pictures.thumbnail_page import Card, Group, write_page
 from evohash.vectors.metric import Metric
 
 
@@ -26,7 +26,7 @@ def write_search_gallery(
         heading = query.rpartition("/")[2] + ("" if cards else ": nothing found")
         groups.append(Group(heading, [Card(query, "Query"), *cards]))
     summary = f"The nearest of {len(db):,} pictures. A smaller distance is nearer."
-    write_gallery(path, "Similar pictures", summary, groups)
+    write_page(path, "Similar pictures", summary, groups)
 
 
 def write_duplicates_gallery(path: Path, db: BaseCollection, groups: Sequence[np.ndarray]) -> None:
@@ -44,7 +44,7 @@ def write_duplicates_gallery(path: Path, db: BaseCollection, groups: Sequence[np
             f"{sum(map(len, groups)):,} of {len(db):,} pictures have a duplicate. The copy that we suggest keeping "
             "has the most pixels, then a clearly larger file, or else is the oldest. Nothing has been deleted."
         )
-    write_gallery(path, "Duplicate pictures", summary, shown)
+    write_page(path, "Duplicate pictures", summary, shown)
 
 
 def _distances_from_first(db: BaseCollection, ids: np.ndarray) -> Sequence[float | None]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any
 
@@ -45,3 +46,17 @@ def check_choice(name: str, value: Any, choices: Sequence[Any]) -> Any:
     if not any(value is choice or value == choice for choice in choices):
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, not {value!r}.")
     return value
+
+
+def check_name(kind: str, word: Any, choices: Sequence[str]) -> str:
+    """The choice that `word` spells, in any letter case and with "_" for "-"."""
+    name = str(word).strip().lower().replace("_", "-")
+    if name not in choices:
+        raise ValueError(f"Unknown {kind} {word!r}. {did_you_mean(name, choices)}")
+    return name
+
+
+def did_you_mean(word: str, choices: Sequence[str]) -> str:
+    """The end of a message about an unknown `word`: the nearest choice, then all of them."""
+    nearest = get_close_matches(word, choices, n=1, cutoff=0.5)
+    return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"Choose from: {', '.join(choices)}."

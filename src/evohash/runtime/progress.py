@@ -20,9 +20,9 @@ def reporting_to(listener: Listener) -> Iterator[None]:
 
 
 @contextmanager
-def task(description: str, total: int) -> Iterator[Advance]:
+def task(description: str, total: int, *, is_shown: bool = True) -> Iterator[Advance]:
     """Yields a function to call with each amount of work finished."""
-    if _listeners:
+    if _listeners and is_shown:
         with _listeners[-1](description, total) as advance:
             yield advance
     else:

@@ -39,6 +39,7 @@ class HammingIndex:
 
     @property
     def n_bits(self) -> int:
+        """The length of a code, in bits."""
         return self._rows.n_bits
 
     def __len__(self) -> int:

@@ -36,7 +36,7 @@ class Group:
     cards: list[Card]
 
 
-def write_gallery(path: Path, title: str, summary: str, groups: list[Group], n_jobs: int | None = -1) -> None:
+def write_page(path: Path, title: str, summary: str, groups: list[Group], n_jobs: int | None = -1) -> None:
     """Pictures past the limits on thumbnails are still listed by name."""
     jinja2 = require("jinja2", "images", "Writing a gallery")
     ids = dict.fromkeys(card.id for group in groups for card in group.cards[:MAX_THUMBNAILS_PER_GROUP])
