@@ -54,6 +54,16 @@ def test_workers_encode_and_search_as_one_machine_does(cluster, tmp_path, hasher
             np.testing.assert_equal(db.search(digits[0][:30], k=25, client=cluster.client, **options), expected)
 
 
+def test_workers_probe_the_cells_of_cell_hash_as_one_machine_does(cluster, tmp_path):
+    queries, rows = np.split(clustered(9000, 12), [50])
+    np.save(tmp_path / "rows.npy", rows)
+    with Collection.create(tmp_path / "db", evohash.CellHash(20).fit(rows[:5000]), keep_vectors=False) as db:
+        db.add(tmp_path / "rows.npy", client=cluster.client)
+        db.remove(range(0, 8000, 5))
+        for options in ({"recall": 0.7}, {"among": [1, 2, 8900]}):
+            np.testing.assert_equal(db.search(queries, client=cluster.client, **options), db.search(queries, **options))
+
+
 def test_a_files_ids_and_column_names_are_used(cluster, tmp_path, digits):
     frame = pd.DataFrame(digits[0][:50]).add_prefix("pixel")
     frame.iloc[:, ::-1].assign(id=[f"row {n}" for n in range(50)]).to_csv(tmp_path / "rows.csv", index=False)

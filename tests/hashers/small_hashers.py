@@ -3,6 +3,9 @@
 from hashers.quick_params import QUICK_PARAMS
 
 import evohash
+from evohash.hashers.ranking import prepare_queries
+from evohash.search.lookup import nearest
+from evohash.search.segments import Selection
 
 EVOLUTION = {"population_size": 20, "n_generations": 2}
 LEARNERS = {
@@ -16,3 +19,9 @@ LEARNERS = {
 def small_hasher(method, **params):
     defaults = {"n_bits": 12, "random_state": 0} | (QUICK_PARAMS | LEARNERS).get(method, {})
     return evohash.make_hasher(method, **defaults | params)
+
+
+def ranking(hasher, rows, queries, rank="asymmetric"):
+    """The distances and positions of all the rows, for each query."""
+    selection = Selection.of([hasher.transform(rows)], hasher.n_bits)
+    return nearest(selection, prepare_queries(hasher, queries, rank), len(rows))

@@ -147,7 +147,7 @@ def test_one_model_always_gives_the_same_file(itq, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.parametrize("method", list(evohash.METHODS))
+@pytest.mark.parametrize("method", [method for method in evohash.METHODS if method != "cell-hash"])  # it has no votes
 def test_models_of_format_version_1_give_the_values_that_they_gave(method):
     """The rows are synthetic. These files are never made again: they stand for what users have stored."""
     expected = np.load(FIXTURES / "v1" / "expected.npz")

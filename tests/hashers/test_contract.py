@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hashers.small_hashers import small_hasher
+from hashers.small_hashers import ranking, small_hasher
 from sklearn.utils.estimator_checks import check_estimator
 
 import evohash
-from evohash.hashers.ranking import prepare_queries
 
 N_BITS = 12
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")
@@ -68,7 +67,7 @@ def test_codes_rank_far_better_than_chance(method):
 def test_one_seed_gives_one_model_whatever_the_threads(method):
     again = small_hasher(method, n_jobs=3).fit(rows())
     np.testing.assert_array_equal(again.decision_function(rows()), fitted(method).decision_function(rows()))
-    np.testing.assert_array_equal(again.vote_matrix_, fitted(method).vote_matrix_)
+    np.testing.assert_equal(ranking(again, rows(), rows()[:9]), ranking(fitted(method), rows(), rows()[:9]))
 
 
 @every_method
@@ -105,7 +104,7 @@ def test_cosine_ignores_length_and_takes_rows_of_zeros(method):
 def test_huge_input_has_defined_values_and_votes(method):
     X = rows()[:20].astype(np.float64) * 1e300
     assert np.isfinite(fitted(method).decision_function(X)).all()
-    assert np.isfinite(prepare_queries(fitted(method), X, "asymmetric").weights).all()
+    assert np.isfinite(ranking(fitted(method), rows(), X)[0]).all()
 
 
 @every_method
@@ -175,5 +174,5 @@ def test_a_loaded_model_has_the_same_parameters_and_ranks(method, tmp_path):
     assert type(loaded) is getattr(evohash, type(loaded).__name__) is evohash.METHODS[method]
     assert loaded.get_params() == fitted(method).get_params()
     for rank in ("weighted", "asymmetric"):
-        before, after = (prepare_queries(hasher, rows(), rank) for hasher in (fitted(method), loaded))
-        np.testing.assert_equal(vars(after), vars(before))
+        before, after = (ranking(hasher, rows(), rows()[:9], rank) for hasher in (fitted(method), loaded))
+        np.testing.assert_equal(after, before)

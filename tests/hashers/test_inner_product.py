@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hashers.small_hashers import small_hasher
+from hashers.small_hashers import ranking, small_hasher
 
 import evohash
 from evohash.cli.app import run
 from evohash.export.python_source import python_source
 from evohash.hashers.description import Description
 from evohash.hashers.model_file import read_model
-from evohash.hashers.ranking import CODE_RANKS, prepare_queries
+from evohash.hashers.ranking import CODE_RANKS
 from evohash.learning.scaling import Scaling
 from evohash.metrics.precision import mean_average_precision
 from evohash.vectors.metric import Metric, unit_rows
@@ -48,8 +48,8 @@ def test_every_method_fits_saves_and_ranks(method, tmp_path):
     assert loaded.n_features_in_ == 16 and len(Description(loaded, True).formulas) == 6
     np.testing.assert_array_equal(loaded.transform(BASE[:50]), hasher.transform(BASE[:50]))
     for rank in CODE_RANKS:
-        before, after = (prepare_queries(each, QUERIES, rank).checked(6) for each in (hasher, loaded))
-        np.testing.assert_equal((before.codes, before.weights), (after.codes, after.weights))
+        before, after = (ranking(each, BASE[:50], QUERIES, rank) for each in (hasher, loaded))
+        np.testing.assert_equal(after, before)
     np.testing.assert_array_equal(hasher.transform_queries(8 * QUERIES[3:4]), hasher.transform_queries(QUERIES)[3:4])
 
 

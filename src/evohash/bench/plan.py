@@ -10,7 +10,7 @@ from evohash.bench.protocols import Protocol
 from evohash.bench.references import REFERENCE_RANKS, import_faiss
 from evohash.hashers.base import Hasher
 from evohash.hashers.boosted import BoostedHasher
-from evohash.hashers.ranking import CODE_RANKS
+from evohash.hashers.ranking import CODE_RANKS, warn_if_hamming_misleads
 from evohash.hashers.registry import CLASS_NAMES, DEFAULT_METHOD, METHODS, make_hasher
 from evohash.hashers.traits import check_params, uses_labels
 from evohash.runtime.parameters import check_choice, check_integer, check_name, did_you_mean
@@ -117,9 +117,11 @@ def plan_entries(
                 PlannedRun(method, bits, seed, (REFERENCE_RANKS[method],)) for bits in lengths for seed in seeds
             ]
             continue
-        own = "weighted" if method in OWN_DISTANCE else "hamming"
+        own = "asymmetric" if method == "cell-hash" else "weighted" if method in OWN_DISTANCE else "hamming"
         own_ranks = tuple(dict.fromkeys(own if rank == "own" else rank for rank in ranks))
         hasher = _hasher(method, protocol.params.get(method, {}) | params[method])
+        if own_ranks != ("asymmetric",):
+            warn_if_hamming_misleads(hasher, 'Judge it by the rank "asymmetric".')
         settings = {name: value for name, value in hasher.get_params().items() if name not in _SET_BY_THE_BENCHMARK}
         sees_labels = uses_labels(hasher) and protocol.relevance == "label"
         for bits in lengths:

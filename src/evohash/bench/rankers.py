@@ -13,6 +13,7 @@ from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
 from evohash.metrics.rankings import spherical_distances, weighted_distances
+from evohash.search.cell_codes.searching import CellQueries, scorer
 from evohash.search.lookup import nearest
 from evohash.search.queries import Queries
 from evohash.search.segments import Selection
@@ -57,6 +58,22 @@ class BitRanker:
         nearest(Selection.of([self.codes], self.n_bits), self.queries[:n_queries], k, n_jobs=n_jobs or 1)
 
 
+class ReconstructionRanker:
+    """The asymmetric rank of cell-hash."""
+
+    hamming_codes = None
+
+    def __init__(self, codes: np.ndarray, queries: CellQueries) -> None:
+        self.rows, self.queries = Selection.of([codes], queries.book.n_bits), queries
+        self.scores_of = scorer(queries.book, codes)
+
+    def distances(self, query: int) -> np.ndarray:
+        return self.scores_of(self.queries.points[query])
+
+    def search(self, n_queries: int, k: int, n_jobs: int | None) -> None:
+        nearest(self.rows, self.queries[:n_queries], k, n_jobs=n_jobs or 1)
+
+
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     return work(), time.perf_counter() - start
@@ -75,11 +92,13 @@ def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
     hasher.transform(rows[:2])
     codes, encode_seconds = timed(lambda: hasher.transform(rows))
     base_codes = np.delete(codes, split.held_out, axis=0)
-    return EncodedBase(
-        lambda rank: BitRanker(base_codes, hasher.n_bits, prepare_queries(hasher, split.queries, rank)),
-        train_seconds,
-        encode_seconds / len(rows),
-    )
+
+    def ranker(rank: str) -> Ranker:
+        if isinstance(queries := prepare_queries(hasher, split.queries, rank), CellQueries):
+            return ReconstructionRanker(base_codes, queries)
+        return BitRanker(base_codes, hasher.n_bits, queries)
+
+    return EncodedBase(ranker, train_seconds, encode_seconds / len(rows))
 
 
 def split_codes(codes: np.ndarray, n_bits: int, split: Split, n_rows: int) -> Ranker:

@@ -33,6 +33,7 @@ def encode(
 ) -> None:
     """Write the codes of vectors or pictures, one row each."""
     from evohash.files.writing import write_npy
+    from evohash.hashers.ranking import warn_if_hamming_misleads
 
     source, id_list = source_of(vectors, key, id_column, transpose), output.with_suffix(".ids.csv")
     if output.suffix.lower() != ".npy":
@@ -41,6 +42,7 @@ def encode(
     for path in [output, id_list] if lists_ids else [output]:
         check_output(path, force, inputs=[model, *expand(vectors)])
     hasher = load_model(model, jobs)
+    warn_if_hamming_misleads(hasher, "To search them, use evohash build --codes-only.")
     source = source.read(hasher=hasher, jobs=jobs, queries=as_queries)
     n_rows, dimensions = source.table.vectors.shape
 

@@ -146,7 +146,8 @@ class BaseCollection:
         an exact search. A lower one is quicker.
         `shortlist` takes that many rows by the model's codes instead, and ranks them on their vectors.
         `rank` may be "hamming", "weighted" or "asymmetric" to rank by the codes alone. A collection without vectors
-        does so by default; one with vectors has the rank "exact".
+        does so by default; one with vectors has the rank "exact". The asymmetric rank of cell-hash takes `recall` too:
+        there it is the share to find of what a scan of all the codes would return.
         `among` limits the search to some ids, of which unknown ones are ignored.
         With a Dask `client`, its workers search.
         """

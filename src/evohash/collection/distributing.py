@@ -18,6 +18,7 @@ from evohash.hashers.inputs import in_model_order
 from evohash.runtime.executor import Executor
 from evohash.runtime.threads import spans
 from evohash.search import lookup, vector_search
+from evohash.search.cell_codes.searching import CellQueries, Found, best_of, find
 from evohash.search.hits import Hits, merged
 from evohash.search.queries import Queries
 from evohash.search.segments import Masks, Selection
@@ -92,6 +93,25 @@ def _nearest_codes(folder: Path, n_bits: int, queries: Queries, k: int, share: _
     codes = np.frombuffer(data, np.uint8).reshape(share.entry.n_rows, -1)[share.rows]
     distances, rows = lookup.nearest(Selection.of([codes], n_bits, share.masks), queries, k)
     return distances, rows + share.first_position
+
+
+def cell_codes_on_workers(workers: Executor, state: Snapshot, rows: Selection, queries: CellQueries, k: int) -> Hits:
+    """A task searches one whole segment for some of the queries. Together they find what a local search does."""
+    workers.check_visible([state.folder / entry.codes.name for entry in state.manifest.segments])
+    shares = _shares(state, rows, MAX_SEGMENT_ROWS)
+    blocks = np.array_split(queries.points, min(len(queries), ceil(workers.count_threads() / len(shares))))
+    search = partial(_find_cell_codes, state.folder, state.manifest.model, k, queries.factor(k, rows.n_allowed))
+    found = list(workers.map(search, [(share, block) for share in shares for block in blocks], "Searching"))
+    by_share = [Found(*map(np.vstack, zip(*found[span], strict=True))) for span in spans(len(found), len(blocks))]
+    return best_of(by_share, queries, k)
+
+
+def _find_cell_codes(folder: Path, model: Part, k: int, factor: float, task: tuple[_Share, np.ndarray]) -> Found:
+    hasher, (share, points) = _model(folder, model, 1), task
+    segment = StoredSegment(folder, replace(share.entry, ids=None), None, hasher)
+    assert segment.contents.codebook is not None
+    rows = Selection([segment], hasher.n_bits, share.masks)
+    return find(rows, segment.contents.codebook, points, k, factor).shifted(share.first_position)
 
 
 def vectors_on_workers(

@@ -8,6 +8,7 @@ import numpy as np
 
 from evohash.collection.storage.segment import block_rows
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
+from evohash.hashers.ranking import warn_if_hamming_misleads
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans
 from evohash.search.duplicates import linked_groups
@@ -33,6 +34,7 @@ def find_duplicates(
         usual_radius = 0
     radius = usual_radius if radius is None else check_integer("radius", radius, 0)
     threshold = usual_threshold if threshold is None else threshold
+    warn_if_hamming_misleads(hasher, "Only exact copies are sure to be found. rank-hash finds near ones too.")
     if len(state) < 2:
         return []
 

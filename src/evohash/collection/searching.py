@@ -1,19 +1,21 @@
 """Top-k and radius search in one snapshot."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from evohash.collection.distributing import codes_on_workers, vectors_on_workers
+from evohash.collection.distributing import cell_codes_on_workers, codes_on_workers, vectors_on_workers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.files.table import note
 from evohash.hashers.inputs import in_model_order
-from evohash.hashers.ranking import CODE_RANKS, best_code_rank, prepare_queries
+from evohash.hashers.ranking import CODE_RANKS, best_code_rank, codebook_of, prepare_queries, warn_if_hamming_misleads
 from evohash.runtime.executor import Executor, map_here
 from evohash.runtime.parameters import ArgumentError, check_choice, check_integer, check_number
 from evohash.runtime.threads import spans, thread_map
 from evohash.search import lookup, vector_search
+from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.hits import Hits
 from evohash.search.segments import Selection
 from evohash.search.vector_search import DEFAULT_RECALL
@@ -92,12 +94,18 @@ def _by_vectors(state: Snapshot, among: Selection, k: int, recall: float, worker
 def _by_codes(
     state: Snapshot, among: Selection, k: int, rank: str, recall: float | None, workers: Executor | None
 ) -> Finder:
-    if recall is not None:
+    if recall is not None and (rank != "asymmetric" or codebook_of(state.hasher) is None):
         raise ArgumentError("", "recall", " is for a search on the stored vectors. Codes alone cannot promise it.")
+    if rank != "asymmetric":
+        warn_if_hamming_misleads(state.hasher, 'Use the rank "asymmetric".')
 
     def find(block: np.ndarray) -> Hits:
         queries = prepare_queries(state.hasher, block, rank)
-        if workers:
+        if isinstance(queries, CellQueries):
+            queries = queries if recall is None else replace(queries, recall=recall)
+            if workers:
+                return cell_codes_on_workers(workers, state, among, queries, k)
+        elif workers:
             return codes_on_workers(workers, state, among, queries, k)
         return lookup.nearest(among, queries, k, state.n_threads)
 
@@ -145,6 +153,7 @@ def _lowest(distances: np.ndarray, k: int) -> np.ndarray:
 
 def range_search(state: Snapshot, X: Any, radius: int, among: Selection) -> list[tuple[np.ndarray, np.ndarray]]:
     hasher, radius = state.hasher, check_integer("radius", radius, 0)
+    warn_if_hamming_misleads(hasher, "Search for the k nearest instead of within a radius.")
     query_codes = hasher.transform_queries(X)
     hits = lookup.within(among, query_codes, radius, state.n_threads)
     if not hits:

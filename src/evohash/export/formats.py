@@ -9,6 +9,7 @@ from evohash.collection.storage.snapshot import Snapshot
 from evohash.export import files, sql
 from evohash.export.rows import ExportRows
 from evohash.hashers.base import Hasher
+from evohash.hashers.ranking import warn_if_hamming_misleads
 from evohash.runtime.atomic import atomic_path
 
 SUFFIXES = {
@@ -61,6 +62,7 @@ def export_collection(
     if format in MODEL_FORMATS:
         return export_model(state.hasher, path, format, force=force)
 
+    warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
     rows = ExportRows(state, table)
     id_files = id_files_of(path, format)
     written = [path, id_files[rows.has_text_ids]] if format == "npy" or (id_files and rows.has_text_ids) else [path]

@@ -28,6 +28,7 @@ from evohash.runtime.json_text import to_json
 from evohash.runtime.parameters import ArgumentError, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
+from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.codes import MAX_BITS
 from evohash.search.queries import Queries
 from evohash.vectors.metric import Metric
@@ -63,7 +64,7 @@ class Ranking(Protocol):
     def weighted(self, hasher: Any, codes: np.ndarray) -> Queries:
         """Queries that are known by their codes alone."""
 
-    def asymmetric(self, hasher: Any, X: Any) -> Queries:
+    def asymmetric(self, hasher: Any, X: Any) -> Queries | CellQueries:
         """Queries that are known by their vectors."""
 
 

@@ -3,6 +3,7 @@
 # A method lives in the module of its own name.
 CLASS_NAMES = {
     "rank-hash": "RankHash",
+    "cell-hash": "CellHash",
     "rank-ece": "RankECE",
     "ece": "ECE",
     "rbpl-ece": "BatchECE",

@@ -2,8 +2,12 @@
 
 from typing import Any
 
+from evohash.files.table import note
 from evohash.hashers.base import Hasher
+from evohash.hashers.cell_hash import CellHash
 from evohash.runtime.parameters import check_choice
+from evohash.search.cell_codes.codebook import Codebook
+from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.queries import Queries
 
 CODE_RANKS = ("hamming", "weighted", "asymmetric")
@@ -14,7 +18,18 @@ def best_code_rank(hasher: Hasher) -> str:
     return "asymmetric"
 
 
-def prepare_queries(hasher: Hasher, X: Any, rank: str) -> Queries:
+def codebook_of(hasher: Hasher) -> Codebook | None:
+    """None for a method whose codes stand for no reconstruction."""
+    return hasher._codebook if isinstance(hasher, CellHash) else None
+
+
+def warn_if_hamming_misleads(hasher: Hasher, remedy: str) -> None:
+    """For wherever codes are compared bit by bit, or leave for a tool that will do so."""
+    if isinstance(hasher, CellHash):
+        note(f"The Hamming distance between codes of cell-hash means little: near rows differ in many bits. {remedy}")
+
+
+def prepare_queries(hasher: Hasher, X: Any, rank: str) -> Queries | CellQueries:
     check_choice("rank", rank, CODE_RANKS)
     if rank == "asymmetric":
         return hasher._ranking.asymmetric(hasher, X)

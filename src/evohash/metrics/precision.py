@@ -1,11 +1,11 @@
 """Mean average precision of the whole Hamming ranking, in expectation over the orders within ties."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
 from evohash.metrics.neighbors import neighbor_blocks
-from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, word_columns
+from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, groups_by_distance, word_columns
 from evohash.runtime.threads import spans, thread_map
 from evohash.vectors.rows import Rows, as_rows
 
@@ -60,26 +60,61 @@ def map_among(
     query_codes_of = query_codes_of or codes.__getitem__
     if labels is not None:
         return _map_by_label(codes, query_codes_of, np.asarray(labels), n_jobs)
-    if len(codes) < 2:
-        raise ValueError(f"Scoring needs at least 2 rows, not {len(codes)}.")
-    base, words, queries = as_rows(rows), word_columns(codes), _sample(np.arange(len(codes)))
-    k = nearest_two_percent(len(codes) - 1)
-    query_words, scores = word_columns(query_codes_of(queries)), []
-    for span, _, nearest in neighbor_blocks(base, base[queries], k + 1, metric=metric, n_jobs=n_jobs):
-        relevant = [ids[ids != own][:k] for ids, own in zip(nearest, queries[span], strict=True)]
-        scores.append(_average_precisions(words, query_words[:, span], relevant, n_jobs, queries[span]))
+    words, scores = word_columns(codes), []
+    for queries, relevant in _nearest_others(as_rows(rows), metric, n_jobs):
+        scores.append(_average_precisions(words, word_columns(query_codes_of(queries)), relevant, n_jobs, queries))
     return float(np.concatenate(scores).mean())
+
+
+def map_by_distances(
+    distances_from: Callable[[int], np.ndarray],
+    rows: Rows,
+    labels: np.ndarray | None,
+    *,
+    metric: str = "euclidean",
+    n_jobs: int | None = -1,
+) -> float:
+    """As `map_among`, for any ranking. `distances_from` gives, by a row's number, its finite distances to all rows."""
+
+    def score(query: int, relevant: np.ndarray) -> float:
+        distances = distances_from(query)
+        distances[query] = np.inf
+        if labels is not None:
+            distances[labels == -1] = np.inf
+        return groups_by_distance(distances, [relevant])[0].average_precision()[0]
+
+    if labels is not None:
+        labelled, classes, queries = _queries_by_label(labels)
+        pairs = zip(labelled[queries], rows_with_equal_label(classes, classes[queries]), strict=True)
+        return float(np.mean([score(own, np.setdiff1d(labelled[same], own)) for own, same in pairs]))
+    blocks = _nearest_others(rows, metric, n_jobs)
+    return float(np.mean([score(*pair) for block in blocks for pair in zip(*block, strict=True)]))
+
+
+def _nearest_others(rows: Rows, metric: str, n_jobs: int | None) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
+    """In blocks: the numbers of the queries, and for each the nearest 2% of the other rows."""
+    if len(rows) < 2:
+        raise ValueError(f"Scoring needs at least 2 rows, not {len(rows)}.")
+    queries, k = _sample(np.arange(len(rows))), nearest_two_percent(len(rows) - 1)
+    for span, _, nearest in neighbor_blocks(rows, rows[queries], k + 1, metric=metric, n_jobs=n_jobs):
+        yield queries[span], [ids[ids != own][:k] for ids, own in zip(nearest, queries[span], strict=True)]
+
+
+def _queries_by_label(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The labelled rows, their classes, and which of them are queries."""
+    labelled = np.flatnonzero(labels != -1)
+    _, classes, sizes = np.unique(labels[labelled], return_inverse=True, return_counts=True)
+    queries = _sample(np.flatnonzero(sizes[classes] > 1))
+    if not len(queries):
+        raise ValueError("Scoring by label needs two rows with the same label.")
+    return labelled, classes, queries
 
 
 def _map_by_label(
     codes: np.ndarray, query_codes_of: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, n_jobs: int | None
 ) -> float:
-    labelled = np.flatnonzero(labels != -1)
-    words, labels = word_columns(codes[labelled]), labels[labelled]
-    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    queries = _sample(np.flatnonzero(sizes[classes] > 1))
-    if not len(queries):
-        raise ValueError("Scoring by label needs two rows with the same label.")
+    labelled, classes, queries = _queries_by_label(labels)
+    words = word_columns(codes[labelled])
     relevant = rows_with_equal_label(classes, classes[queries])
     query_words = word_columns(query_codes_of(labelled[queries]))
     scores = _average_precisions(words, query_words, relevant, n_jobs, queries, own_is_relevant=True)

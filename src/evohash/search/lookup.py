@@ -1,10 +1,15 @@
-"""Exact search of a selection's codes: through tables where a segment has them and they pay, otherwise by the scan."""
+"""Exact search of a selection's codes: through tables where a segment has them and they pay, otherwise by the scan.
+
+The asymmetric rank of cell-hash has a search of its own, which is exact only when asked to be.
+"""
 
 import numpy as np
 
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search import hits, multi_index, scan
+from evohash.search.cell_codes import searching as cell_search
+from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.codes import as_codes
 from evohash.search.hits import Hits
 from evohash.search.queries import Queries
@@ -15,8 +20,10 @@ _NEAREST_SHARE = 0.25
 _TRIAL_QUERIES = 16
 
 
-def nearest(rows: Selection, queries: Queries, k: int, n_jobs: int = 1) -> Hits:
+def nearest(rows: Selection, queries: Queries | CellQueries, k: int, n_jobs: int = 1) -> Hits:
     """Distances and positions of shape (queries, min(k, allowed rows)), nearest first, ties by position."""
+    if isinstance(queries, CellQueries):
+        return cell_search.nearest(rows, queries, k, n_jobs)
     n_bits, queries, k = rows.n_bits, queries.checked(rows.n_bits), check_integer("k", k, 1)
     is_hamming, parts, scanned = queries.is_hamming, [], []
     for segment, stretch in zip(rows.segments, rows.stretches, strict=True):

@@ -15,6 +15,7 @@ from evohash.collection.storage.manifest import IdKind, SegmentEntry
 from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_stem, write_part, writing_part
 from evohash.collection.storage.sides import SIDE_KINDS, Contents
 from evohash.hashers.base import Hasher
+from evohash.hashers.ranking import codebook_of
 from evohash.runtime.locks import cached
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_count, thread_imap
@@ -54,7 +55,8 @@ class StoredSegment(Segment):
         self.entry, self._folder = entry, folder
         self._files: list[OpenPart] = []
         super().__init__(self._array(entry.codes, "u1"), entry.vectors and self._array(entry.vectors, entry.dtype))
-        self.contents = Contents(self.codes, self.vectors, hasher.n_bits, hasher.metric, thread_count(hasher.n_jobs))
+        n_threads, book = thread_count(hasher.n_jobs), codebook_of(hasher)
+        self.contents = Contents(self.codes, self.vectors, hasher.n_bits, hasher.metric, n_threads, book)
         id_file = self._open(entry.ids) if entry.ids else None
         self.ids: TextIds | IntegerIds = (
             TextIds(entry.n_rows, id_file)

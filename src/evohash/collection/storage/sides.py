@@ -10,12 +10,16 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from evohash.search.cell_codes.codebook import Codebook
+from evohash.search.cell_codes.layout import CellOrder, lay_out
+from evohash.search.cell_codes.searching import SIDE as ORDERED
 from evohash.search.cells.build import build_cells
 from evohash.search.cells.index import CellIndex
 from evohash.search.multi_index import build_tables
 from evohash.vectors.metric import Metric
 
 CELLS_FROM_ROWS = 2**14  # fewer are searched exactly in about the same time
+ORDERED_FROM_ROWS = 2**17  # fewer are put in order in memory, by their first search
 TABLES_FROM_ROWS = 2**17  # a scan of fewer codes takes microseconds
 TABLES_UP_TO_BITS = 256
 
@@ -28,6 +32,7 @@ class Contents(NamedTuple):
     n_bits: int
     metric: str
     n_threads: int
+    codebook: Codebook | None
 
 
 @dataclass(frozen=True)
@@ -61,6 +66,16 @@ def _build_cells(rows: Contents) -> list[np.ndarray]:
     return [build_cells(rows.vectors, Metric.named(rows.metric), rows.n_threads)]
 
 
+def _open_ordered(data: np.ndarray, rows: Contents) -> list[CellOrder]:
+    assert rows.codebook is not None
+    return [CellOrder(data, rows.codebook, len(rows.codes))]
+
+
+def _build_ordered(rows: Contents) -> list[np.ndarray]:
+    assert rows.codebook is not None
+    return [lay_out(rows.codebook, rows.codes, rows.n_threads)]
+
+
 SIDE_KINDS = {
     "cells": SideKind(
         title="cell indexes",
@@ -69,6 +84,14 @@ SIDE_KINDS = {
         is_default=lambda rows: True,
         build=_build_cells,
         open=_open_cells,
+    ),
+    ORDERED: SideKind(
+        title="codes in cell order",
+        source="codes",
+        suits=lambda rows: rows.codebook is not None and len(rows.codes) >= ORDERED_FROM_ROWS,
+        is_default=lambda rows: rows.vectors is None,
+        build=_build_ordered,
+        open=_open_ordered,
     ),
     "tables": SideKind(
         title="look-up tables",

@@ -1,0 +1,141 @@
+import weakref
+from typing import Any, ClassVar
+
+import numpy as np
+
+from evohash.hashers.base import Hasher, Ranking, Seed
+from evohash.hashers.bit_ranking import BitRanking
+from evohash.hashers.cell_hash_decoders import learn_cells
+from evohash.hashers.cell_hash_probing import measure_probing
+from evohash.hashers.inputs import in_model_order
+from evohash.learning.inner_product import as_queries
+from evohash.learning.supervision import check_labels
+from evohash.learning.training import TrainingSet
+from evohash.metrics.precision import map_by_distances
+from evohash.runtime.parameters import check_integer
+from evohash.search.cell_codes.codebook import Codebook
+from evohash.search.cell_codes.encoding import code_bits
+from evohash.search.cell_codes.searching import CellQueries, Probing, scorer
+from evohash.search.queries import Queries
+from evohash.vectors.metric import unit_rows
+
+MAX_CELL_BITS = 10
+ROWS_PER_CELL = 128  # fewer would gain a little, for a model twice the size
+MODEL_VALUES = 2**24  # of the decoders and their Gram matrices together
+
+# By the id of a model's decoders, so that its copies share one, and none is pickled or outlives a refit.
+_codebooks: dict[int, Codebook] = {}
+
+
+class ReconstructionRanking:
+    """Ranks by the distance from the query to the row that a code stands for."""
+
+    def calibrate(self, hasher: Any, train: TrainingSet, rng: np.random.Generator) -> None:
+        rows = train.rows[: min(20_000, 2**22 // hasher.n_bits)]
+        bits = code_bits(hasher._codebook, rows)
+        hasher.balances_ = bits.mean(axis=0)
+        hasher.bit_weights_ = np.ones(hasher.n_bits, np.float32)
+        hasher.bit_weights_[: hasher._codebook.cell_bits] = hasher.n_bits  # the query's own cell comes first
+        points, codes = as_queries(rows, hasher._scaling), np.packbits(bits, axis=1)
+        probing = measure_probing(hasher._codebook, codes, points, hasher.n_jobs)
+        hasher.rows_per_hit_, hasher.probe_misses_, hasher.probe_factors_ = probing
+
+    def check_state(self, hasher: Any) -> None:
+        BitRanking().check_state(hasher)
+        n_cells, width = len(hasher.centres_), len(hasher.mean_)
+        cell_bits = n_cells.bit_length() - 1
+        shape = (1 << min(cell_bits, MAX_CELL_BITS), hasher.n_bits - cell_bits, width)
+        if (hasher.centres_.shape, hasher.decoders_.shape, hasher.steps_.shape) != (shape[::2], shape, shape[:2]):
+            raise ValueError("its cells do not match its parameters.")
+
+    def weighted(self, hasher: Any, codes: np.ndarray) -> Queries:
+        return BitRanking().weighted(hasher, codes)
+
+    def asymmetric(self, hasher: Any, X: Any) -> CellQueries:
+        points = hasher._apply(X, np.asarray, len(hasher.mean_), np.float32, are_queries=True)
+        book, metric = hasher._codebook, hasher._scaling.metric
+        probing = Probing(hasher.rows_per_hit_, hasher.probe_misses_, hasher.probe_factors_)
+        if not metric.is_inner_product:
+            unit = hasher.scale_**2 / 2 if metric.ignores_length else hasher.scale_
+            return CellQueries(book, probing, points, np.full(len(points), unit))
+        rows, diameter = np.asarray(in_model_order(hasher, X)[:], np.float64), 2 * book.cells.radius**2
+        lengths = (unit_rows(rows) * rows).sum(axis=1)
+        return CellQueries(book, probing, points, lengths * (hasher._scaling.longest / diameter), diameter)
+
+
+class CellHash(Hasher):
+    """The most accurate codes for a collection that keeps no vectors. Their Hamming distance means little.
+
+    The first bits name one of the k-means cells of the rows. The others, b, give back the row as c + W b, with that
+    cell's centre and decoder. Search with rank="asymmetric", which measures from the query to this reconstruction.
+    `n_cells` is a power of two up to 1,024; by default there is one for every 128 training rows, as far as a model
+    of 17 MB allows. Like locally optimised product quantisation (Kalantidis & Avrithis, CVPR 2014), but with bits.
+    """
+
+    _ranking: ClassVar[Ranking] = ReconstructionRanking()
+
+    def __init__(
+        self,
+        n_bits: int = 64,
+        *,
+        n_cells: int | None = None,
+        metric: str = "euclidean",
+        random_state: Seed = None,
+        n_jobs: int | None = -1,
+    ) -> None:
+        super().__init__(n_bits, metric=metric, random_state=random_state, n_jobs=n_jobs)
+        self.n_cells = n_cells
+
+    def _check_params(self) -> None:
+        super()._check_params()
+        if self.n_cells is not None:
+            n_cells = check_integer("n_cells", self.n_cells, 1, 1 << min(MAX_CELL_BITS, self.n_bits))
+            if n_cells & n_cells - 1:
+                raise ValueError(f"n_cells must be a power of two, not {n_cells}.")
+
+    def _sample_size(self) -> int:
+        return 2 * ROWS_PER_CELL << MAX_CELL_BITS
+
+    def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
+        n_rows, width = train.rows.shape
+        if self.n_cells is not None and self.n_cells > n_rows:
+            raise ValueError(f"n_cells is {self.n_cells}, but there are only {n_rows} training rows. Lower it.")
+        affordable = MODEL_VALUES // (self.n_bits * (width + self.n_bits))
+        n_cells = self.n_cells or max(1, min(n_rows // ROWS_PER_CELL, affordable, 1 << self.n_bits))
+        cell_bits = int(n_cells).bit_length() - 1
+        self.centres_, decoders = learn_cells(train.rows, 1 << cell_bits, self.n_bits - cell_bits, rng, self.n_jobs)
+        self.steps_ = np.maximum(decoders.max(axis=2), -decoders.min(axis=2)) / np.float32(127)
+        decoders /= np.where(self.steps_ > 0, self.steps_, 1)[:, :, None]
+        self.decoders_ = np.rint(decoders, out=decoders).astype(np.int8)
+
+    @property
+    def _codebook(self) -> Codebook:
+        if (book := _codebooks.get(key := id(self.decoders_))) is None:
+            scaling = self._scaling
+            radius = (scaling.longest or float(scaling.metric.ignores_length)) / self.scale_
+            origin = -self.mean_ / self.scale_ if radius else np.zeros(len(self.mean_))
+            book = Codebook(self.centres_, self.decoders_.copy(), self.steps_, origin, radius)
+            book = _codebooks.setdefault(key, book)
+            weakref.finalize(self.decoders_, _codebooks.pop, key, None)
+        return book
+
+    def _place_queries(self, train: TrainingSet) -> None:
+        """Queries are not coded, so the place where their distances rank exactly is the best."""
+
+    def _values(self, rows: np.ndarray) -> np.ndarray:
+        return np.where(code_bits(self._codebook, rows), np.float32(1), np.float32(-1))
+
+    def _codes(self, rows: np.ndarray) -> np.ndarray:
+        return np.packbits(code_bits(self._codebook, rows), axis=1)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """MAP among the rows passed, as for any hasher, but of the asymmetric ranking."""
+        codes, rows = self._encode(X), in_model_order(self, X)
+        scores_of = scorer(self._codebook, codes)
+        return map_by_distances(
+            lambda number: scores_of(self._scaling.apply(rows[number : number + 1], are_queries=True)[0][0]),
+            rows,
+            None if y is None else check_labels(y, len(codes)),
+            metric=self.metric,
+            n_jobs=self.n_jobs,
+        )
