@@ -12,7 +12,7 @@ from evohash.cli.app import run
 from evohash.export.python_source import python_source
 from evohash.hashers.description import Description
 from evohash.hashers.model_file import read_model
-from evohash.hashers.ranking import CODE_RANKS
+from evohash.hashers.ranking import CODE_RANKS, prepare_queries
 from evohash.learning.scaling import Scaling
 from evohash.metrics.precision import mean_average_precision
 from evohash.vectors.metric import Metric, unit_rows
