@@ -31,7 +31,7 @@ from evohash.runtime.threads import serial_blas, spans, thread_count, thread_ima
 from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.codes import MAX_BITS
 from evohash.search.queries import Queries
-from evohash.vectors.metric import Metric
+from evohash.vectors.metric import METRICS, Metric
 from evohash.vectors.rows import as_rows, check_finite, column_names
 
 BLOCK_VALUES = 2**19
@@ -128,7 +128,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     @property
     def _scaling(self) -> Scaling:
-        metric = Metric.named(self.metric)
+        metric = METRICS[self.metric]
         return Scaling(
             metric, self.mean_, self.scale_, *(self.dot_lengths_.tolist() if metric.is_inner_product else ())
         )
@@ -234,7 +234,6 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         return self._encode(X, are_queries=True)
 
     def _encode(self, X: Any, *, are_queries: bool = False) -> np.ndarray:
-        self._check_fitted()
         codes = self._query_codes if are_queries else self._codes
         return self._apply(X, codes, (self.n_bits + 7) // 8, np.uint8, are_queries=are_queries)
 
