@@ -9,6 +9,7 @@ from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_imap
 from evohash.search import exact
 from evohash.search.cells import kmeans, layout
+from evohash.search.cells.centres import Centres
 from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels
 from evohash.search.cells.residual_code import ResidualCode, learn_code
@@ -24,6 +25,7 @@ _SAMPLE_VALUES = 2**26
 _CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
 _UPHILL_FLIPS = 8
 _MOST_BITS = 1024
+_CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
 _TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
 
 
@@ -48,10 +50,11 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
         space = Space.fitted(metric, vectors[learnt[:block_rows]])
         centres = kmeans.learn_centres(space.points(stored, learnt), n_cells, rng, n_jobs)
         advance(n_rows // 2)
+        all_centres = Centres.of(centres)
 
         def assign(span: slice) -> int:
             points = space.points(stored, np.arange(span.start, span.stop))
-            cells[span], squares[span] = kmeans.nearest_centres(points, centres)
+            cells[span], squares[span] = kmeans.nearest_centres(points, all_centres)
             return len(points)
 
         cells, squares = np.empty(n_rows, np.int32), np.empty(n_rows, np.float32)
@@ -68,13 +71,23 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
         some = learnt[: min(_CODE_ROWS, _CODE_ROWS_PER_BIT * sizes.n_bits)]
         code = learn_code(_directions(space.points(stored, some) - centres[cells[some]]), sizes.n_bits, rng)
         views["space"][:] = *space.origin, space.scale
-        views["centres"][:], views["decoder"][:] = as_panels(centres), as_panels(code.decoder)
+        views["centres"][:], views["decoder"][:] = centres, as_panels(code.decoder)
+        centre_squares = np.square(_lengths(centres))
+        n_wide = np.bincount(cells[_CENTRAL_SQUARES * squares >= centre_squares[cells]], minlength=len(centres))
+        views["is_central"][:] = 2 * n_wide > np.diff(views["starts"])
+        anchors = centres @ code.decoder.T * views["is_central"][:, None]
 
         def encode(span: slice) -> int:
-            own_centres = centres[cells[span]]
-            residuals = space.points(stored, np.arange(span.start, span.stop)) - own_centres
-            offsets = np.einsum("ij,ij->i", own_centres, residuals) if metric.is_inner_product else squares[span]
-            _write_rows(*_encoded(code, residuals), offsets, slots[span], views["blocks"])
+            own = cells[span]
+            residuals = space.points(stored, np.arange(span.start, span.stop)) - centres[own]
+            signs, gains, bars = _encoded(code, residuals)
+            folded = gains * np.einsum("ij,ij->i", anchors[own], signs)
+            if metric.is_inner_product:
+                offsets = np.einsum("ij,ij->i", centres[own], residuals) - folded
+            else:
+                offsets = squares[span] + 2 * folded
+            words = gains.view(np.uint32) | bars.view(np.uint32) >> 16
+            _write_rows(np.packbits(signs > 0, axis=1), words, offsets, slots[span], views["blocks"])
             return len(residuals)
 
         for count in thread_imap(encode, blocks, n_jobs):
@@ -109,8 +122,8 @@ def _directions(residuals: np.ndarray) -> np.ndarray:
     return residuals * (1 / np.maximum(_lengths(residuals), np.float32(1e-18)))[:, None]
 
 
-def _encoded(code: ResidualCode, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Packed bits, and each row's gain and error bar in one word."""
+def _encoded(code: ResidualCode, residuals: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's signs, gain and error bar."""
     directions, lengths = _directions(residuals), _lengths(residuals)
     signs = code.signs(directions, _UPHILL_FLIPS)
     decoded = signs @ code.decoder
@@ -120,8 +133,12 @@ def _encoded(code: ResidualCode, residuals: np.ndarray) -> tuple[np.ndarray, np.
     decoded *= gains[:, None]
     decoded -= directions
     bars = np.hypot(_lengths(decoded), _TABLE_NOISE * sqrt(np.trace(code.gram)) * gains) / sqrt(residuals.shape[1])
-    gain_bits, bar_bits = ((values * lengths).astype(np.float32).view(np.uint32) + 0x8000 for values in (gains, bars))
-    return np.packbits(signs > 0, axis=1), gain_bits & 0xFFFF0000 | bar_bits >> 16
+    return signs, _as_bfloat16(gains * lengths), _as_bfloat16(bars * lengths)
+
+
+def _as_bfloat16(values: np.ndarray) -> np.ndarray:
+    """float32 whose lower half is 0."""
+    return (values.astype(np.float32).view(np.uint32) + 0x8000 & 0xFFFF0000).view(np.float32)
 
 
 @kernel

@@ -7,6 +7,10 @@ With r = x - c, and a *gain* that makes gain * W b unbiased along r:
 
 The first term is the cell's *gap*, and |r|² or c · r the row's *offset*. The error is about 2 |q - s c| times the row's
 *error bar*, with s = 1 in the first line. A row's *low* is its estimate less some number of such errors.
+
+The products with b are looked up in tables of bytes. All *central* cells, whose centres are not much longer than their
+residuals, share a query's tables of Wᵀq: their rows' offsets include the term with Wᵀc. In any other cell, rounding
+Wᵀq would lose the difference, so it gets tables of its own.
 """
 
 from typing import NamedTuple
@@ -14,13 +18,17 @@ from typing import NamedTuple
 import numpy as np
 
 from evohash.runtime.jit import callee, kernel
+from evohash.search.cells.centres import blank_gaps, measure_gaps
 from evohash.search.cells.panels import compare
 from evohash.search.cells.space import inverse_length, place
 from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
 from evohash.simd.cell_panels import PANEL
+from evohash.simd.distances import inner_products
 from evohash.vectors.metric import DOT, EUCLIDEAN
 
 FAR = np.float32(3e38)
+
+_SHARED_NOISE = 0.03  # the squared error of rounded tables, relative to that of the code
 
 
 class Cells(NamedTuple):
@@ -29,8 +37,9 @@ class Cells(NamedTuple):
     opcode: int
     origin: np.ndarray
     scale: float
-    centres: np.ndarray  # in panels, as is the decoder
-    decoder: np.ndarray
+    centres: tuple
+    decoder: np.ndarray  # in panels
+    is_central: np.ndarray
     projected_centres: np.ndarray
     centre_squares: np.ndarray
     starts: np.ndarray  # each cell's first slot
@@ -46,50 +55,78 @@ def _place_query(cells: Cells, query: np.ndarray, point: np.ndarray) -> float:
     return 2 * factor * cells.scale if cells.opcode == DOT else cells.scale
 
 
+class Probes(NamedTuple):
+    """What is known of some queries before any cell is entered. Each array has a line for each."""
+
+    factors: np.ndarray
+    slack: np.ndarray  # how far rounding may have moved the point
+    gaps: np.ndarray
+    least_gaps: np.ndarray  # of each panel
+    projected: np.ndarray  # Wᵀq
+    tables: np.ndarray  # for central cells
+    worths: np.ndarray  # of 1 in those tables
+
+
 @kernel
-def prepare(
-    cells: Cells, queries: np.ndarray, points: np.ndarray, factors: np.ndarray, gaps: np.ndarray, projected: np.ndarray
-) -> None:
-    """Each query's point, its factor, its gap to every cell, and Wᵀq."""
-    for query in range(len(queries)):
+def prepare(cells: Cells, queries: np.ndarray) -> Probes:
+    count, n_bits = len(queries), cells.projected_centres.shape[1]
+    points, factors, slack = np.empty(queries.shape, np.float32), np.empty(count), np.empty(count)
+    for query in range(count):
         factors[query] = _place_query(cells, queries[query], points[query])
-    compare(points, cells.centres, cells.opcode == DOT, gaps)
+        slack[query] = 3e-7 * np.sqrt(inner_products(points[query], points[query])[0]) + 1e-18
+    gaps, least_gaps = blank_gaps(cells.centres, count)
+    measure_gaps(cells.centres, points, gaps, least_gaps)
+    projected, tables = np.empty((count, n_bits), np.float32), np.empty((count, 4 * n_bits), np.uint8)
     compare(points, cells.decoder, cells.opcode >= 0, projected)
-    for query in range(len(queries)):
-        own = gaps[query]
-        for cell in range(len(own) if cells.opcode == DOT else 0):
-            own[cell] *= np.float32(-2)
-        for cell in range(len(cells.starts) - 1, len(own)):
-            own[cell] = np.inf
+    worths, scratch = np.empty(count, np.float32), np.empty(n_bits, np.float32)
+    for query in range(count):
+        worths[query] = fill_tables(projected[query], projected[query], 0.0, n_bits, scratch, tables[query])
+    return Probes(factors, slack, gaps, least_gaps, projected, tables, worths)
 
 
 @callee
 def enter_cell(
-    cells: Cells, cell: int, gap: float, projected: np.ndarray, n_errors: float, scratch: np.ndarray, tables: np.ndarray
+    cells: Cells,
+    probes: Probes,
+    query: int,
+    cell: int,
+    gap: float,
+    n_errors: float,
+    terms: np.ndarray,
+    room: np.ndarray,
 ) -> None:
-    """Set the tables, and the terms at the start of `scratch`, with which `block_lows` gives this cell's lows."""
+    """Set the `terms` of `block_lows` for this cell and, unless it is central, its tables in `room`.
+
+    `terms` has PANEL + bits values, and `room` 4 * bits.
+    """
     share, per_offset, squared = 1.0, 1.0, np.float64(gap)
     if cells.opcode == DOT:
         share = -0.5 * gap / cells.centre_squares[cell] if cells.centre_squares[cell] > 1e-20 else 0.0
         per_offset, squared = -2 * share, max(1 + 0.5 * gap * share, 1e-6)
-    n_bits = len(projected)
-    worth = fill_tables(projected, cells.projected_centres[cell], share, n_bits, scratch[PANEL:], tables)
-    scratch[0], scratch[1], scratch[2] = gap, per_offset, worth * LARGEST_ENTRY * (n_bits // 4)
-    scratch[3], scratch[4] = -2 * worth, -2 * n_errors * np.sqrt(squared)
+    n_bits, worth = len(room) // 4, probes.worths[query]
+    if cells.is_central[cell]:
+        squared += _SHARED_NOISE * share**2 * cells.centre_squares[cell]
+    else:
+        worth = fill_tables(probes.projected[query], cells.projected_centres[cell], share, n_bits, terms[PANEL:], room)
+    terms[0], terms[1], terms[2] = gap, per_offset, worth * LARGEST_ENTRY * (n_bits // 4)
+    terms[3], terms[4] = -2 * worth, -2 * n_errors * np.sqrt(squared)
 
 
 @kernel
-def lows_of(cells: Cells, queries: np.ndarray, slots: np.ndarray, owners: np.ndarray, lows: np.ndarray) -> None:
+def lows_of(index: tuple, queries: np.ndarray, slots: np.ndarray, owners: np.ndarray, lows: np.ndarray) -> None:
     """For each query's `slots`, in the cells `owners`: lows[0] is the estimate, lows[1] that less one error."""
-    n_bits, count = cells.projected_centres.shape[1], len(queries)
-    gaps, projected = np.empty((count, PANEL * len(cells.centres)), np.float32), np.empty((count, n_bits), np.float32)
-    prepare(cells, queries, np.empty(queries.shape, np.float32), np.empty(count), gaps, projected)
-    scratch, tables = np.empty(PANEL + n_bits, np.float32), np.empty(4 * n_bits, np.uint8)
-    block = np.empty(BLOCK, np.float32)
-    for query in range(count):
+    cells = Cells(*index)
+    probes, n_bits = prepare(cells, queries), cells.projected_centres.shape[1]
+    terms, room, block = (
+        np.empty(PANEL + n_bits, np.float32),
+        np.empty(4 * n_bits, np.uint8),
+        np.empty(BLOCK, np.float32),
+    )
+    for query in range(len(queries)):
         for number in range(slots.shape[1]):
             slot, cell = slots[query, number], owners[query, number]
+            tables = probes.tables[query] if cells.is_central[cell] else room
             for n_errors in range(2):
-                enter_cell(cells, cell, gaps[query, cell], projected[query], np.float64(n_errors), scratch, tables)
-                block_lows(cells.blocks, slot // BLOCK, n_bits // 8, tables, scratch, FAR, block)
+                enter_cell(cells, probes, query, cell, probes.gaps[query, cell], n_errors, terms, room)
+                block_lows(cells.blocks, slot // BLOCK, n_bits // 8, tables, terms, FAR, block)
                 lows[n_errors, query, number] = block[slot % BLOCK]

@@ -6,15 +6,17 @@ from typing import Any
 
 import numpy as np
 
+from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search.cells import kernel
+from evohash.search.cells.centres import Centres
 from evohash.search.cells.estimates import Cells
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS, Sizes, read_header
-from evohash.search.cells.panels import aligned, compare
+from evohash.search.cells.panels import projected
 from evohash.search.cells.space import StoredRows
 from evohash.search.hits import Hits
 from evohash.search.segments import read_only
-from evohash.vectors.metric import Metric
+from evohash.vectors.metric import DOT, Metric
 
 HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
@@ -30,27 +32,29 @@ class CellIndex:
         self.sizes = sizes = sizes or read_header(data)
         if (*vectors.shape, metric.opcode) != (sizes.n_rows, sizes.n_dimensions, sizes.opcode):
             raise ValueError("The cell index was made from other vectors, or for another metric.")
-        views = sizes.views(read_only(np.frombuffer(data, np.uint8)))
-        centres = np.ascontiguousarray(views["centres"].transpose(0, 2, 1)).reshape(-1, sizes.n_dimensions)
-        projected = aligned((len(centres), sizes.n_bits), np.float32)
-        compare(centres, views["decoder"], True, projected)
-        self.cells = Cells(
-            sizes.opcode,
+        self._views = views = sizes.views(read_only(np.frombuffer(data, np.uint8)))
+        self.rules, self.remoteness, self._stored = views["rules"], views["remoteness"], tuple(StoredRows.of(vectors))
+        self._capacity = max(_LEAST_CAPACITY, int(np.diff(views["starts"]).max()))
+        self.rule = lru_cache(64)(self._interpolated_rule)
+
+    @cached
+    def cells(self) -> Cells:
+        """Made at the first search, so that opening a collection stays quick."""
+        views, opcode = self._views, self.sizes.opcode
+        centres = Centres.of(views["centres"], opcode == DOT)
+        return Cells(
+            opcode,
             views["space"][:-1].copy(),
             float(views["space"][-1]),
-            views["centres"],
+            tuple(centres),
             views["decoder"],
-            projected,
-            np.square(centres, dtype=np.float64).sum(axis=1),
+            views["is_central"],
+            projected(centres.vectors, views["decoder"]),
+            np.square(centres.vectors, dtype=np.float64).sum(axis=1),
             views["starts"],
             views["rows"],
             views["blocks"],
         )
-        self.rules, self.remoteness = views["rules"], views["remoteness"]
-        # Numba takes a plain tuple several times as fast as a named one.
-        self._for_kernel = tuple(self.cells), tuple(StoredRows.of(vectors))
-        self._capacity = max(_LEAST_CAPACITY, int(np.diff(views["starts"]).max()))
-        self.rule = lru_cache(64)(self._interpolated_rule)
 
     def measured_recall(self, recall: float, k: int = 10) -> float:
         """What the index's sample queries reach when `recall` is asked for."""
@@ -76,9 +80,11 @@ class CellIndex:
         distances, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
         mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
 
+        index = tuple(self.cells), self._stored  # Numba takes a plain tuple several times as fast as a named one
+
         def search(span: slice) -> int:
             return kernel.search(
-                *self._for_kernel, queries[span], rule, mask, self._capacity, trace[span], distances[span], rows[span]
+                *index, queries[span], rule, mask, self._capacity, trace[span], distances[span], rows[span]
             )
 
         if len(queries) == 1:

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from evohash.runtime.jit import callee, kernel
-from evohash.search.cells.estimates import FAR, Cells, enter_cell, prepare
-from evohash.search.cells.panels import place_of
+from evohash.search.cells.centres import nearest_in
+from evohash.search.cells.estimates import FAR, Cells, Probes, enter_cell, prepare
 from evohash.search.cells.space import stored_distance
 from evohash.search.hits import NO_HIT
 from evohash.search.quickselect import select
@@ -50,11 +50,7 @@ class Batch(NamedTuple):
 
     queries: np.ndarray
     hits: np.ndarray  # heaps, with the worst first
-    projected: np.ndarray
-    gaps: np.ndarray  # infinite once the cell is taken
-    least_gaps: np.ndarray  # of each panel
-    factors: np.ndarray
-    slack: np.ndarray  # how far rounding may have moved the point
+    probes: Probes  # a gap is infinite once its cell is taken
     bounds: np.ndarray  # the k-th distance, in the space of the points
     first_gaps: np.ndarray
     scanned: np.ndarray
@@ -76,9 +72,9 @@ def _bound(opcode: int, batch: Batch, query: int) -> float:
         return np.float64(FAR)
     worst = np.float64(key_distance(batch.hits[query, 0]))
     if opcode == DOT:
-        return worst * batch.factors[query] + 1e-6 * abs(worst * batch.factors[query])
+        return worst * batch.probes.factors[query] + 1e-6 * abs(worst * batch.probes.factors[query])
     gap = np.sqrt(2 * worst) if opcode == COSINE else worst
-    return min((gap * batch.factors[query] * (1 + 1e-5) + batch.slack[query]) ** 2, np.float64(FAR))
+    return min((gap * batch.probes.factors[query] * (1 + 1e-5) + batch.probes.slack[query]) ** 2, np.float64(FAR))
 
 
 @callee
@@ -109,7 +105,7 @@ def _plan_round(
 
     With a `trace` (see `search`), the query goes on until it has reached all the cells that are named there.
     """
-    own_gaps, least_gaps, scanned = batch.gaps[query], batch.least_gaps[query], batch.scanned[query]
+    own_gaps, least_gaps, scanned = batch.probes.gaps[query], batch.probes.least_gaps[query], batch.scanned[query]
     unit, limit = _effort_unit(cells.opcode, batch, query, rule), np.exp(rule.log_effort)
     enough = max(_GROWTH * scanned, _FIRST_ROWS + 2 * batch.hits.shape[1])
     while scanned < enough:
@@ -121,12 +117,11 @@ def _plan_round(
         effort = scanned * ((gap - batch.first_gaps[query]) ** 2) ** 2 / (unit + 1e-200)
         if effort > limit:
             return end, False
-        panel = place_of(least_gaps, 0, len(least_gaps), gap)
-        cell = place_of(own_gaps, PANEL * panel, PANEL, gap)
+        cell = nearest_in(own_gaps, least_gaps, gap)
         if len(trace) and not _record(trace[query], cell, effort, scanned):
             return end, False
         own_gaps[cell] = np.inf
-        least_gaps[panel] = least(own_gaps, PANEL * panel, PANEL)
+        least_gaps[cell // PANEL] = least(own_gaps, cell // PANEL * PANEL, PANEL)
         visits[end], gaps[end] = cell << 32 | query, gap
         end, scanned = end + 1, scanned + cells.starts[cell + 1] - cells.starts[cell]
         batch.scanned[query] = scanned
@@ -155,10 +150,11 @@ def _scan(
     candidates, count, bound = batch.candidates[query], batch.counts[query], np.float32(batch.bounds[query])
     for line in range(0, 2 * cells.blocks.shape[1], 64):
         prefetch(cells.blocks, start // BLOCK * cells.blocks.shape[1] + line)
-    enter_cell(cells, cell, gap, batch.projected[query], rule.n_errors, scratch.terms, scratch.tables)
+    tables = batch.probes.tables[query] if cells.is_central[cell] else scratch.tables
+    enter_cell(cells, batch.probes, query, cell, gap, rule.n_errors, scratch.terms, scratch.tables)
     width, room = len(scratch.tables) // 32, len(candidates) - BLOCK
     for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
-        passed = block_lows(cells.blocks, block, width, scratch.tables, scratch.terms, bound, scratch.lows)
+        passed = block_lows(cells.blocks, block, width, tables, scratch.terms, bound, scratch.lows)
         if passed == 0 or count > room:
             continue
         first = BLOCK * block
@@ -248,15 +244,10 @@ def search(
     """
     cells, rule = Cells(*index), Rule(*limits)
     count, n_cells, n_bits = len(queries), len(cells.starts) - 1, cells.projected_centres.shape[1]
-    n_panels, points = len(cells.centres), np.empty(queries.shape, np.float32)
     batch = Batch(
         queries,
         np.full(rows.shape, NO_HIT),
-        np.empty((count, n_bits), np.float32),
-        np.empty((count, PANEL * n_panels), np.float32),
-        np.full((count, n_panels + -n_panels % PANEL), np.inf, np.float32),
-        np.empty(count),
-        np.empty(count),
+        prepare(cells, queries),
         np.full(count, np.float64(FAR)),
         np.empty(count),
         np.zeros(count, np.int64),
@@ -269,15 +260,6 @@ def search(
     visits, gaps = np.empty(count * n_cells, np.int64), np.empty(count * n_cells, np.float32)
     order, places = np.empty(count * n_cells, np.int64), np.empty(n_cells + 1, np.int64)
     ends, goes_on = np.zeros(count + 1, np.int64), np.ones(count, np.bool_)
-
-    prepare(cells, queries, points, batch.factors, batch.gaps, batch.projected)
-    for query in range(count):
-        squares = np.float32(0)
-        for value in points[query]:
-            squares += value * value
-        batch.slack[query] = 3e-7 * np.sqrt(squares) + 1e-18
-        for panel in range(n_panels):
-            batch.least_gaps[query, panel] = least(batch.gaps[query], PANEL * panel, PANEL)
 
     for round in range(_MAX_ROUNDS):
         for query in range(count):

@@ -6,7 +6,7 @@ import numpy as np
 
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans, thread_map
-from evohash.search.cells.panels import as_panels, find_nearest
+from evohash.search.cells.centres import Centres, find_nearest
 
 # Points for each centre in each round. Early rounds move far, and need few.
 ROUNDS = (12, 12, 12, 24, 24, 48, 48)
@@ -14,14 +14,12 @@ _OUTLIER_SQUARES = 9  # times the median of its cell
 _STARVED_SHARE = 0.2
 
 
-def nearest_centres(points: np.ndarray, centres: np.ndarray, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
+def nearest_centres(points: np.ndarray, centres: Centres, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
     """For float32 points, the int32 number of the nearest centre and the squared distance to it."""
-    panels, points = as_panels(centres), np.ascontiguousarray(points, np.float32)
+    fields, points = tuple(centres), np.require(points, np.float32, ["C", "W", "E"])
     cells, squares = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
     thread_map(
-        lambda span: find_nearest(points[span], panels, len(centres), cells[span], squares[span]),
-        spans(len(points), 2048),
-        n_jobs,
+        lambda span: find_nearest(fields, points[span], cells[span], squares[span]), spans(len(points), 2048), n_jobs
     )
     return cells, squares
 
@@ -35,7 +33,7 @@ def learn_centres(
         size = min(per_centre * n_cells, len(shuffled))
         start = start if start + size <= len(shuffled) else 0  # fresh points while they last
         points, start = shuffled[start : start + size], start + size
-        cells, squares = nearest_centres(points, centres, n_jobs)
+        cells, squares = nearest_centres(points, Centres.of(centres), n_jobs)
         counts = np.bincount(cells, minlength=n_cells)
         _move_to_means(points, cells, _weights(cells, squares, counts), centres)
         if number < len(rounds) - 2:

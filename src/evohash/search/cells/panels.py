@@ -3,7 +3,7 @@
 import numpy as np
 
 from evohash.runtime.jit import callee, kernel
-from evohash.simd.cell_panels import GROUP, PANEL, compare_group, compare_one, equal_in_panel, least
+from evohash.simd.cell_panels import GROUP, PANEL, compare_group, compare_one, equal_in_panel
 from evohash.simd.words import lowest_bit
 
 _POINTS_AT_ONCE = 4 * GROUP
@@ -23,6 +23,13 @@ def as_panels(vectors: np.ndarray) -> np.ndarray:
     panels[numbers // PANEL, :, numbers % PANEL] = vectors
     panels.flags.writeable = False
     return panels
+
+
+def projected(points: np.ndarray, panels: np.ndarray) -> np.ndarray:
+    """The inner product of each float32 point with each vector."""
+    out = aligned((len(points), PANEL * len(panels)), np.float32)
+    compare(points, panels, True, out)
+    return out
 
 
 @kernel
@@ -58,19 +65,3 @@ def place_of(values: np.ndarray, at: int, count: int, value: float) -> int:
         if equal != 0:
             return place + lowest_bit(equal)
     return at
-
-
-@kernel
-def find_nearest(
-    points: np.ndarray, panels: np.ndarray, n_vectors: int, numbers: np.ndarray, squares: np.ndarray
-) -> None:
-    """For each point, the number of the nearest vector and their squared distance."""
-    width = PANEL * len(panels)
-    out = np.empty((_POINTS_AT_ONCE, width), np.float32)
-    for first in range(0, len(points), _POINTS_AT_ONCE):
-        some = points[first : first + _POINTS_AT_ONCE]
-        compare(some, panels, False, out)
-        for point in range(len(some)):
-            out[point, n_vectors:] = np.inf
-            squares[first + point] = least(out[point], 0, width)
-            numbers[first + point] = place_of(out[point], 0, width, squares[first + point])

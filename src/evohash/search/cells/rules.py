@@ -45,7 +45,7 @@ def measure_rules(
     owners = np.searchsorted(cells.starts, slots, "right") - 1
     lows = np.empty((2, *slots.shape), np.float32)
     for span in spans(len(slots), 128):
-        lows_of(cells, sample.queries[span], slots[span], owners[span], part := lows[:, span].copy())
+        lows_of(tuple(cells), sample.queries[span], slots[span], owners[span], part := lows[:, span].copy())
         lows[:, span] = part
     errors = np.maximum(lows[0] - lows[1], 1e-30, dtype=np.float64)
     bounds = _bounds(sample, metric, cells.scale)
