@@ -1,9 +1,9 @@
 """Learn short binary codes for vectors and pictures, and search them by Hamming distance."""
 
-from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from evohash.hashers.registry import CLASS_MODULES, METHODS, make_hasher
+from evohash.runtime.extras import import_late
 
 if TYPE_CHECKING:
     from evohash.api import Collection
@@ -31,7 +31,7 @@ __all__ += list(CLASS_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'evohash' has no attribute {name!r}")
-    return getattr(import_module(_MODULES[name]), name)
+    return getattr(import_late(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

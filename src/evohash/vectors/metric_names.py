@@ -1,4 +1,4 @@
-"""The metrics' names, apart from `Metric` so that the command line's help needs neither NumPy nor Numba."""
+"""The metrics' names and limits, apart from `Metric` so that the command line's help needs neither NumPy nor Numba."""
 
 from enum import StrEnum
 
@@ -9,3 +9,7 @@ class MetricName(StrEnum):
     euclidean = "euclidean"
     cosine = "cosine"
     dot = "dot"
+
+
+# Of a row. A distance grows as its length, or as the square; the cosine's float64 sums as the fourth power.
+LARGEST_LENGTH = {MetricName.euclidean: 1e38, MetricName.dot: 1e19, MetricName.cosine: 1e75}

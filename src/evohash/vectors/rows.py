@@ -7,11 +7,10 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from evohash.runtime.parameters import ArgumentError
+from evohash.vectors.metric_names import LARGEST_LENGTH, MetricName
 
 MAX_DIMENSIONS = 65_536
 SCATTERED_BYTES = 2**16
-# A distance grows as a row's length, or as its square; the cosine's float64 sums as its fourth power.
-_LARGEST_LENGTH = {"euclidean": 1e38, "dot": 1e19, "cosine": 1e75}
 
 
 @runtime_checkable
@@ -175,10 +174,10 @@ def check_finite(block: np.ndarray, row_numbers: np.ndarray | range, name: str =
 
 def check_scale(block: np.ndarray, row_numbers: np.ndarray | range, metric: str, name: str = "X") -> None:
     """Refuse finite rows whose distances, which are float32, would be infinite or all 0."""
-    if block.dtype.kind != "f" or (block.dtype.itemsize < 8 and metric != "dot"):
+    limit = LARGEST_LENGTH[MetricName(metric)]
+    if block.dtype.kind != "f" or (block.dtype.itemsize < 8 and limit >= 1e38):  # float32 hardly reaches that
         return
     peaks = np.maximum(block.max(axis=1), -block.min(axis=1)).astype(np.longdouble)
-    limit = _LARGEST_LENGTH[metric]
     too_large, too_small = peaks * block.shape[1] ** 0.5 > limit, (peaks > 0) & (peaks < 1 / limit)
     # Among ordinary rows, a tiny one is as good as zero.
     if too_large.any() or too_small.sum() > np.count_nonzero(peaks) / 2:

@@ -33,7 +33,7 @@ class Snapshot:
         self.metric = Metric.named(hasher.metric)
         self.starts = np.cumsum([0, *(segment.entry.n_rows for segment in segments)])
         self.n_positions = int(self.starts[-1])
-        self._rounded = RoundedIds(segments, self.starts)
+        self._rounded = RoundedIds([] if manifest.has_exact_index else segments, self.starts)
         superseded = self._rounded.superseded
         np.bitwise_or.at(removed_bits, superseded >> 3, (128 >> (superseded & 7)).astype(np.uint8))
         self.n_removed = int(np.bitwise_count(removed_bits).sum())
