@@ -33,7 +33,8 @@ def learn_cells(
         return centres, decoders
     panels, n_axes = as_panels(centres), min(n_bits, rows.shape[1])
     blocks = spans(len(rows), 4096)
-    nearest = np.vstack(thread_map(lambda b: nearest_cells(rows[b], panels, n_cells, NEAREST_CELLS), blocks, n_jobs))
+    found = thread_map(lambda block: nearest_cells(rows[block], panels, n_cells, NEAREST_CELLS)[0], blocks, n_jobs)
+    nearest = np.vstack(found)
     pooled = _pooled_axes(rows, centres, nearest[:, 0], n_axes + _SPARE_AXES)
     own, beside = _members(nearest[:, :1], n_cells), _members(nearest[:, 1:], n_cells)
 

@@ -14,6 +14,9 @@ from evohash.simd.code_blocks import dot, times_square
 
 TRIED_CELLS = 3
 UPHILL_FLIPS_PER_BIT = 0.4
+# A row that is coded in another cell than its nearest is charged this many times its squared distance to that cell's
+# border. Where the errors are tiny, rows would otherwise stray into cells that their neighbours never probe.
+BORDER_CHARGE = 2.0
 
 _ROWS_AT_ONCE = 32
 
@@ -21,12 +24,14 @@ _ROWS_AT_ONCE = 32
 def code_bits(book: Codebook, rows: np.ndarray) -> np.ndarray:
     """bool (rows, n_bits), for float32 rows."""
     cells, rows = book.cells, np.ascontiguousarray(rows, np.float32)
-    tried, width = nearest_cells(rows, cells.centre_panels, book.n_cells, TRIED_CELLS), cells.grams.shape[1]
+    tried, gaps = nearest_cells(rows, cells.centre_panels, book.n_cells, TRIED_CELLS)
+    borders = np.square(gaps - gaps[:, :1]) / (4 * book.separations[tried[:, :1], tried] + 1e-30)
+    charges, width = BORDER_CHARGE * np.minimum(borders, gaps), cells.grams.shape[1]
     order = np.argsort(tried.ravel().astype(np.uint16), kind="stable")  # so that each cell's matrices are read once
     signs, projected = aligned((2, len(rows), width), np.float32)
     chosen, scratch = np.empty(len(rows), np.int64), aligned((3, width), np.float32)
     matrices = cells.centres, cells.decoders, cells.grams, book.guessers
-    visits = tried.ravel()[order], order // tried.shape[1]
+    visits = tried.ravel()[order], order // tried.shape[1], charges.ravel()[order]
     _try_cells(rows, *visits, cells.sign_bits, *matrices, chosen, signs, projected, scratch)
     order, flips = np.argsort(chosen.astype(np.uint16), kind="stable"), int(UPHILL_FLIPS_PER_BIT * cells.sign_bits)
     _search_on(order, chosen, cells.grams, flips, signs, projected, scratch)
@@ -34,15 +39,18 @@ def code_bits(book: Codebook, rows: np.ndarray) -> np.ndarray:
     return np.hstack([numbers > 0, signs[:, : cells.sign_bits] > 0])
 
 
-def nearest_cells(rows: np.ndarray, centre_panels: np.ndarray, n_cells: int, count: int) -> np.ndarray:
-    """int64 (rows, min(count, n_cells)), nearest first."""
-    nearest = np.empty((len(rows), min(count, n_cells)), np.int64)
-    _find_nearest(rows, centre_panels, n_cells, nearest)
-    return nearest
+def nearest_cells(
+    rows: np.ndarray, centre_panels: np.ndarray, n_cells: int, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The cells and the squared distances to their centres, (rows, min(count, n_cells)), nearest first."""
+    shape = len(rows), min(count, n_cells)
+    nearest, squares = np.empty(shape, np.int64), np.empty(shape)
+    _find_nearest(rows, centre_panels, n_cells, nearest, squares)
+    return nearest, squares
 
 
 @kernel
-def _find_nearest(rows: np.ndarray, panels: np.ndarray, n_cells: int, nearest: np.ndarray) -> None:
+def _find_nearest(rows: np.ndarray, panels: np.ndarray, n_cells: int, nearest: np.ndarray, squares: np.ndarray) -> None:
     width = PANEL * len(panels)
     gaps = np.empty((_ROWS_AT_ONCE, width), np.float32)
     for first in range(0, len(rows), _ROWS_AT_ONCE):
@@ -53,7 +61,7 @@ def _find_nearest(rows: np.ndarray, panels: np.ndarray, n_cells: int, nearest: n
             own[n_cells:] = np.inf
             for number in range(nearest.shape[1]):
                 cell = min(place_of(own, 0, width, least(own, 0, width)), n_cells - 1)
-                nearest[first + row, number], own[cell] = cell, np.inf
+                nearest[first + row, number], squares[first + row, number], own[cell] = cell, own[cell], np.inf
 
 
 @kernel
@@ -61,6 +69,7 @@ def _try_cells(
     rows: np.ndarray,
     cells: np.ndarray,
     owners: np.ndarray,
+    charges: np.ndarray,
     n_bits: int,
     centres: np.ndarray,
     decoders: np.ndarray,
@@ -75,7 +84,7 @@ def _try_cells(
     width, n_dimensions = grams.shape[1], rows.shape[1]
     residuals = np.empty((_ROWS_AT_ONCE, n_dimensions), np.float32)
     projected, signs = np.empty((_ROWS_AT_ONCE, width), np.float32), np.empty((_ROWS_AT_ONCE, width), np.float32)
-    pulls, errors = np.empty((_ROWS_AT_ONCE, width), np.float32), np.empty(len(rows), np.float32)
+    pulls, errors = np.empty((_ROWS_AT_ONCE, width), np.float32), np.empty(len(rows))
     chosen[:], first = -1, 0
     while first < len(cells):
         cell, count = cells[first], 0
@@ -96,7 +105,7 @@ def _try_cells(
         for number in range(count):
             owner, own, residual = owners[first + number], signs[number], residuals[number]
             _set_pulls(own, gram, projected[number], pulls[number])
-            error = dot(residual, residual, n_dimensions // 8 * 8)
+            error = charges[first + number] + dot(residual, residual, n_dimensions // 8 * 8)
             for column in range(n_dimensions // 8 * 8, n_dimensions):
                 error += residual[column] * residual[column]
             error -= dot(own, projected[number], width) + dot(own, pulls[number], width)
