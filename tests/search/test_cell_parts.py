@@ -7,6 +7,10 @@ from instruction_sets import OTHER_SETS, run_on
 from scipy.spatial.distance import cdist
 
 from evohash.search.cells import kmeans
+from evohash.search.cells.build import build_cells
+from evohash.search.cells.centres import Centres, blank_gaps, measure_gaps
+from evohash.search.cells.estimates import lows_of
+from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels, compare
 from evohash.search.cells.residual_code import ResidualCode, improve_signs, learn_code
 from evohash.search.cells.space import Space, StoredRows
@@ -30,6 +34,20 @@ def test_panels_give_products_and_distances_whatever_the_batch(is_product):
     np.testing.assert_allclose(together[:, :70], expected, rtol=1e-5, atol=1e-5)
     compare(points[3:4], as_panels(vectors), is_product, alone)
     np.testing.assert_array_equal(alone[0], together[3])
+
+
+@pytest.mark.parametrize("by_product", [True, False])
+def test_gaps_are_exact_near_the_least_and_close_elsewhere(by_product):
+    points, vectors = normal(43, 7) + 3, normal(70, 7, seed=1) + 3
+    points /= np.linalg.norm(points, axis=1, keepdims=True) if by_product else 1
+    fields = tuple(Centres.of(vectors, by_product))
+    gaps, least_gaps = blank_gaps(fields, 43)
+    measure_gaps(fields, points, gaps, least_gaps)
+    expected = -2 * points @ vectors.T if by_product else cdist(points, vectors, "sqeuclidean")
+    beyond = expected - expected.min(axis=1, keepdims=True)
+    assert (np.abs(gaps[:, :70] - expected) <= 0.05 * beyond + 1e-5).all()
+    assert np.isinf(gaps[:, 70:]).all()
+    np.testing.assert_array_equal(least_gaps[:, :3], gaps.reshape(43, 3, -1).min(axis=2))
 
 
 @numba.njit
@@ -66,7 +84,11 @@ def test_a_block_gives_the_lows_of_its_rows(n_bits):
 
 @pytest.mark.parametrize("name", OTHER_SETS)
 def test_other_instruction_sets_agree(name):
-    tests = ("test_panels_give_products_and_distances_whatever_the_batch", "test_a_block_gives_the_lows_of_its_rows")
+    tests = (
+        "test_panels_give_products_and_distances_whatever_the_batch",
+        "test_gaps_are_exact_near_the_least_and_close_elsewhere",
+        "test_a_block_gives_the_lows_of_its_rows",
+    )
     run_on(name, *(f"{__file__}::{test}" for test in tests))
 
 
@@ -91,10 +113,10 @@ def test_points_keep_small_differences_far_from_the_origin():
 
 def test_the_nearest_centre_is_found_on_any_threads():
     points, centres = normal(5000, 9) + 1000, normal(45, 9, seed=1) + 1000
-    cells, squares = kmeans.nearest_centres(points, centres)
+    cells, squares = kmeans.nearest_centres(points, Centres.of(centres))
     expected = cdist(points, centres, "sqeuclidean")
     np.testing.assert_allclose([squares, expected[np.arange(5000), cells]], [expected.min(axis=1)] * 2, rtol=1e-5)
-    np.testing.assert_equal(kmeans.nearest_centres(points, centres, 3), (cells, squares))
+    np.testing.assert_equal(kmeans.nearest_centres(points, Centres.of(centres), 3), (cells, squares))
 
 
 def test_one_round_moves_centres_to_their_means():
@@ -140,6 +162,26 @@ def test_a_learnt_code_beats_the_signs_of_the_dimensions():
         errors(code.signs(unseen), code.decoder, unseen).mean()
         < 0.7 * errors(np.sign(unseen), plain.decoder, unseen).mean()
     )
+
+
+@pytest.mark.parametrize("name", ["euclidean", "dot"])
+def test_estimates_lie_within_their_error_bars_in_both_kinds_of_cell(name):
+    rows, metric = normal(4000, 32), Metric.named(name)
+    rows[::4] = 0.1 * rows[::4] + 5  # a small cloud far out, whose cells need tables of their own
+    queries = np.float64(rows[:10] + 0.05 * normal(10, 32, seed=1))
+    cells, slots = CellIndex(build_cells(rows, metric), rows, metric).cells, np.tile(np.arange(4000), (10, 1))
+    owners, lows = np.searchsorted(cells.starts, slots, "right") - 1, np.empty((2, 10, 4000), np.float32)
+    lows_of(tuple(cells), queries, slots, owners, lows)
+    if name == "dot":
+        true = -2 * cells.scale * queries @ rows[cells.rows].T / np.linalg.norm(queries, axis=1, keepdims=True)
+    else:
+        true = cells.scale**2 * cdist(queries, rows[cells.rows], "sqeuclidean")
+    in_errors = (lows[0] - true) / (lows[0] - lows[1])
+    for is_central in (0, 1):
+        some = in_errors[(cells.is_central[owners] == is_central) & (lows[0] > lows[1])]
+        assert len(some) > 5000
+        assert abs(some.mean()) < 0.5
+        assert 0.3 < some.std() < 1.5
 
 
 def test_select_moves_the_lowest_keys_to_the_front():

@@ -6,8 +6,9 @@ many keys it has, and its bound, the key that a row must be below. The places of
 
 import numpy as np
 
-from evohash.runtime.jit import bare_kernel, callee, kernel, rare_callee
+from evohash.runtime.jit import bare_kernel, callee, kernel
 from evohash.search.exact_sketch import limit_of
+from evohash.search.quickselect import select
 from evohash.simd.distances import (
     GROUP_QUERIES,
     PANEL_ROWS,
@@ -89,24 +90,7 @@ def _offer(measured: float, place: int, k: int, line: np.ndarray, tally: np.ndar
         line[tally[COUNT]] = key
         tally[COUNT] += 1
         if tally[COUNT] == len(line):
-            tally[COUNT], tally[BOUND] = k, _select(line, k - 1)
-
-
-@rare_callee
-def _select(line: np.ndarray, rank: int) -> int:
-    """The key of this rank, by quickselect. The smaller keys end up before it, and the others behind it."""
-    low, high = 0, len(line) - 1
-    while low < high:
-        chosen = low + (line[high] & 0xFFFF_FFFF_FFFF) % (high - low + 1)
-        pivot, below = line[chosen], low
-        line[chosen] = line[high]
-        for at in range(low, high):  # without a branch, which would be mispredicted half the time
-            key = line[at]
-            line[at], line[below] = line[below], key
-            below += key < pivot
-        line[high], line[below] = line[below], pivot
-        low, high = (below + 1 if below <= rank else low), (below - 1 if below >= rank else high)
-    return line[rank]
+            tally[COUNT], tally[BOUND] = k, select(line, len(line), k)
 
 
 @kernel

@@ -15,6 +15,7 @@ import numpy as np
 from evohash.runtime.jit import callee, kernel
 from evohash.search.hits import NO_HIT
 from evohash.search.queries import Queries
+from evohash.search.quickselect import select
 from evohash.simd.counting import COUNTED_WIDTHS, QUERY_REPEATS, count_differences, count_long_differences
 from evohash.simd.memory import aligned_bytes
 from evohash.simd.tiles import (
@@ -125,31 +126,6 @@ def _exact_score(kind: int, codes: np.ndarray, at: int, queries: np.ndarray, que
             shared += popcount(codes[np.uint64(at + byte)] & queries[query, byte])
         total /= shared + 0.1
     return np.int64(np.float32(total).view(np.int32))
-
-
-@callee
-def _select(keys: np.ndarray, count: int, k: int) -> int:
-    """Move the k lowest of `count` distinct keys to the front, and return the highest of them."""
-    low, high, seed = 0, count, count
-    while True:
-        seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
-        chosen = low + (seed * (high - low) >> 31)
-        pivot = keys[chosen]
-        keys[chosen] = keys[high - 1]
-        split = low
-        for place in range(low, high - 1):  # no branch to mispredict
-            key = keys[np.uint64(place)]
-            keys[np.uint64(place)] = keys[np.uint64(split)]
-            keys[np.uint64(split)] = key
-            split += key < pivot
-        keys[high - 1] = keys[split]
-        keys[split] = pivot
-        if split == k - 1:
-            return pivot
-        if split < k:
-            low = split + 1
-        else:
-            high = split
 
 
 @callee
@@ -264,7 +240,7 @@ def scan(codes: np.ndarray, allowed: np.ndarray, row: int, offset: int, batch: B
                     full |= count > _BLOCK_ROWS
                 elif count >= 2 * k:
                     # Rows come in order, so one that only ties with the k-th has lost.
-                    ceilings[query], count = _select(keys[query], count, k) >> 32, k
+                    ceilings[query], count = select(keys[query], count, k) >> 32, k
                     limits[query] = ceilings[query] - 1 if kind == HAMMING else _STALE  # Hamming's are not scaled
                 counts[query] = count
     return row

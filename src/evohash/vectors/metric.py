@@ -1,6 +1,7 @@
 """`Metric`: the one place that knows a distance between vectors. Smaller is always nearer."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class Metric:
         """float64 rows, of length 1 if length is ignored. Their Euclidean distances are called *gaps*."""
         return unit_rows(rows) if self.ignores_length else np.array(rows, np.float64, order="C")
 
-    def gap_of(self, distance: float) -> float:
+    def gap_of(self, distance: Any) -> Any:
         return (2 * distance) ** 0.5 if self._gaps_are_chords() else distance
 
     def distance_of(self, gap: float) -> float:

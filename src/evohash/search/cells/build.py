@@ -19,8 +19,6 @@ from evohash.simd.cell_blocks import BLOCK
 from evohash.simd.cell_panels import PANEL
 from evohash.vectors.metric import Metric
 
-LEAST_ROWS = 2 * HELD_OUT_ROWS
-
 _SAMPLE_VALUES = 2**26
 _CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
 _UPHILL_FLIPS = 8
@@ -38,7 +36,7 @@ def bit_count(n_dimensions: int) -> int:
 
 
 def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndarray:
-    """The bytes of an index of LEAST_ROWS to MAX_ROWS finite vectors."""
+    """The bytes of an index of twice HELD_OUT_ROWS to MAX_ROWS finite vectors."""
     (n_rows, n_dimensions), rng, stored = vectors.shape, np.random.default_rng(0), StoredRows.of(vectors)
     n_cells, block_rows = cell_count(n_rows), max(64, min(2048, 2**19 // n_dimensions))
     n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // n_dimensions))

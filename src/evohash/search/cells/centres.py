@@ -1,7 +1,7 @@
 """The *gap* from a point to every centre: their squared distance, or -2 times their inner product.
 
 Gaps come from 16-bit copies, at a third of the cost. Those near a point's least are then made exact, so the nearest
-centre is the true one, and the error of any other gap is under a hundredth of its distance from the least.
+centre is the true one, and any other gap is off by at most a few hundredths of its distance from the least.
 """
 
 from typing import NamedTuple

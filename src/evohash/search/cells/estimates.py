@@ -99,7 +99,7 @@ def enter_cell(
 
     `terms` has PANEL + bits values, and `room` 4 * bits.
     """
-    share, per_offset, squared = 1.0, 1.0, np.float64(gap)
+    share, per_offset, squared = 1.0, 1.0, float(gap)
     if cells.opcode == DOT:
         share = -0.5 * gap / cells.centre_squares[cell] if cells.centre_squares[cell] > 1e-20 else 0.0
         per_offset, squared = -2 * share, max(1 + 0.5 * gap * share, 1e-6)

@@ -166,7 +166,7 @@ def _scan(
             passed &= passed - 1
             candidates[np.uint64(count)] = sort_key(scratch.lows[np.uint64(lane)], first + lane)
             prefetch(cells.rows, first + lane)
-            count += len(allowed) == 0 or allowed[min(np.int64(cells.rows[first + lane]), len(allowed) - 1)] != 0
+            count += len(allowed) == 0 or allowed[min(int(cells.rows[first + lane]), len(allowed) - 1)] != 0
     batch.counts[query] = count
 
 
