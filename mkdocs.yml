@@ -57,6 +57,7 @@ nav:
       - how-it-works/methods.md
       - how-it-works/rank-hash.md
       - how-it-works/ece.md
+      - how-it-works/cells.md
       - how-it-works/search.md
       - how-it-works/storage.md
       - how-it-works/pictures.md
@@ -65,6 +66,7 @@ nav:
       - Machines, method and data: measurements/index.md
       - measurements/methods.md
       - measurements/learners.md
+      - measurements/cells.md
       - measurements/search.md
       - measurements/collections.md
       - measurements/pictures.md

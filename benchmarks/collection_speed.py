@@ -1,10 +1,9 @@
 """What a collection costs beyond its codes, on photo-sift with 64-bit itq codes and one thread.
 
-    python benchmarks/collection_speed.py [open] [search] [shortlist]
+    python benchmarks/collection_speed.py [open] [search]
 
 open        opening and adding one row, and bytes a row, at 100,000 and 10 million rows
 search      a batch ranked by Hamming distance against HammingIndex, before and after 1,000 small adds
-shortlist   recall of the default exact search at 10,000 to a million rows
 """
 
 import sys
@@ -17,7 +16,6 @@ from common import load, seconds
 import evohash
 from evohash import Collection
 from evohash.files.stacked import StackedRows
-from evohash.metrics.neighbors import exact_neighbors
 
 MILLION = 1_000_000
 BASE, QUERIES = load("photo-sift")[:MILLION], np.array(load("photo-sift")[MILLION:])
@@ -80,18 +78,7 @@ def searching() -> None:
             compare(db, index, f"{label}, after 1,000 adds")
 
 
-def shortlist() -> None:
-    batch = QUERIES[:200]
-    for n_rows in (10_000, 100_000, MILLION):
-        tenth = exact_neighbors(BASE[:n_rows], batch, 10)[0][:, -1:]
-        with tempfile.TemporaryDirectory() as folder, Collection.create(folder, HASHER, n_jobs=1) as db:
-            db.add(BASE[:n_rows])
-            recall = np.mean(db.search(batch)[0] <= tenth * (1 + 1e-6))
-            each = seconds(partial(db.search, batch), 2) / len(batch) * 1000
-        print(f"{n_rows:,} rows: {recall:.3f} of the 10 nearest, {each:.2f} ms a query", flush=True)
-
-
 if __name__ == "__main__":
-    steps = {"open": opening, "search": searching, "shortlist": shortlist}
+    steps = {"open": opening, "search": searching}
     for name in sys.argv[1:] or steps:
         steps[name]()

@@ -1,10 +1,11 @@
 """Kill a collection's writer, fail its writes and fill its disk; then check what the collection holds.
 
-    python benchmarks/crash_safety.py [--kills 200] [--every 1] [--small-disk FOLDER]
+    python benchmarks/crash_safety.py [--kills 200] [--every 1] [--small-disk FOLDER] [--cells]
 
 After each fault the collection must open, verify, hold what was acknowledged (plus, at most, the whole change in
 flight) and take a new change. Failing single writes needs strace. --small-disk names an empty folder on a file
-system of a few megabytes, which is filled; without it, a limit on the size of files stands in. Linux only.
+system of a few megabytes, which is filled; without it, a limit on the size of files stands in. --cells adds enough
+rows for a cell index, which every compaction then builds again. Linux only.
 """
 
 import argparse
@@ -26,6 +27,7 @@ import numpy as np
 
 import evohash
 from evohash import Collection
+from evohash.collection.storage import sides
 
 WRITING_CALLS = ("write", "pwrite64", "fsync", "fdatasync", "rename", "unlink", "ftruncate")
 FAULTS = {
@@ -35,6 +37,7 @@ FAULTS = {
 }
 POOL = np.random.default_rng(0).integers(256, size=(500, 16), dtype=np.uint8)
 FAILED = 3
+INDEXED_ROWS = 4000  # their ids are negative, and they are never removed
 
 
 @dataclass(frozen=True)
@@ -60,7 +63,7 @@ def random_change(kind: str, held: dict[int, int], rng: np.random.Generator) -> 
     if kind == "add":
         ids = rng.choice(2000, 60, replace=False) if rng.random() < 0.7 else max(held, default=0) + 1 + np.arange(60)
         return Change(kind, tuple(ids.tolist()), tuple(rng.integers(len(POOL), size=60).tolist()))
-    return Change(kind, tuple(id for id in held if kind == "remove" and rng.random() < 0.2))
+    return Change(kind, tuple(id for id in held if kind == "remove" and id >= 0 and rng.random() < 0.2))
 
 
 class Writer:
@@ -111,6 +114,7 @@ def check(folder: Path, held: dict[int, int], changes: list[Change], acknowledge
         ids = list(db)
         vectors = db.get(ids)
         assert not db.search(vectors[:20], k=1, rank="hamming")[0].any(), "The codes are not this model's."
+        assert not db.search(vectors[:20], k=1)[0].any(), "The cell index is not of these rows."
     for state in states[acknowledged : acknowledged + 2]:
         if ids == list(state) and np.array_equal(vectors, POOL[list(state.values())]):
             return state
@@ -123,10 +127,13 @@ def check_recovery(folder: Path) -> None:
         assert len(list(folder.glob("*.codes"))) <= 1 and not list(folder.glob(".writing-*")), "Files were left."
 
 
-def make_start(folder: Path, rng: np.random.Generator) -> dict[int, int]:
+def make_start(folder: Path, rng: np.random.Generator, n_indexed: int) -> dict[int, int]:
     """Seven segments with removals: the next add joins them."""
-    held: dict[int, int] = {}
+    held = {id: id % len(POOL) for id in range(-n_indexed, 0)}
     with Collection.create(folder, evohash.make_hasher("lsh", n_bits=24, random_state=0, n_jobs=1).fit(POOL)) as db:
+        if held:
+            Change("add", tuple(held), tuple(held.values())).apply(db)
+            assert list(folder.glob("*.cells"))
         for kind in [*["add"] * 7, "remove"]:
             change = random_change(kind, held, rng)
             change.apply(db)
@@ -230,12 +237,14 @@ def main() -> None:
     parser.add_argument("--kills", type=int, default=200)
     parser.add_argument("--every", type=int, default=1, help="try only every n-th failure")
     parser.add_argument("--small-disk", type=Path)
+    parser.add_argument("--cells", action="store_true")
     options, rng = parser.parse_args(), np.random.default_rng(0)
+    sides.CELLS_FROM_ROWS = INDEXED_ROWS
     if options.small_disk and shutil.disk_usage(options.small_disk).total > 2**26:
         parser.error("--small-disk will be filled, so its file system may hold at most 64 MB.")
     with tempfile.TemporaryDirectory() as scratch:
         start, folder = Path(scratch, "start"), Path(scratch, "db")
-        held = make_start(start, rng)
+        held = make_start(start, rng, INDEXED_ROWS * options.cells)
         changes = [random_change(kind, held, rng) for kind in ("add", "remove", "compact", "refit")]
         print("kills survived:", dict(random_kills(fresh_copy(start, folder), held, options.kills, rng)))
         on_disk = options.small_disk / "db" if options.small_disk else folder
