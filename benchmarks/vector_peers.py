@@ -18,7 +18,7 @@ import rabitqlib
 from scann import scann_ops_pybind
 
 K = 10
-DEPTHS = (20, 30, 50, 80, 120, 200, 400)
+DEPTHS = (20, 30, 50, 80, 120, 200, 400, 800, 1600)
 
 faiss.omp_set_num_threads(1)
 _SCRATCH = tempfile.TemporaryDirectory()

@@ -53,7 +53,7 @@ def test_gaps_are_exact_near_the_least_and_close_elsewhere(by_product):
 @numba.njit
 def _scan_block(own, theirs, weights, tables, block, terms, lows):
     worth = fill_tables(own, theirs, 0.5, len(own), weights, tables)
-    passed = block_lows(block, 0, len(own) // 8, tables, terms, 0.0, lows)
+    passed = block_lows(block, 0, 0, len(own) // 8, tables, terms, 0.0, lows)
     return worth, passed, least(lows, 0, BLOCK), equal_in_panel(lows, 32, lows[40])
 
 

@@ -18,7 +18,6 @@ FACTOR_BYTES = 8
 # Table entries are 0 to 31, so that a byte holds their sum over WORD_BYTES of a code.
 WORD_BYTES, LARGEST_ENTRY = 4, 31
 
-_AHEAD_BLOCKS = 2
 _SIXTEEN = ir.VectorType(F32, 16)
 
 
@@ -85,16 +84,24 @@ def _table_sums(v: Emitter, codes: Any, width: Any, tables: Any, ahead: Any) -> 
 
 @operation
 def block_lows(
-    v: Emitter, blocks: Bytes, block: Int, width: Int, tables: Bytes, terms: Floats, bound: Float, lows: Floats
+    v: Emitter,
+    blocks: Bytes,
+    block: Int,
+    coming: Int,
+    width: Int,
+    tables: Bytes,
+    terms: Floats,
+    bound: Float,
+    lows: Floats,
 ) -> Int:
     """Set lows = t0 + t1 * offset + gain * (t2 + t3 * sum of entries) + t4 * error bar, for `terms` t.
 
-    Returns one bit for each row, lowest first, whose low is not above `bound`.
+    Returns one bit for each row, lowest first, whose low is not above `bound`. Starts to fetch block `coming`.
     """
     builder, count = v.builder, v.register_bytes // 4
     floats, words = ir.VectorType(F32, count), ir.VectorType(I32, count)
     size = builder.mul(builder.add(width, I64(FACTOR_BYTES)), I64(BLOCK))
-    codes, ahead = v.advance(blocks, builder.mul(block, size)), builder.mul(size, I64(_AHEAD_BLOCKS))
+    codes, ahead = v.advance(blocks, builder.mul(block, size)), builder.mul(size, builder.sub(coming, block))
     factors, passed = v.advance(codes, builder.mul(width, I64(BLOCK))), I64(0)
     for line in range(0, BLOCK * FACTOR_BYTES, 64):
         v.prefetch(v.advance(factors, builder.add(ahead, I64(line))))

@@ -1,6 +1,6 @@
 """Making a cell index from vectors alone. The same vectors give the same bytes on one machine, on any threads."""
 
-from math import sqrt
+from math import ceil, sqrt
 
 import numpy as np
 
@@ -32,7 +32,8 @@ def cell_count(n_rows: int) -> int:
 
 
 def bit_count(n_dimensions: int) -> int:
-    return min(_MOST_BITS, PANEL * -(-n_dimensions // PANEL))
+    """Spare bits save reading vectors, and slow the scan. A quarter more paid at 300 dimensions, but not at 384."""
+    return min(_MOST_BITS, 128 * ceil(n_dimensions / 128), PANEL * ceil(1.25 * n_dimensions / PANEL))
 
 
 def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndarray:

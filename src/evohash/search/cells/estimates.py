@@ -128,5 +128,5 @@ def lows_of(index: tuple, queries: np.ndarray, slots: np.ndarray, owners: np.nda
             tables = probes.tables[query] if cells.is_central[cell] else room
             for n_errors in range(2):
                 enter_cell(cells, probes, query, cell, probes.gaps[query, cell], n_errors, terms, room)
-                block_lows(cells.blocks, slot // BLOCK, n_bits // 8, tables, terms, FAR, block)
+                block_lows(cells.blocks, slot // BLOCK, 0, n_bits // 8, tables, terms, FAR, block)
                 lows[n_errors, query, number] = block[slot % BLOCK]

@@ -31,7 +31,8 @@ MAX_ROWS = 2 ** (32 - ROUND_BITS)
 _GROWTH, _MAX_ROUNDS = 2, 32
 _FIRST_ROWS = 64
 _MEASURED_AT_ONCE = 16
-_FETCHED_AHEAD = 8
+_ROWS_AHEAD, _BLOCKS_AHEAD = 24, 4  # by which fetching leads reading
+_CELLS_BEFORE_FETCHING = 4
 _MOST_REMOTE = 1.5
 _REMOTE_WEIGHT = 1.5
 
@@ -107,6 +108,9 @@ def _plan_round(
     """
     own_gaps, least_gaps, scanned = batch.probes.gaps[query], batch.probes.least_gaps[query], batch.scanned[query]
     unit, limit = _effort_unit(cells.opcode, batch, query, rule), np.exp(rule.log_effort)
+    if len(batch.queries) > 1 and scanned > _CELLS_BEFORE_FETCHING * cells.starts[-1] / len(own_gaps):
+        for cell in range(0, len(own_gaps), 16):  # the other queries have pushed them out of the cache
+            prefetch(own_gaps, cell)
     enough = max(_GROWTH * scanned, _FIRST_ROWS + 2 * batch.hits.shape[1])
     while scanned < enough:
         gap = least(least_gaps, 0, len(least_gaps))
@@ -141,20 +145,36 @@ def _record(trace: np.ndarray, cell: int, effort: float, scanned: int) -> bool:
 
 
 @callee
+def _fetch_query(batch: Batch, query: int) -> None:
+    """What `_scan` will need of it."""
+    tables = batch.probes.tables
+    for byte in range(0, tables.shape[1], 64):
+        prefetch(tables, query * tables.shape[1] + byte)
+    prefetch(batch.candidates, query * batch.candidates.shape[1] + batch.counts[query])
+
+
+@callee
 def _scan(
-    cells: Cells, batch: Batch, visit: int, gap: float, rule: Rule, allowed: np.ndarray, scratch: Scratch
+    cells: Cells,
+    batch: Batch,
+    visit: int,
+    next_visit: int,
+    gap: float,
+    rule: Rule,
+    allowed: np.ndarray,
+    scratch: Scratch,
 ) -> None:
     """Collect a cell's candidates. If they do not fit, the query's count is left above the capacity."""
     cell, query = visit >> 32, visit & 0xFFFFFFFF
     start, stop = cells.starts[cell], cells.starts[cell + 1]
     candidates, count, bound = batch.candidates[query], batch.counts[query], np.float32(batch.bounds[query])
-    for line in range(0, 2 * cells.blocks.shape[1], 64):
-        prefetch(cells.blocks, start // BLOCK * cells.blocks.shape[1] + line)
     tables = batch.probes.tables[query] if cells.is_central[cell] else scratch.tables
     enter_cell(cells, batch.probes, query, cell, gap, rule.n_errors, scratch.terms, scratch.tables)
     width, room = len(scratch.tables) // 32, len(candidates) - BLOCK
-    for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
-        passed = block_lows(cells.blocks, block, width, tables, scratch.terms, bound, scratch.lows)
+    end, next_start = (stop + BLOCK - 1) // BLOCK, cells.starts[next_visit >> 32] // BLOCK
+    for block in range(start // BLOCK, end):
+        coming = block + _BLOCKS_AHEAD + (next_start - end) * (block + _BLOCKS_AHEAD >= end)
+        passed = block_lows(cells.blocks, block, coming, width, tables, scratch.terms, bound, scratch.lows)
         if passed == 0 or count > room:
             continue
         first = BLOCK * block
@@ -193,10 +213,10 @@ def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, 
             select(candidates, count, taken)
         for number in range(taken):  # a damaged file must not lead outside the vectors
             candidates[number] = min(np.int64(cells.rows[candidates[number] & 0xFFFFFFFF]), len(raw) - 1)
-        for number in range(-_FETCHED_AHEAD, taken):
-            if number + _FETCHED_AHEAD < taken:
+        for number in range(-_ROWS_AHEAD, taken):
+            if number + _ROWS_AHEAD < taken:
                 for byte in range(0, min(raw.shape[1], 2048) + 63, 64):
-                    prefetch(raw, candidates[number + _FETCHED_AHEAD] * raw.shape[1] + min(byte, raw.shape[1] - 1))
+                    prefetch(raw, candidates[number + _ROWS_AHEAD] * raw.shape[1] + min(byte, raw.shape[1] - 1))
             if number >= 0:
                 row = candidates[number]
                 measured = stored_distance(cells.opcode, batch.queries[query], stored, row, scratch.row)
@@ -272,15 +292,18 @@ def search(
         if count > 1:
             _order_by_cell(visits, ends[count], places, order)
         for number in range(ends[count]):
-            visit = order[number] if count > 1 else number
-            _scan(cells, batch, visits[visit], gaps[visit], rule, allowed, scratch)
+            visit, following = number, min(number + 1, ends[count] - 1)
+            if count > 1:
+                visit, following = order[visit], order[following]
+                _fetch_query(batch, visits[following] & 0xFFFFFFFF)
+            _scan(cells, batch, visits[visit], visits[following], gaps[visit], rule, allowed, scratch)
         for query in range(count):
             if batch.counts[query] <= capacity:
                 _measure(cells, batch, query, round, stored, scratch)
                 continue
             batch.counts[query] = 0  # too many: again, measuring after each cell
             for visit in range(ends[query], ends[query + 1]):
-                _scan(cells, batch, visits[visit], gaps[visit], rule, allowed, scratch)
+                _scan(cells, batch, visits[visit], visits[visit], gaps[visit], rule, allowed, scratch)
                 _measure(cells, batch, query, round, stored, scratch)
 
     for query in range(count):
