@@ -28,7 +28,7 @@ def check_integer(name: str, value: Any, low: int, high: float = math.inf) -> in
 
 def check_number(name: str, value: Any, low: float, high: float = math.inf, *, above: bool = False) -> float:
     """A finite number from `low` to `high`; with `above`, `low` itself is left out."""
-    is_number = isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+    is_number = isinstance(value, (float, Real)) and not isinstance(value, bool) and math.isfinite(value)
     if not is_number or not low <= value <= high or (above and value == low):
         bounds = (f"above {low}" if above else f"of at least {low}") + (f" and at most {high}" * (high < math.inf))
         raise ValueError(f"{name} must be a number {bounds}, not {value!r}.")

@@ -119,7 +119,7 @@ def as_rows(X: Any, name: str = "X") -> Rows:
 
 
 def _without_loading(X: Any, name: str) -> Rows:
-    if isinstance(X, LazyRows):
+    if (type(X) is np.ndarray and X.dtype.kind != "O") or isinstance(X, LazyRows):
         return X
     sparse = sys.modules.get("scipy.sparse")
     if sparse and sparse.issparse(X):
