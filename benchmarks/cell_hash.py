@@ -155,7 +155,7 @@ def speed(name: str, flat_method: str, folder: Path) -> None:
     print("search: share of the true nearest, share of the whole scan's, ms in a batch, ms alone")
     print(f"  {flat_method:<16}{share_found(found, truth):7.3f}{1:7.3f}{flat_batch:7.3f}{flat_alone:7.3f}")
     whole = own.search(queries, K, recall=1)[1]
-    for recall in (1, 0.99, 0.95, 0.9):
+    for recall in (1, 0.99, 0.9, 0.7, 0.5):
         found, batch, alone = timed_search(own, queries, recall=recall)
         figures = f"{share_found(found, truth):7.3f}{share_found(found, whole):7.3f}{batch:7.3f}{alone:7.3f}"
         ratios = f"{flat_batch / batch:.1f} and {flat_alone / alone:.1f} times the flat scan (target 10)"
