@@ -67,7 +67,7 @@ def recall(method: str, folder: Path) -> None:
         printed = run(EVOHASH, "search", db, data / "siftsmall_query.fvecs", "-k", 10, "--format", "csv", *options)
         found = np.loadtxt(io.StringIO(printed), np.int64, delimiter=",", skiprows=1, usecols=2).reshape(truth.shape)
         share = np.mean([np.isin(true, row) for true, row in zip(truth, found, strict=True)])
-        print(f"{method}, {' '.join(map(str, options)) or 'default shortlist'}: {share:.1%} of the true 10 nearest")
+        print(f"{method}, {' '.join(map(str, options)) or 'default search'}: {share:.1%} of the true 10 nearest")
     print(f"(target: 90% from a shortlist of at most {SHORTLIST})")
 
 

@@ -14,15 +14,17 @@ from functools import partial
 import faiss
 import numpy as np
 from common import cpu_seconds, load, peak_memory
+from numba.core.registry import cpu_target
 from vector_peers import K, faiss_index
 from vector_sets import N_QUERIES, Job, job_named
 from vector_speed import MODES, microseconds
 
 from evohash.collection.collection import store_of
 from evohash.search.cells.build import build_cells
+from evohash.simd.target import emitter_for
 from evohash.vectors.metric import Metric
 
-SHUFFLES_A_CYCLE, ROWS_A_SHUFFLE = 2, 32  # with AVX2
+SHUFFLES_A_CYCLE, ROWS_A_SHUFFLE = 2, emitter_for(cpu_target.target_context, None).register_bytes
 
 
 def in_turns(searches: list, queries: np.ndarray, mode: str, rounds: int = 5) -> list[float]:
@@ -43,7 +45,7 @@ def index() -> None:
 
 def growth() -> None:
     rows = load("photo-sift-10m")
-    jobs = [Job(rows[10_000:][:size], np.array(rows[:N_QUERIES], np.float32)) for size in (10**6, 10**7)]
+    jobs = [Job(rows[10_000:][:size], np.array(rows[5000:][:N_QUERIES], np.float32)) for size in (10**6, 10**7)]
     with jobs[0].collection(-1) as small, jobs[1].collection(-1) as large:
         searches = [partial(type(db).open(db.path, n_jobs=1).search, k=K, recall=0.95) for db in (small, large)]
         for job, search in zip(jobs, searches, strict=True):

@@ -22,7 +22,7 @@ from evohash.vectors.metric import Metric
 _SAMPLE_VALUES = 2**26
 _CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
 _UPHILL_FLIPS = 8
-_MOST_BITS = 1024
+_MOST_BITS = 768
 _CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
 _TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
 

@@ -14,7 +14,7 @@ ROW_QUERIES, BLENDED_QUERIES = 1024, 256
 HELD_OUT_ROWS = ROW_QUERIES + 2 * BLENDED_QUERIES
 
 _ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
-_STANDARD_ERRORS = 1.0  # by which the sample must beat the recall that is asked for
+_ROW_ERRORS, _BLENDED_ERRORS = 2.0, 1.0  # standard errors by which the sample must beat the recall that is asked for
 _BLENDED_SHORTFALL = 0.015
 _USUAL, _RARE = 0.85, 0.97  # quantiles of the k-th distance
 _LEAST_ERRORS = 0.5
@@ -90,9 +90,9 @@ def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray)
     n_errors = max(_quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim in groups)
     needed = np.where(needed_errors <= n_errors, log_efforts, np.inf)
     limit = -_NO_LIMIT
-    for group, aim in groups:
+    for (group, aim), margin in zip(groups, (_ROW_ERRORS, _BLENDED_ERRORS), strict=True):
         spread = (needed[group] <= _quantile(needed[group], aim, limit)).mean(axis=1).std()
-        aim += _STANDARD_ERRORS * spread / np.sqrt(len(needed[group]))
+        aim += margin * spread / np.sqrt(len(needed[group]))
         limit = _quantile(needed[group], aim, limit)
-    limit = min(limit, _NO_LIMIT)
+    limit = min(limit, float(log_efforts.max()))  # no effort finds a row that its error bar rules out
     return n_errors, limit, float((needed[:ROW_QUERIES] <= limit).mean())
