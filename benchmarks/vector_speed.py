@@ -10,7 +10,7 @@ import json
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +30,7 @@ class Setting(NamedTuple):
     library: str
     label: str
     recall: float
-    search: Search
+    prepare: Callable[[], Search]  # settings share an index, so each is applied just before its turn
 
 
 def microseconds(search: Search, queries: np.ndarray, mode: str) -> float:
@@ -50,14 +50,12 @@ class Tuner:
         self.known = json.loads(self.file.read_text()) if self.file and self.file.exists() else {}
 
     def setting(self, peer: Peer, breadth: int, depth: int) -> Setting:
-        def search(queries: np.ndarray) -> np.ndarray:
-            return peer.at(breadth, depth)(queries)
-
+        prepare = partial(peer.at, breadth, depth)
         if (label := f"{peer.form}, {breadth} wide, {depth} deep") not in self.known:
-            self.known[label] = self.job.recall(search(self.queries))
+            self.known[label] = self.job.recall(prepare()(self.queries))
             if self.file:
                 self.file.write_text(json.dumps(self.known))
-        return Setting(peer.library, label, self.known[label], search)
+        return Setting(peer.library, label, self.known[label], prepare)
 
     def reaching(self, peer: Peer, recall: float) -> Iterator[Setting]:
         """For each depth the least breadth, to within 4%, until less depth takes half as much breadth again."""
@@ -85,12 +83,12 @@ def quickest(settings: list[Setting], queries: np.ndarray, mode: str) -> dict[st
     """For each library. The contenders take turns, so that they share any slow spell of the machine."""
 
     def timed(some: list[Setting], count: int, rounds: int) -> list[tuple[float, Setting]]:
-        times = [[microseconds(each.search, queries[:count], mode) for each in some] for _ in range(rounds)]
+        times = [[microseconds(each.prepare(), queries[:count], mode) for each in some] for _ in range(rounds)]
         return sorted(zip(np.min(times, axis=0).tolist(), some, strict=True), key=lambda pair: pair[0])
 
     ranked, libraries = timed(settings, 250, 1), dict.fromkeys(each.library for each in settings)
     contenders = [each for name in libraries for each in [s for _, s in ranked if s.library == name][:2]]
-    final = timed(contenders, len(queries), 3)
+    final = timed(contenders, len(queries), 5)
     return {name: next(pair for pair in final if pair[1].library == name) for name in libraries}
 
 
@@ -104,7 +102,7 @@ def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
     with job.collection() as db:
         for asked in RECALLS:
             search = partial(db.search, k=K, recall=asked)
-            ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), search)
+            ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), lambda search=search: search)
             settings = [ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))]
             for mode in MODES:
                 best = quickest(settings, queries, mode)
