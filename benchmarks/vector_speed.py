@@ -79,17 +79,16 @@ class Tuner:
         yield from filter(None, [previous])
 
 
-def quickest(settings: list[Setting], queries: np.ndarray, mode: str) -> dict[str, tuple[float, Setting]]:
-    """For each library. The contenders take turns, so that they share any slow spell of the machine."""
+def best_times(settings: list[Setting], queries: np.ndarray, mode: str, rounds: int) -> dict[Setting, float]:
+    """They take turns, so that they share any slow spell of the machine."""
+    times = [[microseconds(each.prepare(), queries, mode) for each in settings] for _ in range(rounds)]
+    return dict(zip(settings, np.min(times, axis=0).tolist(), strict=True))
 
-    def timed(some: list[Setting], count: int, rounds: int) -> list[tuple[float, Setting]]:
-        times = [[microseconds(each.prepare(), queries[:count], mode) for each in some] for _ in range(rounds)]
-        return sorted(zip(np.min(times, axis=0).tolist(), some, strict=True), key=lambda pair: pair[0])
 
-    ranked, libraries = timed(settings, 250, 1), dict.fromkeys(each.library for each in settings)
-    contenders = [each for name in libraries for each in [s for _, s in ranked if s.library == name][:2]]
-    final = timed(contenders, len(queries), 5)
-    return {name: next(pair for pair in final if pair[1].library == name) for name in libraries}
+def quickest(settings: list[Setting], times: dict[Setting, float], count: int) -> list[Setting]:
+    """So many for each library."""
+    ranked, libraries = sorted(settings, key=times.__getitem__), dict.fromkeys(each.library for each in settings)
+    return [each for name in libraries for each in [other for other in ranked if other.library == name][:count]]
 
 
 def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
@@ -100,19 +99,20 @@ def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
     print(f"\n{name}. Seconds to build:", "; ".join(f"{p.library} {p.form} {p.build_seconds:.0f}" for p in forms))
     curves: dict = {mode: {} for mode in MODES}
     with job.collection() as db:
+        groups = []
         for asked in RECALLS:
             search = partial(db.search, k=K, recall=asked)
             ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), lambda search=search: search)
-            settings = [ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))]
-            for mode in MODES:
-                best = quickest(settings, queries, mode)
-                print(f"Asked for {asked}, {mode}:")
-                for library, (each, setting) in best.items():
-                    ratio = each / best["evohash"][0]
-                    print(
-                        f"  {library:11}{setting.recall:.4f} {each:7.1f} µs {ratio:5.2f}x  {setting.label}", flush=True
-                    )
-                    curves[mode].setdefault(library, []).append((setting.recall, each))
+            groups.append([ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))])
+        for mode in MODES:
+            finalists = [quickest(group, best_times(group, queries[:250], mode, 1), 2) for group in groups]
+            times = best_times([each for group in finalists for each in group], queries, mode, 5)
+            for asked, group in zip(RECALLS, finalists, strict=True):
+                print(f"Asked for {asked}, {mode}:", flush=True)
+                for each in quickest(group, times, 1):
+                    ratio = times[each] / times[group[0]]
+                    print(f"  {each.library:11}{each.recall:.4f} {times[each]:7.1f} µs {ratio:5.2f}x  {each.label}")
+                    curves[mode].setdefault(each.library, []).append((each.recall, times[each]))
     return curves
 
 
