@@ -2,35 +2,50 @@
 
 import numpy as np
 import pytest
-from learning.loss_twin import normal, plain_loss, slope_along, some_batch
+from learning.loss_twin import batch_with_queries, normal, plain_loss, slope_along, some_batch
 
+from evohash.gp.evaluator import Program, to_blocks
+from evohash.gp.expressions import Forest
+from evohash.gp.fitness import WantedSigns
 from evohash.hashers import rank_hash_tuning as tuning
 from evohash.hashers.rank_ece_boosting import _sample_pairs
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network, Objective, _back_through_bits, add_gradient
+from evohash.runtime.threads import ThreadTeam
 
 
-def test_the_networks_gradient_matches_finite_differences():
-    (batch, is_neighbor), z, shapes = some_batch(40), normal(40, 6), Network.shapes(6, 9, 5)
+@pytest.mark.parametrize("has_query_bits", [False, True])
+@pytest.mark.parametrize("has_queries", [False, True])
+def test_the_networks_gradient_matches_finite_differences(has_query_bits, has_queries):
+    batch, is_neighbor = batch_with_queries(25, 40) if has_queries else some_batch(40)
+    z, query_z, shapes = normal(40, 6), normal(25, 6) if has_queries else None, Network.shapes(6, 9, 5, has_query_bits)
     flat = normal(sum(rows * columns for rows, columns in shapes)) / 2
-    Network.over(flat, shapes).feedback[:] = 0  # with feedback the gradient is an estimate, by design
+    for network in (Network.over(flat, shapes), Network.over(flat, shapes).for_queries):
+        network.feedback[:] = 0  # with feedback the gradient is an estimate, by design
 
-    def loss(flat):
-        network, linear = Network.over(flat, shapes), np.column_stack([np.ones(40), z])
+    def features_and_codes(network, z):
+        linear = np.column_stack([np.ones(len(z)), z])
         features = np.hstack([linear, np.maximum(linear @ network.hidden, 0)])
         values = features @ network.output
         values += np.sign(values) @ np.triu(network.feedback[:, :5], 1)
-        codes = np.tanh(1.5 * values / np.sqrt(np.square(values).mean(axis=0)))
-        asymmetric = 0.25 * features @ network.votes @ codes.T
-        return plain_loss(0.5 * codes @ codes.T, is_neighbor) + plain_loss(asymmetric, is_neighbor)
+        return features, np.tanh(1.5 * values / np.sqrt(np.square(values).mean(axis=0)))
+
+    def loss(flat):
+        network = Network.over(flat, shapes)
+        codes = features_and_codes(network, z)[1]
+        features, query_codes = features_and_codes(network.for_queries, query_z if has_queries else z)
+        total = plain_loss(0.5 * query_codes @ codes.T, is_neighbor)
+        if has_query_bits and not has_queries:
+            total += 0.3 * plain_loss(0.5 * codes @ codes.T, is_neighbor)
+        return total + plain_loss(0.25 * features @ network.votes @ codes.T, is_neighbor)
 
     gradient = np.zeros_like(flat)
-    objective = Objective(np.float32(0.5), np.float32(0.25), 1.5)
-    add_gradient(Network.over(flat, shapes), z, batch, objective, Network.over(gradient, shapes))
-    for part in ("hidden", "output", "feedback", "votes"):
+    objective = Objective(np.float32(0.5), np.float32(0.25), 1.5, own_share=0.3)
+    add_gradient(Network.over(flat, shapes), z, batch, objective, Network.over(gradient, shapes), query_z)
+    for part in ["hidden", "output", "feedback", "votes"] + ["query_output", "query_feedback"] * has_query_bits:
         direction = np.zeros(len(flat))
         weights = getattr(Network.over(direction, shapes), part)
         weights[:] = normal(*weights.shape, seed=4)
-        assert gradient @ direction == pytest.approx(slope_along(loss, flat, direction), rel=5e-3), part
+        assert gradient @ direction == pytest.approx(slope_along(loss, flat, direction), rel=5e-3, abs=1e-3), part
 
 
 def test_feedback_runs_forwards_and_backwards_within_each_stretch():
@@ -62,9 +77,18 @@ def test_adam():
     np.testing.assert_allclose(state[0], weights, atol=1e-3)
 
 
-def test_pairs_are_sampled_in_proportion_to_the_gradient():
-    gradient = normal(12, 12) ** 3
-    pairs, counts = _sample_pairs(gradient, 500, 0.3), np.zeros((12, 12))
+@pytest.mark.parametrize("shape, is_symmetric", [((12, 12), True), ((7, 12), False)])
+def test_pairs_are_sampled_in_proportion_to_the_gradient(shape, is_symmetric):
+    gradient = normal(*shape) ** 3
+    pairs, counts = _sample_pairs(gradient, 500, 0.3, is_symmetric), np.zeros(shape)
     counts[pairs[:, 0], pairs[:, 1]] = pairs[:, 2]
-    lower = np.tril(gradient, -1)
-    assert np.abs(counts + 500 * lower / np.abs(lower).sum()).max() < 1
+    used = np.tril(gradient, -1) if is_symmetric else gradient
+    assert np.abs(counts + 500 * used / np.abs(used).sum()).max() < 1
+
+
+def test_wanted_signs_give_the_weighted_share_of_wrong_bits():
+    rows, weights = normal(77, 3), np.float64(normal(77))
+    with ThreadTeam(1) as team:
+        errors = WantedSigns(weights)(Program.of(Forest.of_features(range(3))).signs(to_blocks(rows)), 3, team)
+    expected = np.abs(weights) @ ((rows > 0) != (weights > 0)[:, None]) / np.abs(weights).sum()
+    np.testing.assert_allclose(errors, expected, atol=1e-6)

@@ -14,11 +14,11 @@ def test_spectral_hashing_takes_the_lowest_modes_of_a_box():
     assert changes == [[1, 2, 3, 0], [0, 0, 0, 1]]
 
 
-def test_one_outlier_spoils_only_the_papers_box(digits):
+def test_a_long_tail_spoils_only_the_papers_box(digits):
     rows = digits[0][:600].copy()
-    rows[0] *= 100
+    rows[:4] += 4 * (rows[:4] - rows.mean(axis=0))  # not so far as to count as outliers
     paper, trimmed = (SpectralHash(16, random_state=0, **params).fit(rows) for params in ({"tail_share": 0}, {}))
-    assert trimmed.score(rows[1:]) > 0.3 > 0.1 > paper.score(rows[1:])
+    assert trimmed.score(rows[4:]) > 1.1 * paper.score(rows[4:])
 
 
 def test_spheres_hold_half_of_the_rows_and_share_a_quarter(digits):

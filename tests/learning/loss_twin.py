@@ -10,9 +10,12 @@ def normal(*shape, seed=0):
 
 
 def plain_loss(scores, is_neighbor, emphasis=1):
+    """Square scores are those of rows that search each other."""
     e = np.exp(scores) * emphasis
     counts = np.maximum(is_neighbor.sum(axis=1, keepdims=True), 1)
-    wrong = (e * (~is_neighbor & ~np.eye(len(e), dtype=bool))).sum(axis=1, keepdims=True)
+    wrong = (e * (~is_neighbor & ~(np.eye(*e.shape, dtype=bool) & (e.shape[0] == e.shape[1])))).sum(
+        axis=1, keepdims=True
+    )
     return (np.log1p(PRESSURE / counts * wrong / e) * is_neighbor / counts).sum()
 
 
@@ -24,3 +27,9 @@ def some_batch(n):
     is_neighbor = normal(n, n, seed=1) > 1
     is_neighbor[3] = False  # a row with no neighbour adds nothing
     return Batch.of_mask(np.arange(n), is_neighbor), is_neighbor
+
+
+def batch_with_queries(n_queries, n):
+    is_neighbor = normal(n_queries, n, seed=1) > 1
+    starts, neighbors = np.cumsum([0, *is_neighbor.sum(axis=1)]), np.nonzero(is_neighbor)[1].astype(np.uint16)
+    return Batch(np.arange(n), starts, neighbors, queries=np.arange(n_queries)), is_neighbor

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from learning.loss_twin import normal, plain_loss, slope_along, some_batch
 
-from evohash.learning.neighborhoods import _nearest_in_batch
+from evohash.learning.neighborhoods import nearest_columns
 from evohash.learning.projection import project
 from evohash.learning.ranking_loss import LISTED_STRANGER_WEIGHT, Batch, loss_gradient
 from evohash.learning.scaling import Scaling
@@ -28,11 +28,13 @@ def test_scaling_centres_and_divides_by_one_deviation(dtype, offset):
     np.testing.assert_allclose(scaled, centred / centred.std(), atol=1e-4)
 
 
-def test_nearest_in_batch():
+@pytest.mark.parametrize("n_queries, skips_own", [(70, True), (9, False)])
+def test_nearest_columns(n_queries, skips_own):
     points = np.round(normal(70, 5) * 64)  # whole numbers, so that every sum is exact
-    distances = np.square(points[:, None] - points).sum(axis=2)
-    found = np.take_along_axis(distances, _nearest_in_batch(points @ points.T, 6), axis=1)
-    np.testing.assert_array_equal(found, np.sort(distances)[:, 1:7])
+    queries = points if skips_own else np.round(normal(n_queries, 5) * 64)
+    distances = np.square(queries[:, None] - points).sum(axis=2)
+    nearest = nearest_columns(queries @ points.T, np.square(points).sum(axis=1) / 2, 6, skips_own)
+    np.testing.assert_array_equal(np.take_along_axis(distances, nearest, 1), np.sort(distances)[:, skips_own:][:, :6])
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

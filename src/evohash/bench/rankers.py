@@ -12,6 +12,7 @@ from evohash.bench.split import Split
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
+from evohash.hashers.traits import has_query_bits
 from evohash.metrics.rankings import spherical_distances, weighted_distances
 from evohash.search.cell_codes.searching import CellQueries, scorer
 from evohash.search.lookup import nearest
@@ -37,6 +38,7 @@ class EncodedBase:
     ranker: Callable[[str], Ranker]  # by the name of the rank
     train_seconds: float | None = None
     encode_seconds: float | None = None  # per vector
+    has_query_bits: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,7 @@ def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
             return ReconstructionRanker(base_codes, queries)
         return BitRanker(base_codes, hasher.n_bits, queries)
 
-    return EncodedBase(ranker, train_seconds, encode_seconds / len(rows))
+    return EncodedBase(ranker, train_seconds, encode_seconds / len(rows), has_query_bits(hasher))
 
 
 def split_codes(codes: np.ndarray, n_bits: int, split: Split, n_rows: int) -> Ranker:

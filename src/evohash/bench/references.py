@@ -12,6 +12,7 @@ from evohash.bench.split import Split
 from evohash.learning.calibration import sample_of
 from evohash.learning.inner_product import place_queries
 from evohash.learning.scaling import Scaling
+from evohash.learning.training import TrainingSet
 from evohash.metrics.rankings import table_distances
 from evohash.runtime.extras import require
 from evohash.runtime.threads import thread_count
@@ -100,7 +101,7 @@ def code_with_faiss(
         codes, seconds = _on_threads(n_jobs, lambda: timed(lambda: encode(signs)))
         if scaling is not None:
             sample = floats(sample_of(np.random.default_rng(seed).permutation(base[numbers])))
-            scaling = place_queries(sample, scaling, itq.apply(sample) > 0, itq.apply)
+            scaling = place_queries(TrainingSet(sample), scaling, itq.apply, itq.apply)
         queries = Queries(signs(floats(split.queries, are_queries=True)))
         return EncodedBase(lambda rank: BitRanker(codes, n_bits, queries), train_seconds, seconds / len(base))
 

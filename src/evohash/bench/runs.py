@@ -88,6 +88,7 @@ class Run:
             "bits": self.entry.n_bits,
             "seed": self.entry.seed,
             "rank": rank,
+            "has_query_bits": encoded.has_query_bits,
             "train_seconds": encoded.train_seconds,
             "encode_microseconds": encoded.encode_seconds and encoded.encode_seconds * 1e6,
             "search_milliseconds": timed(lambda: ranker.search(n_timed, k, n_jobs))[1] / n_timed * 1e3,

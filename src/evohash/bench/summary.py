@@ -19,8 +19,9 @@ class Series:
 
     @property
     def label(self) -> str:
-        uses_labels = next(iter(self.records.values()))[0]["uses_labels"]
-        notes = [self.rank] * (self.rank != "hamming") + ["labels"] * uses_labels
+        record = next(iter(self.records.values()))[0]
+        notes = [self.rank] * (self.rank != "hamming") + ["labels"] * record["uses_labels"]
+        notes += ["separate queries"] * record.get("has_query_bits", False)
         return self.method + (f" ({', '.join(notes)})" if notes else "")
 
     def values(self, bits: int, measure: str) -> list[Any]:

@@ -16,7 +16,7 @@ _COPY_ESCAPES = {code: f"\\{code:03o}" for code in [*range(32), *b"\\;"]}
 
 _PSQL_HEAD = """\
 -- {n_rows:,} {n_bits}-bit codes from evohash. Load them with: psql DATABASE -f THIS_FILE
--- In the queries, $1 is a query's code from the same model, as a string of {n_bits} 0s and 1s:
+-- In the queries, $1 is a query's code from the same model's transform_queries, as a string of {n_bits} 0s and 1s:
 --     "".join(map(str, numpy.unpackbits(code, count={n_bits})))
 -- Leave it without a cast: ::bit keeps only its first bit.
 -- The 10 nearest:

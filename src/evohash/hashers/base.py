@@ -11,17 +11,18 @@ from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
 from evohash.hashers.bit_ranking import BitRanking
+from evohash.hashers.collapse import warn_if_collapsed
 from evohash.hashers.inputs import in_model_order
-from evohash.hashers.model_file import VERSION_FOR_DOT, StoredModel, checksum, write_model
+from evohash.hashers.model_file import VERSION_FOR_QUERY_CODES, StoredModel, checksum, write_model
 from evohash.hashers.names import method_of
 from evohash.hashers.parameters import Parameter, constructor, declared
-from evohash.learning.calibration import sample_of
+from evohash.hashers.planes import MAX_PLANES, planes_of
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.inner_product import place_queries
 from evohash.learning.projection import project
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import check_labels, check_pairs
-from evohash.learning.training import TrainingSet, draw_training_set
+from evohash.learning.training import TrainingSet, draw_queries, draw_training_set
 from evohash.metrics.precision import map_among
 from evohash.runtime.executor import cluster_support
 from evohash.runtime.json_text import to_json
@@ -99,6 +100,10 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         if "__init__" not in vars(cls) and any(isinstance(value, Parameter) for value in vars(cls).values()):
             cls.__init__ = constructor(cls, inspect.signature(Hasher.__init__))  # type: ignore[method-assign]
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A pickle lacks the parameters that later releases brought."""
+        super().__setstate__({name: each.default for name, each in declared(type(self)).items()} | state)
+
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         """Set the attributes that `_values` needs. Those that end in "_" are saved."""
         raise NotImplementedError
@@ -139,28 +144,42 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return np.packbits(self._values(rows) > 0, axis=1)
 
+    @property
+    def _has_query_bits(self) -> bool:
+        """Whether queries have a function of their own. A method that gives them one overrides `_query_values`."""
+        return False
+
     def _query_values(self, queries: np.ndarray) -> np.ndarray:
-        """A method whose queries have bits of their own overrides this and `_query_codes`."""
         return self._values(queries)
 
     def _query_codes(self, queries: np.ndarray) -> np.ndarray:
-        return self._codes(queries)
+        return np.packbits(self._query_values(queries) > 0, axis=1) if self._has_query_bits else self._codes(queries)
 
     def fit(
-        self, X: Any, y: Any = None, *, pairs: Any = None, checkpoint: str | os.PathLike[str] | None = None
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        pairs: Any = None,
+        queries: Any = None,
+        checkpoint: str | os.PathLike[str] | None = None,
     ) -> Self:
         """Learn the code from a seeded sample of `X`, of shape (rows, dimensions).
 
         `y` holds a class per row, or -1 for a row with no label. `pairs` is (first rows, second rows, is_neighbor).
+        `queries` are real ones, if they are unlike the rows. rank-hash and rank-ece learn their bits for them, and
+        every method its asymmetric ranking.
         `checkpoint` names a file that keeps the finished part of an interrupted fit; the same call resumes from it.
         A fit that fails leaves the hasher as it was.
         """
-        return self._fit(X, y, pairs, checkpoint, type(self)._learn)
+        return self._fit(X, y, pairs, queries, checkpoint, type(self)._learn)
 
-    def _fit(self, X: Any, y: Any, pairs: Any, checkpoint: Any, learn: Callable[..., None]) -> Self:
+    def _fit(self, X: Any, y: Any, pairs: Any, queries: Any, checkpoint: Any, learn: Callable[..., None]) -> Self:
         fresh = clone(self)
         fresh.random_state = self.random_state  # a generator advances, as in scikit-learn
         train, rng = fresh._start_fit(X, y, pairs)
+        if queries is not None:
+            fresh._take_queries(queries, train)
         if checkpoint is not None:
             train.checkpoint = Checkpoint(Path(checkpoint), fresh._checkpoint_key(train))
         try:
@@ -168,6 +187,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
                 learn(fresh, train, rng)
                 fresh._place_queries(train)
                 fresh._ranking.calibrate(fresh, train, np.random.default_rng([train.seed, 0, 1]))
+                warn_if_collapsed(train, fresh._codes, fresh.n_bits)
         except BaseException:
             train.checkpoint.write()
             raise
@@ -204,16 +224,24 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
             self.feature_names_in_ = np.array(names, object)
         return train, rng
 
+    def _take_queries(self, queries: Any, train: TrainingSet) -> None:
+        if train.is_supervised:
+            raise ValueError("Give either queries, or labels or pairs, not both: a query has no label.")
+        if not len(rows := in_model_order(self, queries, "queries")):
+            raise ArgumentError("", "queries", " has no rows. Give some, or leave it out.")
+        train.queries = draw_queries(rows, self._scaling.metric, np.random.default_rng([train.seed, 0, 4]))
+        self.n_training_queries_ = len(rows)
+
     def _place_queries(self, train: TrainingSet) -> None:
         if self._scaling.metric.is_inner_product:
-            rows, values = sample_of(train.rows), None if train.is_supervised else self._query_values
-            self.dot_lengths_ = place_queries(rows, self._scaling, self._values(rows) > 0, values).dot_lengths
+            placed = train.query_scaling or place_queries(train, self._scaling, self._values, self._query_values)
+            self.dot_lengths_ = placed.dot_lengths
 
     def _checkpoint_key(self, train: TrainingSet) -> str:
         from evohash import __version__
 
         params = {name: value for name, value in self.get_params().items() if name != "n_jobs"}
-        known = [part for part in (train.rows, train.labels, *(train.pairs or ())) if part is not None]
+        known = [part for part in (train.rows, train.labels, train.queries, *(train.pairs or ())) if part is not None]
         return checksum(
             {type(self).__name__: to_json([__version__, params], sort_keys=True)},
             dict(zip("abcd", known, strict=False)),
@@ -230,8 +258,24 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         return self._encode(X)
 
     def transform_queries(self, X: Any) -> np.ndarray:
-        """The codes to search with, among those of `transform`. The two differ only under the metric "dot"."""
+        """The codes to search with, among those of `transform`.
+
+        The two differ with `separate_queries=True` and under the metric "dot".
+        """
         return self._encode(X, are_queries=True)
+
+    def query_planes(self, X: Any, n_planes: int = 4) -> np.ndarray:
+        """Asymmetric ranking for any engine that knows Hamming distance: uint8 of shape (queries, n_planes, bytes).
+
+        Rank the stored codes by the sum over j of 2 ** j * hamming(plane j, code). `n_planes` is 1 to 8.
+        """
+        n_planes = check_integer("n_planes", n_planes, 1, MAX_PLANES)
+        return planes_of(self._weighted_queries(X), n_planes)
+
+    def _weighted_queries(self, X: Any) -> Queries:
+        queries = self._ranking.asymmetric(self, X)
+        assert isinstance(queries, Queries)
+        return queries
 
     def _encode(self, X: Any, *, are_queries: bool = False) -> np.ndarray:
         codes = self._query_codes if are_queries else self._codes
@@ -260,8 +304,12 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one safetensors file, which `evohash.load_hasher` reads."""
         self._check_fitted()
-        version = VERSION_FOR_DOT if self._scaling.metric.is_inner_product else 1
-        write_model(path, StoredModel(method_of(self), self.get_params(), self._learned(), version))
+        params = self.get_params()
+        if not params.get("separate_queries"):
+            params.pop("separate_queries", None)  # format 1 has no such parameter
+        is_two_sided = self._has_query_bits or self._scaling.metric.is_inner_product or "separate_queries" in params
+        version = VERSION_FOR_QUERY_CODES if is_two_sided else 1
+        write_model(path, StoredModel(method_of(self), params, self._learned(), version))
 
     def _learned(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if is_learned_attribute(name)}

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from evohash.learning import calibration
-from evohash.learning.inner_product import as_queries, priors
+from evohash.learning.inner_product import priors, sample_queries
 from evohash.learning.projection import project
 from evohash.learning.training import TrainingSet
 from evohash.search.queries import Queries
@@ -28,12 +28,12 @@ class BitRanking:
 
     def calibrate(self, hasher: BaseEstimator, train: TrainingSet, rng: np.random.Generator) -> None:
         rows, scaling = calibration.sample_of(train.rows), hasher._scaling
-        queries, textbook = as_queries(rows, scaling), as_queries(rows, scaling, textbook=True)
+        queries, textbook = sample_queries(train, scaling), sample_queries(train, scaling, textbook=True)
         values, query_values = hasher._values(rows), hasher._query_values(queries)
         hasher.balances_ = (values > 0).mean(axis=0)
         if train.is_supervised:
             first, second, targets = calibration.supervised_targets(train, rng)
-            differs = (hasher._values(train.rows[first]) > 0) != (hasher._values(train.rows[second]) > 0)
+            differs = (hasher._query_values(train.rows[first]) > 0) != (hasher._values(train.rows[second]) > 0)
         else:
             ranked = calibration.ranked_neighbors(rows, textbook)
             first, second, targets = calibration.distance_targets(rows, textbook, ranked, rng)
@@ -45,7 +45,7 @@ class BitRanking:
         hasher.value_spreads_ = calibration.value_spreads(values)
         hasher.vote_matrix_ = calibration.plain_votes(rows.shape[1], hasher.bit_weights_)
         if not train.is_supervised:  # with labels, nearness in space says little
-            inputs = calibration.vote_inputs(queries, query_values, hasher.value_spreads_)
+            inputs = calibration.vote_inputs(queries, hasher._values(queries), hasher.value_spreads_)
             if (votes := calibration.fit_votes(rows, values > 0, inputs, ranked, rng, priors(scaling))).any():
                 hasher.vote_matrix_ = votes
 
@@ -62,5 +62,5 @@ class BitRanking:
 
     def votes(self, hasher: BaseEstimator, queries: np.ndarray) -> np.ndarray:
         """For scaled queries, the bit that each wants (the sign) and how much it cares (the size)."""
-        inputs = calibration.vote_inputs(queries, hasher._query_values(queries), hasher.value_spreads_)
+        inputs = calibration.vote_inputs(queries, hasher._values(queries), hasher.value_spreads_)
         return project(inputs, hasher.vote_matrix_)

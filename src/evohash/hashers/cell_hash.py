@@ -3,12 +3,13 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from evohash.files.table import note
 from evohash.hashers.base import Hasher, Ranking, Seed
 from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.cell_hash_decoders import learn_cells
 from evohash.hashers.cell_hash_probing import measure_probing
 from evohash.hashers.inputs import in_model_order
-from evohash.learning.inner_product import as_queries
+from evohash.learning.inner_product import sample_queries
 from evohash.learning.supervision import check_labels
 from evohash.learning.training import TrainingSet
 from evohash.metrics.precision import map_by_distances
@@ -19,6 +20,7 @@ from evohash.search.cell_codes.searching import CellQueries, Probing, scorer
 from evohash.search.queries import Queries
 from evohash.vectors.metric import unit_rows
 
+HAMMING_MISLEADS = "The Hamming distance between codes of cell-hash means little: near rows differ in many bits."
 MAX_CELL_BITS = 10
 ROWS_PER_CELL = 128  # fewer would gain a little, for a model twice the size
 MODEL_VALUES = 2**24  # of the decoders and their Gram matrices together
@@ -36,7 +38,7 @@ class ReconstructionRanking:
         hasher.balances_ = bits.mean(axis=0)
         hasher.bit_weights_ = np.ones(hasher.n_bits, np.float32)
         hasher.bit_weights_[: hasher._codebook.cell_bits] = hasher.n_bits  # the query's own cell comes first
-        points, codes = as_queries(rows, hasher._scaling), np.packbits(bits, axis=1)
+        points, codes = sample_queries(train, hasher._scaling), np.packbits(bits, axis=1)
         probing = measure_probing(hasher._codebook, codes, points, hasher.n_jobs)
         hasher.rows_per_hit_, hasher.probe_misses_, hasher.probe_factors_ = probing
 
@@ -127,6 +129,10 @@ class CellHash(Hasher):
 
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return np.packbits(code_bits(self._codebook, rows), axis=1)
+
+    def _weighted_queries(self, X: Any) -> Queries:
+        note(HAMMING_MISLEADS + " So its planes find few neighbours: search a collection, or use rank-hash.")
+        return self._ranking.weighted(self, self.transform_queries(X))
 
     def score(self, X: Any, y: Any = None) -> float:
         """MAP among the rows passed, as for any hasher, but of the asymmetric ranking."""

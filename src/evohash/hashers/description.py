@@ -10,7 +10,7 @@ from evohash.gp.rendering import formulas
 from evohash.hashers.base import Hasher, LinearHasher
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.rank_hash import RankHash
-from evohash.hashers.rank_hash_network import FEEDBACK_BITS
+from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network
 from evohash.hashers.registry import method_of
 from evohash.vectors.metric import COSINE, DOT, EUCLIDEAN
 
@@ -27,6 +27,7 @@ _OPERATORS = "AQ(a, b) = a / sqrt(1 + b^2). IF(a, b, c) = b if a < 0, else c."
 class Description:
     """`legend` says what the symbols mean, `definitions` gives the helper symbols, and `formulas` one per bit.
 
+    `query_formulas` is empty unless queries have bits of their own.
     Sums are cut to their largest terms, and there are no definitions, unless `full` is set.
     """
 
@@ -36,6 +37,7 @@ class Description:
         self.features = _numbered("x", hasher.n_features_in_) if columns is None else [f"x[{c!r}]" for c in columns]
         self.features += ["x_extra"] * (len(hasher.mean_) - hasher.n_features_in_)
         self.leaves, self.formulas = self.features, [""] * hasher.n_bits
+        self.query_formulas: list[str] = []
         self.definitions: dict[str, str] = {}
         self.legend = [
             "A bit is 1 where its formula is above 0. Bits and features count from 0.",
@@ -50,6 +52,8 @@ class Description:
             self.formulas = self._sums(hasher.directions_, self.features)
         else:
             self.legend = [f"The bits of {method_of(hasher)} have no short formulas. See docs/how-it-works/methods.md."]
+        if self.query_formulas:
+            self.legend.append("A stored row's bit follows its formula, and a query's bit its query_formula.")
 
     def _sums(self, weights: np.ndarray, symbols: list[str]) -> list[str]:
         """For each column, the sum of weight * symbol. The symbol "" stands for 1."""
@@ -77,16 +81,16 @@ class Description:
             )
         self.legend.append(_OPERATORS)
         self.formulas = formulas(hasher._forest, self.leaves.__getitem__)
+        if hasher._has_query_bits:
+            self.query_formulas = formulas(hasher._query_forest, self.leaves.__getitem__)
 
     def _describe_network(self, hasher: RankHash) -> None:
         linear = ["", *self._define("z", hasher.axes_, self.features)]
         inner = self._define("a", hasher.hidden_, linear)
-        feedback = np.zeros((hasher.n_bits, hasher.n_bits), np.float32)
-        for start in range(0, hasher.n_bits, FEEDBACK_BITS):
-            block = feedback[start : start + FEEDBACK_BITS, start : start + FEEDBACK_BITS]
-            block[:] = np.triu(hasher.feedback_[start : start + len(block), : len(block)], 1)
         symbols = linear + [f"IF({a}, 0, {a})" for a in inner] + _numbered("b", hasher.n_bits)
-        self.formulas = self._sums(np.vstack([hasher.output_, feedback]), symbols)
+        self.formulas = self._sums(_weights_of(hasher._network), symbols)
+        if hasher._has_query_bits:
+            self.query_formulas = self._sums(_weights_of(hasher._network.for_queries), symbols)
         self.legend += [
             "z are projections of x on its principal axes, and each a is a constant plus a weighted sum of z.",
             "b0, b1, ... are the earlier bits, as -1 or 1. IF(a, b, c) = b if a < 0, else c.",
@@ -99,6 +103,15 @@ class Description:
             )
         trees = self.hasher._forest.trees()
         draw_trees(path, [trees[bit] for bit in bits], [f"bit {bit}" for bit in bits], self.leaves.__getitem__)
+
+
+def _weights_of(network: Network) -> np.ndarray:
+    """A column for each bit, over the constant, z, the terms and all the bits."""
+    feedback = np.zeros((len(network.feedback),) * 2, np.float32)
+    for start in range(0, len(feedback), FEEDBACK_BITS):
+        block = feedback[start : start + FEEDBACK_BITS, start : start + FEEDBACK_BITS]
+        block[:] = np.triu(network.feedback[start : start + len(block), : len(block)], 1)
+    return np.vstack([network.output, feedback])
 
 
 def _numbered(letter: str, count: int) -> list[str]:

@@ -41,6 +41,8 @@ class EvolvedHasher(Hasher):
 
     opcodes_: np.ndarray
     operands_: np.ndarray
+    query_opcodes_: np.ndarray  # only where queries have trees of their own
+    query_operands_: np.ndarray
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -70,6 +72,14 @@ class EvolvedHasher(Hasher):
     def _forest(self) -> Forest:
         return Forest(self.opcodes_, self.operands_)
 
+    @property
+    def _has_query_bits(self) -> bool:
+        return hasattr(self, "query_opcodes_")
+
+    @property
+    def _query_forest(self) -> Forest:
+        return Forest(self.query_opcodes_, self.query_operands_) if self._has_query_bits else self._forest
+
     def _leaf_axes(self) -> np.ndarray | None:
         """The directions whose projections are the leaves, or None if the leaves are the features."""
         return None
@@ -81,16 +91,22 @@ class EvolvedHasher(Hasher):
     def _check_state(self) -> None:
         super()._check_state()
         axes = self._leaf_axes()
-        self._forest.check(self.n_bits, len(self.mean_) if axes is None else axes.shape[-1])
+        for forest in (self._forest, self._query_forest):
+            forest.check(self.n_bits, len(self.mean_) if axes is None else axes.shape[-1])
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         return _program(self.opcodes_.tobytes(), self.operands_.tobytes()).values(self._leaves(rows))
+
+    def _query_values(self, queries: np.ndarray) -> np.ndarray:
+        forest = self._query_forest
+        return _program(forest.opcodes.tobytes(), forest.operands.tobytes()).values(self._leaves(queries))
 
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return _program(self.opcodes_.tobytes(), self.operands_.tobytes()).codes(self._leaves(rows))
 
 
-def trees_and_axes(hasher: EvolvedHasher) -> tuple[list[Forest], np.ndarray | None]:
-    """A fitted hasher's tree for each bit, and the directions whose projections are the leaves, if there are any."""
+def trees_and_axes(hasher: EvolvedHasher) -> tuple[list[Forest], list[Forest] | None, np.ndarray | None]:
+    """A fitted hasher's tree for each bit, the queries' own trees, and the directions of the leaves, if it has such."""
     hasher._check_fitted()
-    return hasher._forest.trees(), hasher._leaf_axes()
+    query_trees = hasher._query_forest.trees() if hasher._has_query_bits else None
+    return hasher._forest.trees(), query_trees, hasher._leaf_axes()

@@ -17,23 +17,23 @@ class _ReorderedColumns(LazyRows):
         return self.source[rows].take(self.order, axis=-1)
 
 
-def in_model_order(hasher: BaseEstimator, X: Any) -> Rows:
+def in_model_order(hasher: BaseEstimator, X: Any, name: str = "X") -> Rows:
     """`X` as rows of the model's width. Named columns are matched by name if the model has names too."""
-    rows, names = as_rows(X), column_names(X)
+    rows, names = as_rows(X, name), column_names(X)
     expected = list(getattr(hasher, "feature_names_in_", ()))
     if names and expected and names != expected:
-        places = {name: place for place, name in enumerate(names)}
+        places = {column: place for place, column in enumerate(names)}
         if set(expected) != set(places) or not len(names) == len(expected) == len(places):
             missing, unknown = sorted(set(expected) - set(places)), sorted(set(places) - set(expected))
             raise ValueError(
                 "The feature names should match those that were passed during fit. "
                 f"Missing: {missing[:5]}. Unknown: {unknown[:5]}. A name may not occur twice."
             )
-        return _ReorderedColumns(rows, [places[name] for name in expected])
+        return _ReorderedColumns(rows, [places[column] for column in expected])
     if rows.shape[1] != hasher.n_features_in_:
         raise ArgumentError(
             "",
-            "X",
+            name,
             f" has {rows.shape[1]} features, but {type(hasher).__name__} is expecting {hasher.n_features_in_} "
             "features as input. Give vectors of the dimension that the model was fitted on.",
         )

@@ -15,7 +15,7 @@ from evohash.runtime.atomic import atomic_path
 from evohash.runtime.json_text import to_json
 
 FORMAT = "evohash-model"
-FORMAT_VERSION = VERSION_FOR_DOT = 2  # a model is written in the oldest version that can hold it
+FORMAT_VERSION = VERSION_FOR_QUERY_CODES = 2  # a model is written in the oldest version that can hold it
 
 
 @dataclass(frozen=True)

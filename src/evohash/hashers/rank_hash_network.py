@@ -4,7 +4,8 @@
     values = z L + terms T + v0 + (earlier bits) F        a bit is its value's sign
     votes  = z L' + terms T' + v0'                        for asymmetric ranking
 
-The feedback F lets a bit make up for what the bits before it rounded away.
+The feedback F lets a bit make up for what the bits before it rounded away. Queries may have values of their own:
+another L, T, v0 and F on the same terms.
 """
 
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evohash.learning.projection import project
-from evohash.learning.ranking_loss import LARGEST_EXPONENT, Batch, agreement_scores, loss_gradient
+from evohash.learning.ranking_loss import Batch, agreement_scores, loss_gradient, query_gradient
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans
 
@@ -28,11 +29,19 @@ class Network:
     output: np.ndarray
     feedback: np.ndarray  # feedback[i, k] is from bit i to the k-th bit of its stretch
     votes: np.ndarray
+    query_output: np.ndarray | None = None
+    query_feedback: np.ndarray | None = None
 
     @staticmethod
-    def shapes(n_inputs: int, n_terms: int, n_bits: int) -> list[tuple[int, int]]:
-        features = 1 + n_inputs + n_terms
-        return [(1 + n_inputs, n_terms), (features, n_bits), (n_bits, FEEDBACK_BITS), (features, n_bits)]
+    def shapes(n_inputs: int, n_terms: int, n_bits: int, has_query_bits: bool = False) -> list[tuple[int, int]]:
+        layer, feedback = (1 + n_inputs + n_terms, n_bits), (n_bits, FEEDBACK_BITS)
+        return [(1 + n_inputs, n_terms), layer, feedback, layer] + [layer, feedback] * has_query_bits
+
+    @property
+    def for_queries(self) -> "Network":
+        if self.query_output is None or self.query_feedback is None:
+            return self
+        return Network(self.hidden, self.query_output, self.query_feedback, self.votes)
 
     @classmethod
     def over(cls, flat: np.ndarray, shapes: list[tuple[int, int]]) -> "Network":
@@ -65,47 +74,86 @@ class Objective:
     asymmetric: np.float32
     slope: float
     only_votes: bool = False  # the bits are hard and stay as they are
+    own_share: float = 0.0  # where queries have their own bits, the weight of the loss with the rows' bits for both
 
 
-def add_gradient(network: Network, z: np.ndarray, batch: Batch, objective: Objective, gradient: Network) -> None:
-    """Add the gradient of the batch's loss to `gradient`. `z` holds the coordinates of the batch's rows."""
-    n_linear = len(network.hidden)
-    features = np.empty((len(network.output), len(z)), np.float32)
-    linear, terms = features[:n_linear], features[n_linear:]
-    linear[0], linear[1:] = 1, z.T
-    np.maximum(np.matmul(network.hidden.T, linear, out=terms), 0, out=terms)
-    values = network.output.T @ features
-    _feed_back(values, network.feedback)
-    signs = np.where(values > 0, np.float32(1), np.float32(-1))
-    spreads = np.sqrt(np.einsum("ij,ij->i", values, values) / len(z)) + np.float32(1e-12)
-    values /= spreads[:, None]
-    codes = signs if objective.only_votes else np.tanh(np.float32(objective.slope) * values)
+class _Features:
+    """A constant, z and the terms, as (features, rows), and the gradient that has come back to the terms."""
 
-    code_gradient, term_gradient = np.zeros_like(codes), np.zeros((), np.float32)
-    if objective.hamming:
-        scores = agreement_scores(codes, objective.hamming)
-        code_gradient += (codes * objective.hamming) @ loss_gradient(scores, batch, True)
+    def __init__(self, network: Network, z: np.ndarray) -> None:
+        self.n_linear, self.all = len(network.hidden), np.empty((len(network.output), len(z)), np.float32)
+        self.linear, self.terms = self.all[: self.n_linear], self.all[self.n_linear :]
+        self.linear[0], self.linear[1:] = 1, z.T
+        np.maximum(np.matmul(network.hidden.T, self.linear, out=self.terms), 0, out=self.terms)
+        self.gradient: np.ndarray | None = None
+
+    def take_back(self, layer: np.ndarray, output_gradient: np.ndarray) -> None:
+        gradient = layer[self.n_linear :] @ output_gradient
+        self.gradient = gradient if self.gradient is None else np.add(gradient, self.gradient, out=gradient)
+
+    def add_to(self, gradient: Network) -> None:
+        assert self.gradient is not None
+        self.gradient *= self.terms > 0
+        gradient.hidden[:] += self.linear @ self.gradient.T
+
+
+class _Bits:
+    """Relaxed codes, (bits, rows), and the gradient that has come back to them."""
+
+    def __init__(self, network: Network, features: _Features, objective: Objective) -> None:
+        self.network, self.features, self.slope = network, features, np.float32(objective.slope)
+        self.values = values = network.output.T @ features.all
+        _feed_back(values, network.feedback)
+        self.signs = np.where(values > 0, np.float32(1), np.float32(-1))
+        self.spreads = np.sqrt(np.einsum("ij,ij->i", values, values) / values.shape[1]) + np.float32(1e-12)
+        values /= self.spreads[:, None]
+        self.codes = self.signs if objective.only_votes else np.tanh(self.slope * values)
+        self.gradient = np.zeros_like(self.codes)
+
+    def add_to(self, gradient: Network) -> None:
+        own, signs = self.gradient, self.signs
+        _back_through_bits(own, self.values, self.codes, self.spreads, self.network.feedback, self.slope)
+        gradient.output[:] += self.features.all @ own.T
+        for start in range(0, len(own), FEEDBACK_BITS):
+            stretch = slice(start, start + FEEDBACK_BITS)
+            gradient.feedback[stretch, : len(signs[stretch])] += np.triu(signs[stretch] @ own[stretch].T, 1)
+        self.features.take_back(self.network.output, own)
+
+
+def add_gradient(
+    network: Network,
+    z: np.ndarray,
+    batch: Batch,
+    objective: Objective,
+    gradient: Network,
+    query_z: np.ndarray | None = None,
+) -> None:
+    """Add the gradient of the batch's loss to `gradient`. `z` and `query_z` are its rows and its queries, if any."""
+    features = _Features(network, z)
+    query_features = features if query_z is None else _Features(network, query_z)
+    bits, sharp = _Bits(network, features, objective), objective.hamming
+    is_symmetric = query_z is None and network.query_output is None
+    if sharp and query_z is None and (share := np.float32(1 if is_symmetric else objective.own_share)):
+        scores = agreement_scores(bits.codes, sharp)
+        bits.gradient += (bits.codes * (sharp * share)) @ loss_gradient(scores, batch, True)
+    if sharp and not is_symmetric:
+        query_bits = _Bits(network.for_queries, query_features, objective)
+        score_gradient = query_gradient(query_bits.codes * sharp, bits.codes, batch)
+        bits.gradient += (query_bits.codes * sharp) @ score_gradient
+        query_bits.gradient += (bits.codes * sharp) @ score_gradient.T
+        query_bits.add_to(gradient.for_queries)
     if objective.asymmetric:
-        votes = network.votes.T @ features * objective.asymmetric
-        scores = votes.T @ codes
-        np.fill_diagonal(scores, -np.inf)
-        scores -= scores.max(axis=1, keepdims=True)
-        score_gradient = loss_gradient(np.maximum(scores, -LARGEST_EXPONENT, out=scores), batch, False)
-        vote_gradient = (codes * objective.asymmetric) @ score_gradient.T
-        gradient.votes[:] += features @ vote_gradient.T
+        votes = network.votes.T @ query_features.all * objective.asymmetric
+        score_gradient = query_gradient(votes, bits.codes, batch)
+        vote_gradient = (bits.codes * objective.asymmetric) @ score_gradient.T
+        gradient.votes[:] += query_features.all @ vote_gradient.T
         if objective.only_votes:
             return
-        code_gradient += votes @ score_gradient
-        term_gradient = network.votes[n_linear:] @ vote_gradient
-
-    _back_through_bits(code_gradient, values, codes, spreads, network.feedback, np.float32(objective.slope))
-    gradient.output[:] += features @ code_gradient.T
-    for start in range(0, len(codes), FEEDBACK_BITS):
-        stretch = slice(start, start + FEEDBACK_BITS)
-        gradient.feedback[stretch, : len(signs[stretch])] += np.triu(signs[stretch] @ code_gradient[stretch].T, 1)
-    term_gradient = network.output[n_linear:] @ code_gradient + term_gradient
-    term_gradient *= terms > 0
-    gradient.hidden[:] += linear @ term_gradient.T
+        bits.gradient += votes @ score_gradient
+        query_features.take_back(network.votes, vote_gradient)
+    bits.add_to(gradient)
+    for each in dict.fromkeys([features, query_features]):
+        each.add_to(gradient)
 
 
 @kernel

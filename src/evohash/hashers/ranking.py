@@ -4,7 +4,7 @@ from typing import Any
 
 from evohash.files.table import note
 from evohash.hashers.base import Hasher
-from evohash.hashers.cell_hash import CellHash
+from evohash.hashers.cell_hash import HAMMING_MISLEADS, CellHash
 from evohash.runtime.parameters import check_choice
 from evohash.search.cell_codes.codebook import Codebook
 from evohash.search.cell_codes.searching import CellQueries
@@ -26,7 +26,7 @@ def codebook_of(hasher: Hasher) -> Codebook | None:
 def warn_if_hamming_misleads(hasher: Hasher, remedy: str) -> None:
     """For wherever codes are compared bit by bit, or leave for a tool that will do so."""
     if isinstance(hasher, CellHash):
-        note(f"The Hamming distance between codes of cell-hash means little: near rows differ in many bits. {remedy}")
+        note(f"{HAMMING_MISLEADS} {remedy}")
 
 
 def prepare_queries(hasher: Hasher, X: Any, rank: str) -> Queries | CellQueries:

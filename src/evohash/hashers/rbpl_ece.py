@@ -44,12 +44,13 @@ class BatchECE(BoostedHasher):
         y: Any = None,
         *,
         pairs: Any = None,
+        queries: Any = None,
         checkpoint: str | os.PathLike[str] | None = None,
         client: Any = None,
     ) -> Self:
         """As `Hasher.fit`. With a Dask `client`, `X` names files, and each set is a task; the model is the same."""
         if (workers := executor_of(client)) is None:
-            return super().fit(X, y, pairs=pairs, checkpoint=checkpoint)
+            return super().fit(X, y, pairs=pairs, queries=queries, checkpoint=checkpoint)
         files = SharedFiles.of(X, workers)
 
         def learn(fresh: BatchECE, train: TrainingSet, rng: np.random.Generator) -> None:
@@ -58,7 +59,7 @@ class BatchECE(BoostedHasher):
             work = partial(_learn_set, recipe, files, y, pairs)
             fresh._assemble(list(workers.map(work, range(len(fresh._bits_per_set())), "Evolving sets of bits")))
 
-        return self._fit(named_rows(files.read()), y, pairs, checkpoint, learn)
+        return self._fit(named_rows(files.read()), y, pairs, queries, checkpoint, learn)
 
     def _check_params(self) -> None:
         super()._check_params()

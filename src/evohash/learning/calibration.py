@@ -21,12 +21,22 @@ def sample_of(rows: np.ndarray) -> np.ndarray:
 
 
 def ranked_neighbors(rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
-    """For each query, its nearest tenth of the rows, nearest first. Query i was made from row i, which is left out."""
+    """For each query, its nearest tenth of the rows, nearest first. Query i may be row i, which is left out."""
     distances = np.einsum("ij,ij->i", rows, rows) / 2 - queries @ rows.T
     np.fill_diagonal(distances, np.inf)
     count = min(len(rows) - 1, max(len(rows) // 10, 50))
     nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
     return np.take_along_axis(nearest, np.take_along_axis(distances, nearest, 1).argsort(axis=1), 1)
+
+
+def shortlist_recall(values: np.ndarray, query_values: np.ndarray, truth: np.ndarray, shortlist: int) -> float:
+    """The share of each query's `truth` among the rows whose signs agree most with its own, ties in random order."""
+    signs, query_signs = (np.where(part > 0, np.float32(1), np.float32(-1)) for part in (values, query_values))
+    distances = -query_signs @ signs.T
+    last = np.partition(distances, shortlist - 1, axis=1)[:, shortlist - 1, None]
+    share_of_ties = (shortlist - (distances < last).sum(axis=1)) / (distances == last).sum(axis=1)
+    found = np.take_along_axis(distances, truth, axis=1)
+    return float(((found < last) + (found == last) * share_of_ties[:, None]).mean())
 
 
 def _log_uniform(low: int, high: int, size: int, rng: np.random.Generator) -> np.ndarray:

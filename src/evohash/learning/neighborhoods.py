@@ -23,6 +23,8 @@ CHECK_ROWS = 20_000
 class Neighborhoods(Protocol):
     """Draws batches from the rows numbered `start` and up. Those before are held out."""
 
+    is_near: bool  # whether a batch is made to hold the very nearest
+
     def draw(self, size: int, rng: np.random.Generator) -> Batch: ...
 
     def held_out_neighbors(self) -> tuple[np.ndarray, Sequence[np.ndarray]]:
@@ -30,12 +32,14 @@ class Neighborhoods(Protocol):
         ...
 
 
-def _first_distinct(numbers: np.ndarray, size: int) -> np.ndarray:
+def first_distinct(numbers: np.ndarray, size: int) -> np.ndarray:
     return numbers[np.sort(np.unique(numbers, return_index=True)[1])][:size]
 
 
 class NearestShare:
     """Random rows. A row's neighbours are the nearest `share` of the batch."""
+
+    is_near = False
 
     def __init__(self, points: np.ndarray, start: int, share: float, n_jobs: int | None) -> None:
         self.points, self.start, self.share, self.n_jobs = points, start, share, n_jobs
@@ -48,7 +52,8 @@ class NearestShare:
     def _with_nearest(self, rows: np.ndarray, count: int) -> Batch:
         points, count = self.points[rows], max(1, min(count, len(rows) - 2))
         closeness = points @ points.T.copy()
-        return Batch(rows, np.arange(len(rows) + 1) * count, _nearest_in_batch(closeness, count).ravel())
+        nearest = nearest_columns(closeness, closeness.diagonal() / 2, count, True)
+        return Batch(rows, np.arange(len(rows) + 1) * count, nearest.ravel())
 
     def held_out_neighbors(self) -> tuple[np.ndarray, Sequence[np.ndarray]]:
         base = self.points[self.start : self.start + CHECK_ROWS]
@@ -59,6 +64,8 @@ class NearestShare:
 
 class NearGroups(NearestShare):
     """Groups of rows from around one centre each, so that a batch holds pairs as near as the nearest `share`."""
+
+    is_near = True
 
     def __init__(self, points: np.ndarray, start: int, share: float, n_jobs: int | None) -> None:
         super().__init__(points, start, share, n_jobs)
@@ -71,24 +78,21 @@ class NearGroups(NearestShare):
         # The smallest of these keys are a sample without repeats whose ranks are log-uniform.
         keys = rng.standard_exponential(around.shape, np.float32) * np.arange(around.shape[1], dtype=np.float32)
         members = np.take_along_axis(around, np.argpartition(keys, GROUP_ROWS, axis=1)[:, :GROUP_ROWS], axis=1)
-        return self._with_nearest(_first_distinct(members.ravel(), size), GROUP_NEIGHBORS)
+        return self._with_nearest(first_distinct(members.ravel(), size), GROUP_NEIGHBORS)
 
 
 @kernel
-def _nearest_in_batch(products: np.ndarray, count: int) -> np.ndarray:
-    """From the matrix of dot products, each row's nearest other rows, nearest first."""
-    n = len(products)
-    halves = np.empty(n, np.float32)
-    for i in range(n):
-        halves[i] = products[i, i] / 2
-    nearest, gaps = np.zeros((n, count), np.uint16), np.empty(count, np.float32)
-    for i in range(n):
+def nearest_columns(products: np.ndarray, halves: np.ndarray, count: int, skips_own: bool) -> np.ndarray:
+    """From dot products, (queries, rows), and half the rows' squared lengths: each query's nearest rows, in order."""
+    n_queries, n = products.shape
+    nearest, gaps = np.zeros((n_queries, count), np.uint16), np.empty(count, np.float32)
+    for i in range(n_queries):
         limit = np.float32(np.inf)
         for place in range(count):
             gaps[place] = limit
         for j in range(n):
             gap = halves[j] - products[i, j]
-            if gap < limit and j != i:
+            if gap < limit and not (skips_own and j == i):
                 place = count - 1
                 while place and gaps[place - 1] > gap:
                     gaps[place], nearest[i, place] = gaps[place - 1], nearest[i, place - 1]
@@ -101,6 +105,8 @@ def _nearest_in_batch(products: np.ndarray, count: int) -> np.ndarray:
 class SameLabel:
     """Labelled rows, each drawn with a classmate so that small classes have neighbours in the batch too."""
 
+    is_near = False
+
     def __init__(self, labels: np.ndarray, start: int) -> None:
         self.labels, self.start = labels, start
         usable = start + np.flatnonzero(labels[start:] != UNLABELLED)
@@ -110,7 +116,7 @@ class SameLabel:
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
         chosen = rng.choice(self.by_class, size)
         low, high = (np.searchsorted(self.classes, self.labels[chosen], side) for side in ("left", "right"))
-        rows = _first_distinct(np.column_stack([chosen, self.by_class[rng.integers(low, high)]]).ravel(), size)
+        rows = first_distinct(np.column_stack([chosen, self.by_class[rng.integers(low, high)]]).ravel(), size)
         return Batch.of_mask(rows, self.labels[rows, None] == self.labels[rows])
 
     def held_out_neighbors(self) -> tuple[np.ndarray, Sequence[np.ndarray]]:
@@ -119,6 +125,8 @@ class SameLabel:
 
 class GivenPairs:
     """Both ends of listed pairs. Pairs that are not listed count as non-neighbours, and listed ones more so."""
+
+    is_near = False
 
     def __init__(self, pairs: Pairs, n_rows: int, start: int) -> None:
         self.start = start
@@ -133,7 +141,7 @@ class GivenPairs:
         listed = self.votes[ends[: size // 2].ravel()]
         strangers = rng.permutation(listed.indices[(listed.data < 0) & (listed.indices >= self.start)])[: size // 4]
         others = rng.integers(self.start, self.n_rows, size)
-        rows = _first_distinct(np.concatenate([ends[: size * 3 // 8].ravel(), strangers, ends.ravel(), others]), size)
+        rows = first_distinct(np.concatenate([ends[: size * 3 // 8].ravel(), strangers, ends.ravel(), others]), size)
         votes = self.votes[rows][:, rows].toarray()
         return Batch.of_mask(rows, votes > 0, np.nonzero(votes < 0))
 

@@ -21,12 +21,16 @@ LARGEST_EXPONENT = 30.0
 
 @dataclass(frozen=True)
 class Batch:
-    """Training rows by number. Row i's neighbours, by place in the batch, are neighbors[starts[i]:starts[i + 1]]."""
+    """Training rows by number. Row i's neighbours, by place in the batch, are neighbors[starts[i]:starts[i + 1]].
+
+    The rows search each other, unless there are `queries`, also by number. Then i counts those.
+    """
 
     rows: np.ndarray
     starts: np.ndarray
     neighbors: np.ndarray
     strangers: tuple[np.ndarray, ...] = field(default=())
+    queries: np.ndarray | None = None
 
     @classmethod
     def of_mask(cls, rows: np.ndarray, is_neighbor: np.ndarray, strangers: tuple[np.ndarray, ...] = ()) -> "Batch":
@@ -50,6 +54,15 @@ def agreement_scores(codes: np.ndarray, sharp: np.float32) -> np.ndarray:
     return scores
 
 
+def query_gradient(queries: np.ndarray, codes: np.ndarray, batch: Batch) -> np.ndarray:
+    """d loss / d scores, (queries, rows), where a score is the product of a column of each."""
+    scores = queries.T @ codes
+    if batch.queries is None:
+        np.fill_diagonal(scores, -np.inf)
+    scores -= scores.max(axis=1, keepdims=True)
+    return loss_gradient(np.maximum(scores, -LARGEST_EXPONENT, out=scores), batch, False)
+
+
 def loss_gradient(scores: np.ndarray, batch: Batch, symmetric: bool) -> np.ndarray:
     """d loss / d scores, written over the float32 `scores`, whose exponentials must be in range.
 
@@ -58,17 +71,18 @@ def loss_gradient(scores: np.ndarray, batch: Batch, symmetric: bool) -> np.ndarr
     np.exp(scores, out=scores)
     if batch.strangers:
         scores[batch.strangers] *= LISTED_STRANGER_WEIGHT
+    if batch.queries is None:
+        np.fill_diagonal(scores, 0)
     _gradient(scores, batch.starts, batch.neighbors, symmetric)
     return scores
 
 
 @kernel
 def _gradient(e: np.ndarray, starts: np.ndarray, neighbors: np.ndarray, symmetric: bool) -> None:
-    n = len(e)
-    pushes = np.zeros(n, np.float32)  # the gradient at a non-neighbour is pushes[i] * e_ij
+    n_queries, n = e.shape
+    pushes = np.zeros(n_queries, np.float32)  # the gradient at a non-neighbour is pushes[i] * e_ij
     corrections = np.empty(len(neighbors), np.float32)  # what a neighbour gets besides
-    for i in range(n):
-        e[i, i] = 0
+    for i in range(n_queries):
         for p in range(starts[i], starts[i + 1]):
             corrections[p], e[i, neighbors[p]] = e[i, neighbors[p]], 0
         sums = splat(np.float32(0))
@@ -86,11 +100,11 @@ def _gradient(e: np.ndarray, starts: np.ndarray, neighbors: np.ndarray, symmetri
             corrections[p] = -share * wrong / (corrections[p] + wrong) - push * corrections[p]
         pushes[i] = push
     mirrored = pushes if symmetric else np.zeros(n, np.float32)
-    for i in range(n):
+    for i in range(n_queries):
         own = pushes[i]
         for j in range(n):
             e[i, j] *= own + mirrored[j]
-    for i in range(n):
+    for i in range(n_queries):
         for p in range(starts[i], starts[i + 1]):
             e[i, neighbors[p]] += corrections[p]
             if symmetric:

@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from evohash.files.table import note
 from evohash.learning.checkpoint import Checkpoint
+from evohash.learning.outliers import find_outliers, pull_in
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import UNLABELLED, Pairs
 from evohash.runtime.threads import spans
@@ -12,6 +14,7 @@ from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, check_finite, gather
 
 MAX_SAMPLE_VALUES = 80_000_000  # 320 MB of float32
+MAX_QUERIES = 50_000
 MAX_CHECKED_VALUES = 2**30  # a larger input is checked where it is sampled, and in full when it is encoded
 
 
@@ -24,6 +27,8 @@ class TrainingSet:
     pairs: Pairs | None = None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     seed: int = 0  # repeats this fit as a `random_state`, and seeds its units of work
+    queries: np.ndarray | None = None  # real ones in random order, not scaled: under "dot" their scaling is learned
+    query_scaling: Scaling | None = None  # that scaling, if a learner has settled it in order to learn bits for it
 
     @property
     def is_supervised(self) -> bool:
@@ -56,11 +61,19 @@ def draw_training_set(
         rows = gather(source, numbers[block])
         check_finite(rows, numbers[block])
         raw[places[block]] = rows
-    scaling = Scaling.fit(raw, metric)
+    is_outlier = find_outliers(raw, metric)
+    scaling = Scaling.fit(raw[~is_outlier] if is_outlier.any() else raw, metric)
     shape = (size, len(scaling.mean))
     scaled = raw if (raw.dtype, raw.shape) == (np.float32, shape) else np.empty(shape, np.float32)
     for block in spans(size, block_rows):
         scaled[block] = scaling.apply(raw[block])[0]
+    if is_outlier.any():
+        pull_in(scaled, is_outlier)
+        note(
+            f"{is_outlier.sum():,} of the {size:,} training rows lie far beyond the others, such as row "
+            f"{numbers[is_outlier[places]][0]} (from 0). They were not allowed to sway the model, so their own codes "
+            "say little. Look for a mark of missing values in them, such as -9999."
+        )
 
     if labels is not None:
         labels = labels[numbers][np.argsort(places)]
@@ -68,6 +81,15 @@ def draw_training_set(
         first, second = (places[np.searchsorted(numbers, rows)] for rows in (pairs.first, pairs.second))
         pairs = Pairs(first, second, pairs.is_neighbor)
     return TrainingSet(scaled, labels, pairs), scaling
+
+
+def draw_queries(source: Rows, metric: Metric, rng: np.random.Generator) -> np.ndarray:
+    """A sample of real queries in random order, without outliers."""
+    size = min(len(source), MAX_QUERIES, MAX_SAMPLE_VALUES // 4 // source.shape[1])
+    numbers = np.sort(rng.choice(len(source), size, replace=False))
+    check_finite(queries := gather(source, numbers), numbers, "queries")
+    queries = rng.permutation(queries)
+    return queries[~find_outliers(queries, metric)]
 
 
 def _pairs_within(pairs: Pairs, n_rows: int, rng: np.random.Generator) -> Pairs:
