@@ -9,6 +9,7 @@ from evohash.collection.collection import BaseCollection, check_hasher, store_of
 from evohash.collection.duplicates import find_duplicates
 from evohash.collection.refit import refit
 from evohash.export.formats import export_collection
+from evohash.files.table import note
 from evohash.hashers.base import Hasher
 from evohash.pictures.fitting import duplicate_limits, fit_on_features
 from evohash.runtime.parameters import check_flag
@@ -33,15 +34,21 @@ class Collection(BaseCollection):
         usual = duplicate_limits(state.hasher) if state.hasher.feature_recipe_ else None
         return find_duplicates(state, radius, threshold, usual)
 
-    def refit(self, hasher: Hasher | None = None, *, y: Any = None) -> None:
+    def refit(self, hasher: Hasher | None = None, *, y: Any = None, queries: Any = None) -> None:
         """Learn a new model from the stored vectors, and swap it in with its codes.
 
         `hasher` gives the method and parameters; by default they stay. `y` has a label for each id of `list(self)`:
-        labels are not stored, so give them again. After Ctrl-C the same call resumes.
+        labels are not stored, so give them again. The same holds for `queries`, a sample of real ones.
+        After Ctrl-C the same call resumes.
         """
-        recipe = store_of(self).snapshot().hasher.feature_recipe_
+        old = store_of(self).snapshot().hasher
+        recipe = old.feature_recipe_
 
         def fit(fresh: Hasher, rows: Any, y: Any, **options: Any) -> Hasher:
+            if queries is not None:
+                options["queries"] = queries
+            elif y is None and hasattr(old, "n_training_queries_"):
+                note("The old model learned from real queries, which are not stored. The new one learns without them.")
             return fit_on_features(fresh, rows, recipe, y, **options) if recipe else fresh.fit(rows, y, **options)
 
         refit(store_of(self), hasher if hasher is None else check_hasher(hasher), y, fit)

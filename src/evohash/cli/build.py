@@ -32,6 +32,7 @@ def build(
     metric: options.MetricChoice = None,
     labels: options.Labels = None,
     pairs: options.Pairs = None,
+    queries: options.RealQueries = None,
     param: options.Params = None,
     key: options.Key = None,
     id_column: options.IdColumn = None,
@@ -47,8 +48,8 @@ def build(
     from evohash.collection.collection import store_of
 
     start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
-    training = TrainingOptions(method, bits, seed, metric, param, labels, pairs)
-    inputs = [path for path in (*expand(vectors), labels, pairs, ids, model) if path]
+    training = TrainingOptions(method, bits, seed, metric, param, labels, queries, pairs)
+    inputs = [path for path in (*expand(vectors), labels, pairs, queries, ids, model) if path]
     check_target(output, force, inputs)
     given = [name for name, value in {**vars(training), "features": features}.items() if value is not None]
     if model and given:

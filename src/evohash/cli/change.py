@@ -1,7 +1,7 @@
 """The commands that change a collection's rows: add, remove and compact."""
 
+import warnings
 from pathlib import Path
-from shlex import quote
 from typing import Annotated
 
 from typer import Argument, Option
@@ -9,9 +9,9 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import options
 from evohash.cli.inputs import dask_client
-from evohash.cli.output import counted, note, say
+from evohash.cli.output import counted, say
 from evohash.cli.pictures import Prune, add_pictures
-from evohash.cli.source import PictureSource, id_kind, source_of, stored_ids
+from evohash.cli.source import PictureSource, id_kind, note_if_stale, source_of, stored_ids
 
 
 def add(
@@ -34,6 +34,9 @@ def add(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Add vectors, or new and changed pictures."""
+    from evohash.collection.model_fit import StaleModelWarning
+
+    stale_unsaid = warnings.catch_warnings(action="ignore", category=StaleModelWarning)  # it is said with its command
     source = source_of(vectors or [], key, id_column, transpose, scheduler)
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         if isinstance(source, PictureSource) or (db.hasher.feature_recipe_ and (prune or not vectors)):
@@ -45,7 +48,7 @@ def add(
         elif prune:
             raise ValueError(f"--prune is for folders of pictures, but {source.name} holds vectors.")
         else:
-            with dask_client(scheduler) as client, source.named_in_errors():
+            with dask_client(scheduler) as client, source.named_in_errors(), stale_unsaid:
                 source, before = source.read().with_ids(ids), len(db)
                 own = source.table.ids
                 if own is None and replace:
@@ -57,10 +60,7 @@ def add(
             numbered = f" with the ids {given[0]} to {given[-1]}" if own is None else ""
             replaced = f" and replaced {len(given) - added:,}" if replace else ""
             say(f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.")
-        if db.needs_refit:
-            learned_from = counted(db.hasher.n_training_rows_, "row")
-            command = f"evohash refit {quote(str(collection))}"
-            note(f"The model learned from only {learned_from}. For better codes, run: {command}")
+        note_if_stale(db, collection)
 
 
 def remove(collection: options.CollectionPath, typed: options.Ids = None, ids: options.ListedIds = None) -> None:

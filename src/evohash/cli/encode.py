@@ -23,7 +23,7 @@ def encode(
     vectors: options.Vectors,
     output: Annotated[Path, Option("-o", "--output", metavar="CODES.npy", help="The file of uint8 codes to write.")],
     as_queries: Annotated[
-        bool, Option("--as-queries", help="Write the codes to search with. They differ only under the metric dot.")
+        bool, Option("--as-queries", help="Write the codes to search with. They differ with separate_queries or dot.")
     ] = False,
     key: options.Key = None,
     id_column: options.IdColumn = None,

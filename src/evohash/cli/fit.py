@@ -1,6 +1,7 @@
 """The commands fit and refit."""
 
 import time
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Annotated
 
@@ -24,6 +25,7 @@ def fit(
     metric: options.MetricChoice = None,
     labels: options.Labels = None,
     pairs: options.Pairs = None,
+    queries: options.RealQueries = None,
     param: options.Params = None,
     key: options.Key = None,
     id_column: options.IdColumn = None,
@@ -35,8 +37,8 @@ def fit(
 ) -> None:
     """Learn a model from vectors or pictures."""
     start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
-    training = TrainingOptions(method, bits, seed, metric, param, labels, pairs)
-    check_output(output, force, inputs=[*expand(vectors), labels, pairs])
+    training = TrainingOptions(method, bits, seed, metric, param, labels, queries, pairs)
+    check_output(output, force, inputs=[*expand(vectors), labels, pairs, queries])
     hasher = training.new_hasher(jobs, metric=source.usual_metric)
     if scheduler and not fits_on_workers(hasher):
         raise ValueError("Only rbpl-ece learns on a cluster. Leave out --scheduler, or add --method rbpl-ece.")
@@ -53,6 +55,7 @@ def refit(
     seed: options.Seed = None,
     metric: options.MetricChoice = None,
     labels: options.Labels = None,
+    queries: options.RealQueries = None,
     param: options.Params = None,
     jobs: options.Jobs = -1,
 ) -> None:
@@ -66,13 +69,16 @@ def refit(
 
     start = time.monotonic()
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
-        hasher = TrainingOptions(method, bits, seed, metric, param, labels).new_hasher(jobs, like=db.hasher)
+        training = TrainingOptions(method, bits, seed, metric, param, labels, queries)
+        hasher = training.new_hasher(jobs, like=db.hasher)
+        sample = training.read_queries(None, db.hasher.feature_recipe_, jobs)
         y = None
         if labels:
             ids = np.fromiter(db, np.int64 if id_kind(db) == "int" else object)
             y = read_labels(labels, n_rows=len(db), ids=ids)
         try:
-            db.refit(hasher, y=y)
+            with sample.named_in_errors() if sample else nullcontext():
+                db.refit(hasher, y=y, queries=sample and sample.rows())
         except KeyboardInterrupt:
             say(f"Interrupted. {collection} is as it was; the same command resumes.")
             raise

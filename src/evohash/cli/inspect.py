@@ -9,13 +9,14 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import output
 from evohash.cli.options import Force, Format, OutputFormat
+from evohash.cli.source import note_if_stale
 from evohash.hashers.registry import method_of
 
 if TYPE_CHECKING:
     from evohash.hashers.base import Hasher
 
 DRAWN_BITS = 8
-COLUMNS = ("bit", "balance", "coefficient", "formula")
+COLUMNS = ("bit", "balance", "coefficient", "formula", "query_formula")
 
 
 def inspect(
@@ -45,12 +46,14 @@ def inspect(
 
     balances = output.plain(hasher.balances_)
     coefficients = output.plain(getattr(hasher, "coefficients_", hasher.bit_weights_))
-    rows = [(number, balances[number], coefficients[number], description.formulas[number]) for number in bits]
+    formulas = [description.formulas, *filter(None, [description.query_formulas])]
+    columns = COLUMNS[: 3 + len(formulas)]
+    rows = [(bit, balances[bit], coefficients[bit], *(each[bit] for each in formulas)) for bit in bits]
     if format == Format.csv:
-        output.print_rows(COLUMNS, [rows], format)
+        output.print_rows(columns, [rows], format)
     elif format == Format.json:
         facts |= {"legend": description.legend, "mean": hasher.mean_.tolist(), "scale": hasher.scale_}
-        listed = [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+        listed = [dict(zip(columns, row, strict=True)) for row in rows]
         print(json.dumps(facts | {"definitions": description.definitions, "bits": listed}, indent=1))
     else:
         lines = [f"{name:<15}{_in_words(value)}" for name, value in facts.items() if value not in (None, [], {})]
@@ -62,7 +65,7 @@ def inspect(
             "",
         ]
         print("\n".join(map(output.printable, lines)))
-        output.print_rows(COLUMNS, [rows])
+        output.print_rows(columns, [rows])
 
 
 def _in_words(value: Any) -> str:
@@ -79,11 +82,12 @@ def _open(path: Path) -> tuple["Hasher", dict[str, Any]]:
     if path.is_dir():
         with evohash.Collection.open(path) as db:
             hasher, facts = db.hasher, store_of(db).summary() | {"folders": remembered_folders(db)}
-            if db.needs_refit:
-                output.note("The collection has far outgrown its training rows. Consider evohash refit.")
+            note_if_stale(db, path)
     else:
         hasher = evohash.load_hasher(path)
     params = hasher.get_params()
     facts |= {"method": method_of(hasher), "n_bits": params.pop("n_bits"), "metric": params.pop("metric")}
     facts |= {"dimensions": hasher.n_features_in_, "fitted_on": hasher.n_training_rows_}
+    if hasattr(hasher, "n_training_queries_"):
+        facts["queries"] = hasher.n_training_queries_
     return hasher, facts | {"features": hasher.feature_recipe_, "params": params}

@@ -80,6 +80,9 @@ MetricChoice = Annotated[
 ]
 Labels = Annotated[Path | None, _learning("--labels", metavar="FILE", help="A class for each row; -1 is unlabelled.")]
 Pairs = Annotated[Path | None, _learning("--pairs", metavar="FILE", help="Rows of first, second, is_neighbor.")]
+RealQueries = Annotated[
+    Path | None, _learning("--queries", metavar="FILE", help="A sample of real queries, if they are unlike the rows.")
+]
 Params = Annotated[
     list[str] | None, _learning("--param", metavar="NAME=VALUE", help="A parameter of the method. May be repeated.")
 ]

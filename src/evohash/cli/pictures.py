@@ -16,7 +16,6 @@ from evohash.cli.options import Force, Jobs
 from evohash.cli.output import check_output, counted, note, say
 
 if TYPE_CHECKING:
-    from evohash.hashers.base import Hasher
     from evohash.pictures.describing import PictureTable
 
 PICTURES = "Pictures"
@@ -98,17 +97,16 @@ def _our_pixel_limit() -> AbstractContextManager[None]:
 
 
 def read_pictures(
-    sources: Sources, *, features: str | None = None, hasher: "Hasher | None" = None, jobs: int = -1
+    sources: Sources, *, features: str | None = None, recipe: dict[str, Any] | None = None, jobs: int = -1
 ) -> "PictureTable":
-    """Describe pictures as `hasher`'s were described or, with no model yet, by `features`."""
+    """Describe pictures by a model's `recipe` or, with no model yet, by `features`."""
     from evohash.pictures.describing import describe_listing
-    from evohash.pictures.fitting import recipe_of
     from evohash.pictures.folders import list_files
     from evohash.pictures.recipes import make_recipe
 
     listing = list_files(_picture_paths(sources))
     with _our_pixel_limit():
-        table = describe_listing(listing, make_recipe(features) if hasher is None else recipe_of(hasher), jobs)
+        table = describe_listing(listing, recipe or make_recipe(features), jobs)
     _report_skipped(sources, table.skipped, len(table.ids))
     return table
 

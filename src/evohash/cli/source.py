@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from pathlib import Path
+from shlex import quote
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import evohash
@@ -102,13 +103,13 @@ class Source:
             yield numbers, block
 
     @contextmanager
-    def named_in_errors(self) -> Iterator[None]:
+    def named_in_errors(self, queries: "Source | None" = None) -> Iterator[None]:
         """The library names its arguments, which mean nothing at a prompt."""
         try:
             yield
         except ArgumentError as error:
             flags = {"replace=True": "--replace", "recall": "--recall"}
-            raise error.renamed({"X": self.name, "queries": self.name, **flags}) from error
+            raise error.renamed({"X": self.name, "queries": (queries or self).name, **flags}) from error
 
 
 class PictureSource(Source):
@@ -121,7 +122,10 @@ class PictureSource(Source):
         self, *, hasher: "Hasher | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
     ) -> Source:
         """Pictures are described as the `hasher`'s were, or else by `features`."""
-        return replace(self, table=read_pictures(self.arguments, features=features, hasher=hasher, jobs=jobs))
+        from evohash.pictures.fitting import recipe_of
+
+        recipe = None if hasher is None else recipe_of(hasher)
+        return replace(self, table=read_pictures(self.arguments, features=features, recipe=recipe, jobs=jobs))
 
     def with_ids(self, path: Path | None) -> Source:
         if path is not None:
@@ -163,6 +167,15 @@ def id_kind(db: "evohash.Collection") -> str | None:
     from evohash.collection.collection import store_of
 
     return store_of(db).snapshot().id_kind
+
+
+def note_if_stale(db: "evohash.Collection", path: Path) -> None:
+    from evohash.collection.collection import store_of
+    from evohash.collection.model_fit import why_stale
+
+    if cause := why_stale(store_of(db).snapshot()):
+        remedy = f"run: evohash refit {quote(str(path))}" if db.keeps_vectors else "build it anew from all the vectors."
+        note(f"{cause} For better codes, {remedy}")
 
 
 def _whole_id(text: str, db: "evohash.Collection") -> int:

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evohash.cli import options
 from evohash.cli.output import counted, say
-from evohash.cli.source import Source
+from evohash.cli.pictures import read_pictures
+from evohash.cli.source import PictureSource, Source, source_of
 from evohash.hashers.registry import DEFAULT_METHOD, check_method, make_hasher, method_of
 from evohash.vectors.metric_names import MetricName
 
@@ -28,6 +29,7 @@ class TrainingOptions:
     metric: MetricName | None
     param: list[str] | None
     labels: Path | None
+    queries: Path | None
     pairs: Path | None = None
 
     def new_hasher(self, jobs: int, *, metric: str = "euclidean", like: "Hasher | None" = None) -> "Hasher":
@@ -48,11 +50,24 @@ class TrainingOptions:
             raise ValueError(f"Give either {_OWN_OPTIONS[twice[0]]} or --param {twice[0]}, not both.")
         hasher = make_hasher(method, **settings | {"n_jobs": jobs} | given | params)
         check_params(hasher)
-        if self.labels and self.pairs:
-            raise ValueError("Give either --labels or --pairs, not both.")
+        if len(flags := [f"--{name}" for name in ("labels", "pairs", "queries") if getattr(self, name)]) > 1:
+            raise ValueError(f"Give either {flags[0]} or {flags[1]}, not both.")
         if (self.labels or self.pairs) and not uses_labels(hasher):
             raise ValueError(f"{method} does not learn from labels or pairs. {DEFAULT_METHOD} does.")
         return hasher
+
+    def read_queries(self, like: Source | None, recipe: dict[str, Any] | None, jobs: int) -> Source | None:
+        """Read as the rows were: pictures by their `recipe`, and another file of their kind with their options."""
+        if self.queries is None:
+            return None
+        source = source_of([str(self.queries)], None, None, False)
+        if isinstance(source, PictureSource):
+            if not recipe:
+                raise ValueError(f"--queries {self.queries} names pictures, but the rows are vectors.")
+            return replace(source, table=read_pictures(source.arguments, recipe=recipe, jobs=jobs))
+        if like and like.paths and like.paths[0].suffix == self.queries.suffix and like.paths[0] != self.queries:
+            source = Source(source.arguments, like.key, like.id_column, like.transpose)
+        return source.read(queries=True)
 
     def fit(self, hasher: "Hasher", source: Source, output: Path, client: Any) -> None:
         """Fit on a source that has been read. An interrupted fit leaves its checkpoint beside `output`."""
@@ -62,11 +77,13 @@ class TrainingOptions:
         table, (n_rows, dimensions) = source.table, source.table.vectors.shape
         y = read_labels(self.labels, n_rows=n_rows, ids=table.ids) if self.labels else None
         pairs = read_pairs(self.pairs, n_rows=n_rows, ids=table.ids) if self.pairs else None
+        queries = self.read_queries(source, getattr(table, "recipe", None), hasher.n_jobs or 1)
         checkpoint = output.with_name(f"{output.name}.checkpoint")
         verb = "Resuming" if checkpoint.exists() else "Learning"
         say(f"{verb} {described(hasher)} from {counted(n_rows, 'vector')} of {counted(dimensions, 'dimension')}.")
-        with _resumable(checkpoint), source.named_in_errors():
-            source.fit(hasher, y, client if fits_on_workers(hasher) else None, pairs=pairs, checkpoint=checkpoint)
+        given = {"pairs": pairs, "queries": queries and queries.rows(), "checkpoint": checkpoint}
+        with _resumable(checkpoint), source.named_in_errors(queries):
+            source.fit(hasher, y, client if fits_on_workers(hasher) else None, **given)
 
 
 def fits_on_workers(hasher: "Hasher") -> bool:

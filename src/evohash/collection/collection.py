@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from evohash.collection.changes import apply_change, require_found
-from evohash.collection.refit import has_outgrown_model
+from evohash.collection.model_fit import warn_if_stale, why_stale
 from evohash.collection.searching import range_search, search
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
 from evohash.collection.storage.merging import compact
@@ -81,8 +81,9 @@ class BaseCollection:
 
     @property
     def needs_refit(self) -> bool:
-        """Whether there are ten times the rows that the model learnt from, and it could have used more."""
-        return has_outgrown_model(self._store.snapshot())
+        """Whether `refit` would give better codes: the rows have outgrown the model, or drifted away from it."""
+        state = self._store.snapshot()
+        return state.keeps_vectors and why_stale(state) is not None
 
     def __len__(self) -> int:
         return len(self._store.snapshot())
@@ -105,12 +106,14 @@ class BaseCollection:
 
         `ids` are all integers or all strings. One that exists is an error, unless `replace` is true.
         With a Dask `client`, `X` is the path of a vector file or a list of them, and the workers encode.
+        It warns, once the rows are stored, if the model no longer suits them; see `needs_refit`.
         """
         if X is None:
             raise ValueError("X must be rows of numbers, not None.")
-        return apply_change(
-            self._store, X, ids, may_replace=check_flag("replace", replace), workers=executor_of(client)
-        )
+        may_replace = check_flag("replace", replace)
+        added = apply_change(self._store, X, ids, may_replace=may_replace, workers=executor_of(client))
+        warn_if_stale(self._store.snapshot(), len(added))
+        return added
 
     def remove(self, ids: Any) -> None:
         """Remove one id or several. If any is unknown, nothing is removed.

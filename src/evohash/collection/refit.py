@@ -9,21 +9,12 @@ from sklearn.base import clone
 from evohash.collection.storage.parts import fresh_stem
 from evohash.collection.storage.segment import encoded_blocks, kinds_present, with_sides, write_rows
 from evohash.collection.storage.sides import SIDE_KINDS
-from evohash.collection.storage.snapshot import LiveVectors, Snapshot
+from evohash.collection.storage.snapshot import LiveVectors
 from evohash.collection.storage.store import Store, load_model, write_model
 from evohash.hashers.base import Hasher
-from evohash.hashers.traits import sample_size
 from evohash.runtime.progress import task
 
 CHECKPOINT_NAME = "refit.checkpoint"
-OUTGROWN_FACTOR = 10
-
-
-def has_outgrown_model(state: Snapshot) -> bool:
-    """A model that had all the rows that its method samples would gain nothing from more."""
-    trained_on = state.hasher.n_training_rows_
-    could_use_more = trained_on < sample_size(state.hasher)
-    return state.keeps_vectors and could_use_more and len(state) >= OUTGROWN_FACTOR * trained_on
 
 
 def refit(store: Store, template: Hasher | None, y: Any, fit: Callable[..., Hasher]) -> None:

@@ -17,6 +17,7 @@ from evohash.collection.storage.segment import StoredSegment, block_rows
 from evohash.hashers.base import Hasher
 from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count
+from evohash.search.codes import code_bytes
 from evohash.search.segments import Selection, TablePolicy
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import IndexedRows, as_slice
@@ -131,6 +132,10 @@ class Snapshot:
         entries = zip(self.manifest.segments, self.starts.tolist(), strict=False)
         shifts = {None if entry.first_id is None else entry.first_id - start for entry, start in entries}
         return shifts.pop() if len(shifts) == 1 else None
+
+    def codes_at(self, positions: np.ndarray) -> np.ndarray:
+        shape = (code_bytes(self.hasher.n_bits),)
+        return self._gather(positions, shape, np.uint8, lambda segment, rows: segment.codes[rows])
 
     def vectors_at(self, positions: np.ndarray) -> np.ndarray:
         shape, dtype = (self.hasher.n_features_in_,), self.vector_dtype
