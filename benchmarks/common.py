@@ -42,7 +42,7 @@ class Split:
         return mean_average_precision(base_codes, query_codes, self.relevant)
 
     def map_of(self, hasher: Any) -> float:
-        return self.map(hasher.transform(self.base), hasher.transform(self.queries))
+        return self.map(hasher.transform(self.base), hasher.transform_queries(self.queries))
 
     def recall(self, found: np.ndarray) -> float:
         """The share of each query's 10 nearest rows that is in its row of `found`."""

@@ -33,7 +33,7 @@ def compare(name: str, method: str, n_bits: int, **params: Any) -> None:
     split = split_of(name)
     hasher = fitted(evohash.make_hasher(method, n_bits=n_bits, random_state=0, **params), name)
     (base, queries), codes = split.yardstick(n_bits), hasher.transform(split.base)
-    ours, itq = split.map(codes, hasher.transform(split.queries)), split.map(base, queries)
+    ours, itq = split.map(codes, hasher.transform_queries(split.queries)), split.map(base, queries)
     found = recall(split, codes, n_bits, prepare_queries(hasher, split.queries, "hamming"))
     itq_found = recall(split, base, n_bits, Queries(queries))
     row(method, params or "", name, n_bits, ours, itq, ours / itq, found, itq_found, found / itq_found)
