@@ -1,5 +1,5 @@
 site_name: evohash
-site_description: Learn short binary codes for vectors and pictures, and search them.
+site_description: Find the nearest neighbours of vectors and pictures, and learn short binary codes for them.
 
 theme:
   name: material

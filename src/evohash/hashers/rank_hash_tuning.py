@@ -75,6 +75,7 @@ class Tuner:
     def tune_votes(self, team: ThreadTeam) -> None:
         """Fit the query's side of asymmetric ranking to the finished bits."""
         self.state[1:] = 0
+        rate_share = self._rate_share() if self._is_all_near() else 1  # votes that start afresh have far to go
         if not self._is_all_near():
             self.network.votes[:] = self.network.for_queries.output
             values = self.network.votes_of(self.task.query_inputs[:2048])
@@ -83,7 +84,7 @@ class Tuner:
         n_steps = int(np.ceil(VOTE_STEPS * self.n_steps))
         with progress("Tuning asymmetric ranking", n_steps) as advance:
             for step in range(n_steps):
-                self._step(step, n_steps, [objective] * 2, team, VOTE_RATE * self._rate_share())
+                self._step(step, n_steps, [objective] * 2, team, VOTE_RATE * rate_share)
                 advance(1)
 
     def _is_all_near(self) -> bool:

@@ -11,7 +11,7 @@ from evohash.metrics.neighbors import exact_neighbors
 from evohash.vectors.metric import EUCLIDEAN, unit_rows
 
 N_NEAREST = 10
-BATCH_NEIGHBORS = 5
+BATCH_NEIGHBORS = 4
 FEWEST_QUERIES = 50  # fewer say too little about the others
 ENOUGH_QUERIES = 20_000
 LEAST_DIFFERENCE = 0.01
