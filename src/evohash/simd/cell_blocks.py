@@ -54,7 +54,7 @@ def fill_tables(
     return worth
 
 
-def _table_sums(v: Emitter, codes: Any, width: Any, tables: Any, ahead: Any) -> list[tuple[int, Any]]:
+def table_sums(v: Emitter, codes: Any, width: Any, tables: Any, ahead: Any) -> list[tuple[int, Any]]:
     """The block's sums as vectors of int32, each with its first row."""
     builder, parts = v.builder, range(0, BLOCK, v.register_bytes)
     pairs = ir.VectorType(I16, v.register_bytes // 2)
@@ -105,7 +105,7 @@ def block_lows(
     factors, passed = v.advance(codes, builder.mul(width, I64(BLOCK))), I64(0)
     for line in range(0, BLOCK * FACTOR_BYTES, 64):
         v.prefetch(v.advance(factors, builder.add(ahead, I64(line))))
-    all_sums = _table_sums(v, codes, width, tables, ahead)
+    all_sums = table_sums(v, codes, width, tables, ahead)
     base, per_offset, at_zero, per_entry, per_bar = (
         v.repeat(builder.load(v.advance(terms, n)), count) for n in range(5)
     )

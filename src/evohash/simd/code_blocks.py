@@ -4,7 +4,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from evohash.simd.cell_blocks import _table_sums
+from evohash.simd.cell_blocks import table_sums
 from evohash.simd.cell_panels import PANEL
 from evohash.simd.generic import F32, I32, I64, Emitter
 from evohash.simd.operation import Bytes, Float, Floats, Int, operation
@@ -17,7 +17,7 @@ _PANEL = ir.VectorType(F32, PANEL)
 def sums_reaching(v: Emitter, blocks: Bytes, at: Int, width: Int, tables: Bytes, least: Int) -> Int:
     """One bit, lowest first, for each row of the block from byte `at` whose table entries sum to `least` or more."""
     builder, passed = v.builder, I64(0)
-    for row, sums in _table_sums(v, v.advance(blocks, at), width, tables, I64(_AHEAD_BYTES)):
+    for row, sums in table_sums(v, v.advance(blocks, at), width, tables, I64(_AHEAD_BYTES)):
         limits = v.repeat(builder.trunc(least, I32), sums.type.count)
         passed = builder.or_(passed, builder.shl(v.as_bits(builder.icmp_signed(">=", sums, limits)), I64(row)))
     return passed

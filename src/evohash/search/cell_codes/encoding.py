@@ -8,7 +8,7 @@ import numpy as np
 from evohash.runtime.jit import callee, kernel
 from evohash.search.cell_codes.codebook import Codebook
 from evohash.search.cells.panels import aligned, compare, place_of
-from evohash.search.cells.residual_code import _flip
+from evohash.search.cells.residual_code import flip_signs
 from evohash.simd.cell_panels import PANEL, least
 from evohash.simd.code_blocks import dot, times_square
 
@@ -101,7 +101,7 @@ def _try_cells(
                 signs[number, bit] = np.copysign(np.float32(bit < n_bits), signs[number, bit])
         for number in range(count):
             _set_pulls(signs[number], gram, projected[number], pulls[number])
-        _flip(signs[:count], pulls[:count], gram, 0, scratch)
+        flip_signs(signs[:count], pulls[:count], gram, 0, scratch)
         for number in range(count):
             owner, own, residual = owners[first + number], signs[number], residuals[number]
             _set_pulls(own, gram, projected[number], pulls[number])
@@ -137,4 +137,4 @@ def _search_on(
     pulls = np.empty((1, grams.shape[1]), np.float32)
     for row in order:
         _set_pulls(signs[row], grams[chosen[row]], projected[row], pulls[0])
-        _flip(signs[row : row + 1], pulls, grams[chosen[row]], uphill_flips, scratch)
+        flip_signs(signs[row : row + 1], pulls, grams[chosen[row]], uphill_flips, scratch)

@@ -65,11 +65,11 @@ def improve_signs(signs: np.ndarray, pulls: np.ndarray, gram: np.ndarray, uphill
 
     The best flip is taken until none helps. Then `uphill_flips` more may leave that valley for a deeper one.
     """
-    _flip(signs, pulls, gram, uphill_flips, aligned((3, len(gram) + -len(gram) % PANEL), np.float32))
+    flip_signs(signs, pulls, gram, uphill_flips, aligned((3, len(gram) + -len(gram) % PANEL), np.float32))
 
 
 @kernel
-def _flip(
+def flip_signs(
     all_signs: np.ndarray, all_pulls: np.ndarray, gram: np.ndarray, uphill_flips: int, scratch: np.ndarray
 ) -> None:
     n_bits, width = len(gram), scratch.shape[1]
