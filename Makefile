@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint reference docs
+.PHONY: demo test test-slow lint reference docs
 
 demo: $(VENV)/.core
 	$(BIN)/evohash demo
 
 test: $(VENV)/.test
 	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile
+
+test-slow: $(VENV)/.test
+	$(BIN)/pytest -q -n auto --maxprocesses 4 --dist loadfile -m slow
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -90,6 +90,7 @@ def test_the_guide_to_photos(follow):
     assert "1.jpg" in printed["search", "photos"][1] and "copy.jpg" in "".join(printed["duplicates", "photos"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in pages("docs/guides/*.md") if "photos" not in page])
 def test_the_other_guides(page, follow):
     follow(page)

@@ -8,6 +8,8 @@ from evohash import benchmark
 from evohash.cli.app import run
 from evohash.cluster.adapters import DaskExecutor
 
+pytestmark = pytest.mark.slow
+
 SCORES = ("method", "bits", "seed", "rank", "map", "map_at_k", "pr_area", "radius_precision", "recall", "split")
 
 

@@ -16,6 +16,8 @@ from evohash.collection.collection import store_of
 from evohash.collection.searching import RANKS
 from evohash.runtime.progress import reporting_to
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def hasher(digits):

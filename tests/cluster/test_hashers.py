@@ -1,9 +1,12 @@
 import dask.array
 import numpy as np
+import pytest
 from sklearn.base import clone
 
 import evohash
 from evohash.cli.app import run
+
+pytestmark = pytest.mark.slow
 
 
 def test_batches_evolve_on_workers_as_they_do_here(cluster, tmp_path, digits):

@@ -28,6 +28,7 @@ with evohash.Collection.open(sys.argv[1], writable=True) as db:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and uses Linux's names of system calls")
 def test_a_short_run_of_kills_full_disks_and_failed_writes():
     script = Path(__file__).parents[2] / "benchmarks/crash_safety.py"
@@ -37,6 +38,7 @@ def test_a_short_run_of_kills_full_disks_and_failed_writes():
     assert (sum(kills.values()), set(full_disks)) == (10, {"add", "remove", "compact", "refit"})
 
 
+@pytest.mark.slow
 def test_a_reader_sees_whole_states_while_another_process_writes(db, digits):
     rows = digits[0][:40]
     db.add(rows)
@@ -88,6 +90,7 @@ def test_a_reader_follows_a_collection_that_takes_the_old_ones_place(tmp_path, d
         db.remove("new")
 
 
+@pytest.mark.slow
 def test_a_read_only_folder_can_be_searched(db, digits):
     db.add(digits[0][:40], ids=list(map(str, range(40))))
     db.close()
@@ -166,6 +169,7 @@ db.verify()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_child_forked_while_threads_work_reads_and_is_told_why_it_cannot_write(db, digits):
     db.add(digits[0][:1])

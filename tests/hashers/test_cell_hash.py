@@ -124,6 +124,7 @@ def test_the_vector_operations():
     assert product == signs @ out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_SETS)
 def test_other_instruction_sets_agree(name):
     run_on(name, f"{__file__}::test_the_vector_operations")

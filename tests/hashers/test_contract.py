@@ -153,6 +153,7 @@ def test_awkward_data_gives_a_sound_model_or_the_limit_on_bits(method, case):
         assert len(np.unique(hasher.transform(X), axis=0)) > 1
 
 
+@pytest.mark.slow
 def test_every_model_loads_in_a_fresh_process(tmp_path):
     np.save(tmp_path / "rows.npy", rows())
     for method in evohash.METHODS:

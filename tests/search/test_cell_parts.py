@@ -82,6 +82,7 @@ def test_a_block_gives_the_lows_of_its_rows(n_bits):
     assert (lowest, equal) == (lows.min(), 1 << 8)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_SETS)
 def test_other_instruction_sets_agree(name):
     tests = (

@@ -84,6 +84,7 @@ def test_an_array_of_another_type_or_with_gaps_does_not_compile(array):
         numba.njit(lambda array: floats.lane_sum(floats.load(array, 0)))(array)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_SETS)
 def test_other_instruction_sets_get_the_same_results(name):
     run_on(
