@@ -37,8 +37,7 @@ class Snapshot:
         self._rounded = RoundedIds([] if manifest.has_exact_index else segments, self.starts)
         superseded = self._rounded.superseded
         np.bitwise_or.at(removed_bits, superseded >> 3, (128 >> (superseded & 7)).astype(np.uint8))
-        words, rest = np.split(removed_bits, [len(removed_bits) // 8 * 8])  # by bytes, this would slow every change
-        self.n_removed = int(np.bitwise_count(words.view(np.uint64)).sum() + np.bitwise_count(rest).sum())
+        self.n_removed = int(np.bitwise_count(removed_bits.view(np.uint64)).sum())  # by bytes, it slows every change
         self.n_threads, self._removed_bits = thread_count(hasher.n_jobs), removed_bits
 
     def __len__(self) -> int:

@@ -142,8 +142,9 @@ class Store:
         ]
         n_positions = sum(map(len, segments))
         if catalog is None:
-            return Snapshot(self.folder, manifest, hasher, segments, np.zeros(n_positions // 8 + 1, np.uint8))
-        removed_bits = catalog.removed_bits(n_positions, manifest.removed_checksum)
+            removed_bits = np.zeros(n_positions // 64 + 1, np.uint64).view(np.uint8)  # whole words, as the catalog's
+        else:
+            removed_bits = catalog.removed_bits(n_positions, manifest.removed_checksum)
         return Snapshot(self.folder, manifest, hasher, segments, removed_bits)
 
     def notes(self, prefix: str = "") -> dict[str, Any]:
