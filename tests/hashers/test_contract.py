@@ -59,6 +59,8 @@ LEAST_MAP = {
 def test_codes_rank_far_better_than_chance(method):
     if method == "sikh":  # its bits ignore the data, so twelve of them are mostly luck
         assert small_hasher(method, n_bits=96).fit(rows()).score(rows()) > 0.55
+    elif method == "sign":  # twelve bits would be the top edge of each picture
+        assert small_hasher(method, n_bits=64).fit(rows()).score(rows()) > 0.45
     else:
         assert fitted(method).score(rows()) > LEAST_MAP.get(method, 0.22)
 
@@ -66,6 +68,7 @@ def test_codes_rank_far_better_than_chance(method):
 @every_method
 def test_one_seed_gives_one_model_whatever_the_threads(method):
     again = small_hasher(method, n_jobs=3).fit(rows())
+    assert again.fingerprint_ == fitted(method).fingerprint_
     np.testing.assert_array_equal(again.decision_function(rows()), fitted(method).decision_function(rows()))
     np.testing.assert_equal(ranking(again, rows(), rows()[:9]), ranking(fitted(method), rows(), rows()[:9]))
 
@@ -120,7 +123,7 @@ def test_bad_input_is_named(method):
         small_hasher(method).fit(np.full((50, 64), 0.1))
     with pytest.raises(ValueError, match="too few rows"):
         small_hasher(method).fit(rows()[:1])
-    for name, value in [("n_bits", 0), ("n_bits", 1025), ("n_bits", 2.5), ("metric", "l1"), ("n_jobs", 0)]:
+    for name, value in [("n_bits", 0), ("n_bits", 4097), ("n_bits", 2.5), ("metric", "l1"), ("n_jobs", 0)]:
         with pytest.raises(ValueError, match=name):
             small_hasher(method, **{name: value}).fit(rows())
 
@@ -136,7 +139,7 @@ TOO_MANY_BITS = {
     "three rows": {"pcah", "itq", "ssh", "agh", "sth", "llh"},
     "five distinct rows": {"pcah", "itq", "ssh", "agh"},
     "one huge feature": {"pcah", "itq", "ssh"},
-    "one feature": {"pcah", "itq", "ssh"},
+    "one feature": {"pcah", "itq", "ssh", "sign"},
 }
 
 
@@ -174,6 +177,7 @@ def test_a_loaded_model_has_the_same_parameters_and_ranks(method, tmp_path):
     loaded = evohash.load_hasher(tmp_path / "model")
     assert type(loaded) is getattr(evohash, type(loaded).__name__) is evohash.METHODS[method]
     assert loaded.get_params() == fitted(method).get_params()
+    assert loaded.fingerprint_ == fitted(method).fingerprint_
     for rank in ("weighted", "asymmetric"):
         before, after = (ranking(hasher, rows(), rows()[:9], rank) for hasher in (fitted(method), loaded))
         np.testing.assert_equal(after, before)

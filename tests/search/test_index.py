@@ -123,7 +123,7 @@ def test_other_things_than_codes_are_refused(codes, message):
 def test_bad_arguments_are_named():
     index, code = evohash.HammingIndex(8), np.zeros((1, 1), np.uint8)
     for name, call, values in [
-        ("n_bits", evohash.HammingIndex, [0, 1025, 8.0, "8"]),
+        ("n_bits", evohash.HammingIndex, [0, 4097, 8.0, "8"]),
         ("n_jobs", lambda n_jobs: evohash.HammingIndex(8, n_jobs=n_jobs), [0, 1.5]),
         ("k", lambda k: index.search(code, k), [0, -1, 2.5, None, True]),
         ("radius", lambda radius: index.range_search(code, radius), [-1, 0.5]),

@@ -22,7 +22,7 @@ def skewed_codes(rng, n_rows, n_bits):
     return codes
 
 
-@pytest.mark.parametrize("n_bits", [1, 5, 12, 20, 32, 45, 64, 100, 1024])
+@pytest.mark.parametrize("n_bits", [1, 5, 12, 20, 32, 45, 64, 100, 1024, 4096])
 @pytest.mark.parametrize("make", [clustered_codes, skewed_codes])
 def test_tables_alone_find_every_row_once(n_bits, make):
     rng = np.random.default_rng(n_bits)

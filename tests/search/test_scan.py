@@ -13,6 +13,7 @@ from evohash.search.segments import Selection
 
 KINDS = ["hamming", "weighted", "spherical"]
 LENGTHS = [1, 7, 8, 12, 24, 32, 33, 48, 56, 64, 65, 96, 128, 129, 200, 255, 256, 264, 512, 520, 1023, 1024]
+LENGTHS += [2049, 4096]
 
 
 def queries_of(kind, rng, codes, n_bits):

@@ -62,7 +62,7 @@ Method = Annotated[
     _learning("--method", metavar="NAME", help=f"One of {', '.join(CLASS_NAMES)}.", show_default=DEFAULT_METHOD),
 ]
 Bits = Annotated[
-    int | None, _learning("--bits", metavar="N", min=1, max=1024, help="Code length.", show_default=str(DEFAULT_BITS))
+    int | None, _learning("--bits", metavar="N", min=1, max=4096, help="Code length.", show_default=str(DEFAULT_BITS))
 ]
 Seed = Annotated[
     int | None,

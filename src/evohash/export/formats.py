@@ -77,7 +77,9 @@ def export_collection(
     return written
 
 
-def export_model(hasher: Hasher, path: Path, format: str | None, *, force: bool = False) -> list[Path]:
+def export_model(
+    hasher: Hasher, path: Path, format: str | None, *, table: str = "codes", force: bool = False
+) -> list[Path]:
     format = format_of(path, format)
     if format not in MODEL_FORMATS:
         raise ValueError(f"A model holds no codes to write as {format}. Export a collection, or choose python.")

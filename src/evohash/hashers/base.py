@@ -12,6 +12,7 @@ from sklearn.exceptions import NotFittedError
 
 from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.collapse import warn_if_collapsed
+from evohash.hashers.fingerprint import fingerprint
 from evohash.hashers.inputs import in_model_order
 from evohash.hashers.model_file import VERSION_FOR_QUERY_CODES, StoredModel, checksum, write_model
 from evohash.hashers.names import method_of
@@ -25,8 +26,9 @@ from evohash.learning.supervision import check_labels, check_pairs
 from evohash.learning.training import TrainingSet, draw_queries, draw_training_set
 from evohash.metrics.precision import map_among
 from evohash.runtime.executor import cluster_support
+from evohash.runtime.extras import import_late
 from evohash.runtime.json_text import to_json
-from evohash.runtime.parameters import ArgumentError, check_integer
+from evohash.runtime.parameters import ArgumentError, check_flag, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
 from evohash.search.cell_codes.searching import CellQueries
@@ -72,7 +74,7 @@ class Ranking(Protocol):
 class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A scikit-learn transformer from vectors to packed binary codes.
 
-    Every hasher takes `n_bits` (1 to 1,024), `metric` ("euclidean", "cosine" or "dot"), `random_state` and `n_jobs`.
+    Every hasher takes `n_bits` (1 to 4,096), `metric` ("euclidean", "cosine" or "dot"), `random_state` and `n_jobs`.
     A subclass defines `_learn` and `_values`, and both see only scaled float32 rows. Under "dot" these have one
     more column than the input.
     """
@@ -80,6 +82,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     # Whether the method learns from labels and pairs. Others ignore `y`, as scikit-learn's transformers do.
     _uses_labels: ClassVar[bool] = False
     _ranking: ClassVar[Ranking] = BitRanking()
+    _most_bits: ClassVar[int] = MAX_BITS
 
     feature_names_in_: np.ndarray
     feature_recipe_: dict[str, Any] | None
@@ -114,7 +117,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     def _check_params(self) -> None:
         """Refuse bad parameters before any work. A subclass adds the checks that no declared range can make."""
-        check_integer("n_bits", self.n_bits, 1, MAX_BITS)
+        check_integer("n_bits", self.n_bits, 1, self._most_bits)
         Metric.named(self.metric)
         if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
             check_integer("random_state", self.random_state, 0)
@@ -310,6 +313,25 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         is_two_sided = self._has_query_bits or self._scaling.metric.is_inner_product or "separate_queries" in params
         version = VERSION_FOR_QUERY_CODES if is_two_sided else 1
         write_model(path, StoredModel(method_of(self), params, self._learned(), version))
+
+    def export(
+        self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
+    ) -> None:
+        """Write the encoder, so that it runs without evohash. See docs/reference/exports.md.
+
+        `format` follows the suffix of `path` unless it is given: "onnx", "python" (.py, which needs only NumPy) or
+        "pgvector" (.sql), whose functions serve the PostgreSQL table `table`. These take rank-hash, the linear
+        methods and the evolved ones. A file that exists is replaced only with `force`.
+        """
+        self._check_fitted()
+        export_model = import_late("evohash.export.formats").export_model  # that package builds on this one
+        export_model(self, Path(path), format, table=table, force=check_flag("force", force))
+
+    @property
+    def fingerprint_(self) -> str:
+        """16 hex digits that change whenever the codes would. Saving, loading and pickling keep them."""
+        self._check_fitted()
+        return fingerprint(self, self._learned())
 
     def _learned(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if is_learned_attribute(name)}

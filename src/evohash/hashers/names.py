@@ -10,6 +10,7 @@ CLASS_NAMES = {
     "s3plh": "S3PLH",
     "usplh": "USPLH",
     "ssh": "SSH",
+    "sign": "SignBits",
     "lsh": "LSH",
     "sikh": "SIKH",
     "klsh": "KLSH",

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-MAX_BITS = 1024
+MAX_BITS = 4096
 
 
 def code_bytes(n_bits: int) -> int:

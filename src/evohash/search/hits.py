@@ -1,7 +1,7 @@
 """Search results as int64 keys, which merge by one sort.
 
 A top-k key is score << 32 | position, where the score is a Hamming distance or the bits of a float32. A radius key also
-has the query's number above an 11-bit distance.
+has the query's number above a 13-bit distance.
 """
 
 from collections.abc import Sequence
@@ -11,9 +11,9 @@ import numpy as np
 
 NO_HIT = np.iinfo(np.int64).max
 POSITION_MASK = 0xFFFFFFFF
-QUERY_SHIFT = 43
+QUERY_SHIFT = 45
 _BELOW_QUERY = (1 << QUERY_SHIFT) - 1
-MAX_QUERIES = 1 << 20
+MAX_QUERIES = 1 << 63 - QUERY_SHIFT
 
 Hits = tuple[np.ndarray, np.ndarray]
 

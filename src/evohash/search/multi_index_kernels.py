@@ -104,7 +104,7 @@ def _new_distance(codes: np.ndarray, at: int, words: np.ndarray, query: int, mas
         flips = popcount(differing & masks[table, 0])
         if is_long:
             flips += _later_words(codes, at, words, query, masks, table)
-        distance |= (flips * n_tables + table < step) << 11
+        distance |= (flips * n_tables + table < step) << 13
         table += 1
     return distance
 
