@@ -4,13 +4,17 @@ import os
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
 from evohash.collection.collection import BaseCollection, check_hasher, store_of
 from evohash.collection.duplicates import find_duplicates
 from evohash.collection.refit import refit
+from evohash.collection.selecting import select
+from evohash.collection.storage.segment import Model
 from evohash.export.formats import export_collection
 from evohash.files.table import note
 from evohash.hashers.base import Hasher
+from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
 from evohash.pictures.fitting import duplicate_limits, fit_on_features
 from evohash.runtime.parameters import check_flag
 
@@ -22,36 +26,38 @@ class Collection(BaseCollection):
     Threads may share a collection, and a forked child may read its parent's.
     """
 
-    def duplicates(self, *, radius: int | None = None, threshold: float | None = None) -> list[np.ndarray]:
+    def duplicates(
+        self, *, radius: int | None = None, threshold: float | None = None, where: Any = None
+    ) -> list[np.ndarray]:
         """The ids of each group of near-identical rows, in the order of adding.
 
         Two rows are linked if their codes are within `radius` bits (by default 3 per 64) and their "exact" distance
         is at most `threshold` (by default 5% of the median distance between rows). A group is a connected set.
         Pictures have their own defaults. Without vectors only the codes count, and by default they must be equal.
-        Under the metric "dot" the distance here is Euclidean.
+        Under the metric "dot" the distance here is Euclidean. With `where`, only the rows that match are compared.
         """
-        state = store_of(self).snapshot()
-        usual = duplicate_limits(state.hasher) if state.hasher.feature_recipe_ else None
-        return find_duplicates(state, radius, threshold, usual)
+        state, rows = select(store_of(self), where)
+        usual = duplicate_limits(state.hasher) if state.model.feature_recipe_ else None
+        return find_duplicates(state, rows, radius, threshold, usual)
 
     def refit(self, hasher: Hasher | None = None, *, y: Any = None, queries: Any = None) -> None:
         """Learn a new model from the stored vectors, and swap it in with its codes.
 
-        `hasher` gives the method and parameters; by default they stay. `y` has a label for each id of `list(self)`:
-        labels are not stored, so give them again. The same holds for `queries`, a sample of real ones.
-        After Ctrl-C the same call resumes.
+        `hasher` gives the method and parameters; by default they stay, and a first model is a 64-bit rank-hash.
+        `y` has a label for each id of `list(self)`: labels are not stored, so give them again. The same holds for
+        `queries`, a sample of real ones. Other threads go on adding meanwhile. After Ctrl-C the same call resumes.
         """
-        old = store_of(self).snapshot().hasher
-        recipe = old.feature_recipe_
+        template = hasher if hasher is None else check_hasher(hasher)
 
-        def fit(fresh: Hasher, rows: Any, y: Any, **options: Any) -> Hasher:
+        def fit(old: Model, rows: Any, **options: Any) -> Hasher:
+            fresh, recipe = _successor(old, template), old.feature_recipe_
             if queries is not None:
                 options["queries"] = queries
             elif y is None and hasattr(old, "n_training_queries_"):
                 note("The old model learned from real queries, which are not stored. The new one learns without them.")
             return fit_on_features(fresh, rows, recipe, y, **options) if recipe else fresh.fit(rows, y, **options)
 
-        refit(store_of(self), hasher if hasher is None else check_hasher(hasher), y, fit)
+        refit(store_of(self), fit)
 
     def export(
         self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
@@ -63,3 +69,15 @@ class Collection(BaseCollection):
         `table` names the table of sqlite-vec and pgvector. A file that exists is replaced only with `force`.
         """
         export_collection(store_of(self).snapshot(), path, format, table=table, force=check_flag("force", force))
+
+
+def _successor(old: Model, template: Hasher | None) -> Hasher:
+    """The unfitted hasher that a refit fits."""
+    if isinstance(old, Hasher):
+        return clone(old if template is None else template)
+    if template is None:
+        return make_hasher(DEFAULT_METHOD, metric=old.metric, random_state=0, n_jobs=old.n_jobs)
+    if template.metric == "euclidean" != old.metric:  # a hasher's default must not change what searches find
+        note(f"The collection's metric is {old.metric}, so its first model has that too. A second refit can change it.")
+        return clone(template).set_params(metric=old.metric)
+    return clone(template)

@@ -105,7 +105,7 @@ class Life(RuleBasedStateMachine):
 def test_a_collection_is_a_dictionary(tmp_path, digits, hasher, id_of, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.merging.FAN_IN", 2)
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 16)
-    monkeypatch.setattr("evohash.collection.storage.merging.BYTES_WORTH_FREEING", 4000)
+    monkeypatch.setattr("evohash.collection.storage.compaction.BYTES_WORTH_FREEING", 4000)
     run_state_machine_as_test(
         lambda: Life(tmp_path, hasher, digits[0][:40], id_of),
         settings=settings(max_examples=10, stateful_step_count=30),

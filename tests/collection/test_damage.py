@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from evohash import Collection
-from evohash.collection.changes import apply_change
+from evohash.collection.changes import add_rows
 from evohash.collection.collection import store_of
 
 
@@ -14,7 +14,7 @@ from evohash.collection.collection import store_of
 def folder(request, db, digits, small_segments):
     """A closed collection with every kind of file and table."""
     ids = list(map(request.param, np.random.default_rng(0).permutation(400)))
-    apply_change(store_of(db), digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
+    add_rows(store_of(db), digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
     db.compact(tables=True)
     db.remove(ids[:5])
     db.close()
@@ -138,6 +138,6 @@ def test_lost_tables_lose_no_result_and_compact_rebuilds_them(db, digits, harm, 
 
 def test_a_newer_format_is_refused_by_name(db):
     with closing(sqlite3.connect(db.path / "collection.sqlite")) as sql:
-        sql.execute("PRAGMA user_version = 3")
-    with pytest.raises(ValueError, match="format version 3"):
+        sql.execute("PRAGMA user_version = 4")
+    with pytest.raises(ValueError, match="format version 4"):
         Collection.open(db.path)

@@ -13,7 +13,7 @@ from sklearn.base import clone
 
 import evohash
 from evohash import Collection
-from evohash.collection.changes import apply_change
+from evohash.collection.changes import add_rows, remove_rows
 from evohash.collection.collection import store_of
 from evohash.collection.storage.catalog import file_uri
 from evohash.vectors.rows import LazyRows
@@ -227,11 +227,11 @@ def test_an_add_never_holds_its_input(tmp_path):
 
 
 def test_notes_change_with_the_rows_or_not_at_all(db, digits):
-    apply_change(store_of(db), digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
+    add_rows(store_of(db), digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
     with pytest.raises(ValueError, match="exists already"):
-        apply_change(store_of(db), digits[0][:1], ["a"], remove=["b"], notes={"p:a": None})
+        add_rows(store_of(db), digits[0][:1], ["a"], notes={"p:a": None})
     assert (list(db), store_of(db).notes("p:")) == (["a", "b"], {"p:a": [1], "p:\udce9": {"x": 2}})
-    apply_change(store_of(db), remove=["a"], notes={"p:a": None, "q": 1})
+    remove_rows(store_of(db), ["a"], notes={"p:a": None, "q": 1})
     assert (list(db), store_of(db).notes()) == (["b"], {"p:\udce9": {"x": 2}, "q": 1})
     db.verify()
 

@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance
 from sample_pictures import photo, save_photos
 
 import evohash
-from evohash.collection.changes import apply_change
+from evohash.collection.changes import add_rows
 from evohash.collection.collection import store_of
 from evohash.pictures import collection as pictures
 from evohash.pictures import describing
@@ -203,7 +203,7 @@ def test_a_model_of_vectors_refuses_pictures(digits, tmp_path):
 def test_the_notes_of_format_1_are_understood(db, tmp_path, decoded):
     path = save_photos(tmp_path / "photos", [0]) / "0.jpg"
     facts = {"stamp": [path.stat().st_size, path.stat().st_mtime_ns], "width": 210, "height": 203}
-    apply_change(
+    add_rows(
         store_of(db), [describe(photo(0))], [str(path)], notes={f"folder:{path.parent}": True, f"picture:{path}": facts}
     )
     assert (update_pictures(db, remembered_folders(db)).unchanged, decoded) == (1, [])

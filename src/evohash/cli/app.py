@@ -30,6 +30,7 @@ COMMANDS = {
         "refit": "fit",
         "compact": "change",
         "verify": "reading",
+        "backup": "reading",
         "export": "export",
     },
     "Comparing methods": {"bench": "bench"},

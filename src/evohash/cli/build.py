@@ -9,6 +9,7 @@ from typer import Option
 
 import evohash
 from evohash.cli import options
+from evohash.cli.fields import KeptFields, other_columns
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import counted, say, since
 from evohash.cli.pictures import Features
@@ -38,24 +39,26 @@ def build(
     id_column: options.IdColumn = None,
     ids: options.IdsFile = None,
     transpose: options.Transpose = False,
+    fields: KeptFields = None,
     features: Features = None,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
     force: options.Force = False,
 ) -> None:
     """Learn a model, and store the vectors or pictures in a collection to search."""
-    from evohash.cli.replacing import check_target, new_collection_folder
     from evohash.collection.collection import store_of
+    from evohash.collection.storage.replacing import check_target, new_collection_folder
 
     start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
     training = TrainingOptions(method, bits, seed, metric, param, labels, queries, pairs)
     inputs = [path for path in (*expand(vectors), labels, pairs, queries, ids, model) if path]
-    check_target(output, force, inputs)
+    check_target(output, force, inputs, "Add --force to replace it, or use `evohash add` to add to it")
     given = [name for name, value in {**vars(training), "features": features}.items() if value is not None]
     if model and given:
         raise ValueError(f"--model is learned already, so --{given[0]} cannot be used with it.")
     hasher = load_model(model, jobs) if model else training.new_hasher(jobs, metric=source.usual_metric)
-    with dask_client(scheduler) as client:
+    with dask_client(scheduler) as client, other_columns(fields, not codes_only) as others:
+        source = source.keeping(others, fields)
         source = source.read(hasher=hasher if model else None, features=features, jobs=jobs).with_ids(ids)
         _check_ids(source)
         if not model:
@@ -67,7 +70,9 @@ def build(
         ):
             source.store(db, client)
             count, recall = len(db), store_of(db).summary()["recall"]
-    say(f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.")
+    say(
+        f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.{source.fields_said()}"
+    )
     if recall is not None:
         say(f"On sample rows, the default search finds {recall:.1%} of the 10 nearest.")
 

@@ -8,10 +8,11 @@ from typer import Argument, Option
 
 import evohash
 from evohash.cli import options
+from evohash.cli.fields import KeptFields, Where, filter_of, other_columns
 from evohash.cli.inputs import dask_client
 from evohash.cli.output import counted, say
 from evohash.cli.pictures import Prune, add_pictures
-from evohash.cli.source import PictureSource, id_kind, note_if_stale, source_of, stored_ids
+from evohash.cli.source import PictureSource, id_kind, model_of, note_if_stale, source_of, stored_ids
 
 
 def add(
@@ -29,6 +30,7 @@ def add(
     id_column: options.IdColumn = None,
     ids: options.IdsFile = None,
     transpose: options.Transpose = False,
+    fields: KeptFields = None,
     prune: Prune = False,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
@@ -39,36 +41,47 @@ def add(
     stale_unsaid = warnings.catch_warnings(action="ignore", category=StaleModelWarning)  # it is said with its command
     source = source_of(vectors or [], key, id_column, transpose, scheduler)
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
-        if isinstance(source, PictureSource) or (db.hasher.feature_recipe_ and (prune or not vectors)):
-            if key or id_column or ids or transpose:
-                raise ValueError("--key, --id-column, --ids and --transpose are for vector files, not for pictures.")
+        if isinstance(source, PictureSource) or (model_of(db).feature_recipe_ and (prune or not vectors)):
+            if key or id_column or ids or transpose or fields:
+                raise ValueError(
+                    "--key, --id-column, --ids, --transpose and --fields are for vector files, not for pictures."
+                )
             add_pictures(db, source.arguments, prune=prune, jobs=jobs)
         elif not vectors:
             raise ValueError(f"Name the vectors to add to {collection}.")
         elif prune:
             raise ValueError(f"--prune is for folders of pictures, but {source.name} holds vectors.")
         else:
-            with dask_client(scheduler) as client, source.named_in_errors(), stale_unsaid:
-                source, before = source.read().with_ids(ids), len(db)
+            columns = other_columns(fields, db.keeps_vectors, db)
+            with dask_client(scheduler) as client, columns as others, source.named_in_errors(), stale_unsaid:
+                source, before = source.keeping(others, fields).read().with_ids(ids), len(db)
                 own = source.table.ids
                 if own is None and replace:
                     raise ValueError(f"--replace needs ids, and {source.name} has none. Give --id-column or --ids.")
                 if own is not None and id_kind(db) == "str":  # a file whose ids all happen to be digits
                     own = list(map(str, own))
-                given = db.add(source.rows(client), own, replace=replace, client=client)
+                given = db.add(source.rows(client), own, fields=others, replace=replace, client=client)
             added = len(db) - before
             numbered = f" with the ids {given[0]} to {given[-1]}" if own is None else ""
             replaced = f" and replaced {len(given) - added:,}" if replace else ""
-            say(f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.")
+            say(
+                f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.{source.fields_said()}"
+            )
         note_if_stale(db, collection)
 
 
-def remove(collection: options.CollectionPath, typed: options.Ids = None, ids: options.ListedIds = None) -> None:
-    """Remove rows by id. No other row's id changes."""
+def remove(
+    collection: options.CollectionPath,
+    typed: options.Ids = None,
+    ids: options.ListedIds = None,
+    where: Where = None,
+    missing_ok: Annotated[bool, Option("--missing-ok", help="Pass over ids that the collection lacks.")] = False,
+) -> None:
+    """Remove rows by id, or by their fields. No other row's id changes."""
     with evohash.Collection.open(collection, writable=True) as db:
-        unwanted = list(dict.fromkeys(stored_ids(db, typed, ids)))
-        db.remove(unwanted)
-        say(f"Removed {counted(len(unwanted), 'row')}. {collection} holds {len(db):,}.")
+        unwanted = None if where and not typed and ids is None else stored_ids(db, typed, ids)
+        count = db.remove(unwanted, where=filter_of(db, where, removes=True), missing_ok=missing_ok)
+        say(f"Removed {counted(count, 'row')}. {collection} holds {len(db):,}.")
 
 
 def compact(

@@ -12,7 +12,7 @@ from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, counted, say, since
 from evohash.cli.pictures import Features
-from evohash.cli.source import id_kind, source_of
+from evohash.cli.source import id_kind, model_of, source_of
 from evohash.cli.training import TrainingOptions, described, fits_on_workers
 
 
@@ -70,8 +70,8 @@ def refit(
     start = time.monotonic()
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         training = TrainingOptions(method, bits, seed, metric, param, labels, queries)
-        hasher = training.new_hasher(jobs, like=db.hasher)
-        sample = training.read_queries(None, db.hasher.feature_recipe_, jobs)
+        hasher = training.new_hasher(jobs, like=db.hasher, metric=model_of(db).metric)
+        sample = training.read_queries(None, model_of(db).feature_recipe_, jobs)
         y = None
         if labels:
             ids = np.fromiter(db, np.int64 if id_kind(db) == "int" else object)

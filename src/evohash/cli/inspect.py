@@ -9,7 +9,7 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import output
 from evohash.cli.options import Force, Format, OutputFormat
-from evohash.cli.source import note_if_stale
+from evohash.cli.source import model_of, note_if_stale
 from evohash.hashers.registry import method_of
 
 if TYPE_CHECKING:
@@ -36,6 +36,11 @@ def inspect(
     if draw:
         output.check_output(draw, force, inputs=[path])
     hasher, facts = _open(path)
+    if hasher is None:
+        if bit or draw or format == Format.csv:
+            raise ValueError(f"{path} has no model yet, and so no bits to show. refit will make one.")
+        print(json.dumps(facts, indent=1) if format == Format.json else "\n".join(map(output.printable, _lines(facts))))
+        return
     bits = bit or list(range(hasher.n_bits))
     if unknown := [number for number in bits if not 0 <= number < hasher.n_bits]:
         raise ValueError(f"There is no bit {unknown[0]}: the bits are numbered 0 to {hasher.n_bits - 1}.")
@@ -56,7 +61,7 @@ def inspect(
         listed = [dict(zip(columns, row, strict=True)) for row in rows]
         print(json.dumps(facts | {"definitions": description.definitions, "bits": listed}, indent=1))
     else:
-        lines = [f"{name:<15}{_in_words(value)}" for name, value in facts.items() if value not in (None, [], {})]
+        lines = _lines(facts)
         means = [f"{mean:.9g}" for mean in hasher.mean_[: None if full else 6]]
         lines += [f"{'mean':<15}{', '.join(means)}{', ... (--full prints all)' * (len(means) < len(hasher.mean_))}"]
         lines += ["", *description.legend, *(f"{name} = {text}" for name, text in description.definitions.items())]
@@ -68,13 +73,17 @@ def inspect(
         output.print_rows(columns, [rows])
 
 
+def _lines(facts: dict[str, Any]) -> list[str]:
+    return [f"{name:<15}{_in_words(value)}" for name, value in facts.items() if value not in (None, [], {})]
+
+
 def _in_words(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}={item}" for name, item in value.items())
     return ", ".join(value) if isinstance(value, list) else f"{value:,}" if type(value) is int else str(value)
 
 
-def _open(path: Path) -> tuple["Hasher", dict[str, Any]]:
+def _open(path: Path) -> tuple["Hasher | None", dict[str, Any]]:
     from evohash.collection.collection import store_of
     from evohash.pictures.collection import remembered_folders
 
@@ -83,6 +92,12 @@ def _open(path: Path) -> tuple["Hasher", dict[str, Any]]:
         with evohash.Collection.open(path) as db:
             hasher, facts = db.hasher, store_of(db).summary() | {"folders": remembered_folders(db)}
             note_if_stale(db, path)
+            if hasher is None:
+                return None, facts | {
+                    "method": None,
+                    "metric": model_of(db).metric,
+                    "dimensions": model_of(db).n_features_in_ or None,
+                }
     else:
         hasher = evohash.load_hasher(path)
     params = hasher.get_params()

@@ -21,6 +21,7 @@ out = Console(markup=False, highlight=False, emoji=False)
 err = Console(markup=False, highlight=False, emoji=False, stderr=True)
 
 Row = Sequence[Any]
+_SHOWN_CHARACTERS = 200
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -77,10 +78,27 @@ def check_output(path: Path, force: bool, *, inputs: Iterable[str | Path | None]
             raise FileExistsError(f"{path} exists. Add --force to replace it.")
 
 
-def print_rows(columns: Sequence[str], blocks: Iterable[Sequence[Row]], format: str = "table") -> None:
-    """Print blocks of rows as they come. Cells are Python's own numbers, strings, booleans and lists of numbers."""
+def print_rows(
+    columns: Sequence[str], blocks: Iterable[Sequence[Row]], format: str = "table", *, fields: Sequence[str] = ()
+) -> None:
+    """Print blocks of rows as they come. Cells are Python's own numbers, strings, booleans and lists of numbers.
+
+    The values of `fields` follow those of the columns. They may be None, and are never rounded.
+    """
+    if fields:
+        from evohash.files.fields import headings
+
+        own, columns = len(columns), [*columns, *headings(fields, columns)]
+        if format == "table":
+            blocks = ([(*row[:own], *map(_field_text, row[own:])) for row in block] for block in blocks)
     {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](columns, iter(blocks))
     sys.stdout.flush()
+
+
+def _field_text(value: Any) -> str:
+    """A table is for reading, so it shows only the start of a long text."""
+    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    return text if len(text) <= _SHOWN_CHARACTERS else f"{text[: _SHOWN_CHARACTERS - 3]}..."
 
 
 def _print_csv(columns: Sequence[str], blocks: Any) -> None:

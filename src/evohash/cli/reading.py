@@ -1,16 +1,17 @@
-"""The commands that only read a collection: get, duplicates and verify."""
+"""The commands that only read a collection: get, duplicates, verify and backup."""
 
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import evohash
 from evohash.cli import options
+from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import check_output, counted, plain, print_rows, say
 from evohash.cli.pictures import Html
 from evohash.cli.search import check_gallery
-from evohash.cli.source import stored_ids
+from evohash.cli.source import model_of, stored_ids
 
 BLOCK_VALUES = 1 << 18
 GROUPS_PER_BLOCK = 10_000
@@ -23,22 +24,27 @@ def get(
     output: Annotated[
         Path | None, Option("-o", "--output", metavar="VECTORS.npy", help="Write the vectors here and print nothing.")
     ] = None,
+    show: Show = None,
     format: options.OutputFormat = options.Format.table,
     force: options.Force = False,
 ) -> None:
-    """Show the stored vectors of ids."""
+    """Show the stored vectors of ids, and their fields."""
     from evohash.files.writing import write_npy
     from evohash.runtime.threads import spans
 
     if output is not None:
         if output.suffix.lower() != ".npy":
             raise ValueError(f"-o writes NumPy's format. End the name {output} in .npy, or use --format csv.")
+        if show is not None:
+            raise ValueError("-o writes the vectors alone. For --show, use --format csv or json.")
         check_output(output, force, inputs=[ids])
     with evohash.Collection.open(collection) as db:
-        wanted, dimensions = stored_ids(db, typed, ids), db.hasher.n_features_in_
+        wanted, dimensions = stored_ids(db, typed, ids), model_of(db).n_features_in_
         if not wanted:
             raise ValueError(f"{ids} holds no ids.")
-        blocks = ((wanted[span], db.get(wanted[span])) for span in spans(len(wanted), BLOCK_VALUES // dimensions))
+        blocks = (
+            (wanted[span], db.get(wanted[span])) for span in spans(len(wanted), BLOCK_VALUES // max(dimensions, 1))
+        )
         if output is not None:
             write_npy(output, len(wanted), (vectors for _, vectors in blocks))
             say(f"Wrote {counted(len(wanted), 'vector')} to {output}.")
@@ -46,9 +52,10 @@ def get(
         rows: Any = (list(zip(own, plain(vectors), strict=True)) for own, vectors in blocks)
         columns = ["id", "vector"]
         if format == "csv":  # a column for each feature, as build and search read it
-            columns = ["id", *map(str, getattr(db.hasher, "feature_names_in_", range(dimensions)))]
+            columns = ["id", *map(str, list(getattr(model_of(db), "feature_names_in_", ())) or range(dimensions))]
             rows = ([(id, *vector) for id, vector in block] for block in rows)
-        print_rows(columns, rows, format)
+        shown = shown_fields(db, show)
+        print_rows(columns, (with_fields(db, block, 0, shown) for block in rows), format, fields=shown)
 
 
 def duplicates(
@@ -60,6 +67,7 @@ def duplicates(
         float | None,
         Option("--threshold", metavar="DISTANCE", min=0, help="The greatest distance between their vectors."),
     ] = None,
+    where: Where = None,
     format: options.OutputFormat = options.Format.table,
     html: Html = None,
     jobs: options.Jobs = -1,
@@ -70,8 +78,8 @@ def duplicates(
 
     with evohash.Collection.open(collection, n_jobs=jobs) as db:
         check_gallery(html, db, force)
-        groups, columns = db.duplicates(radius=radius, threshold=threshold), ["group", "id"]
-        if db.hasher.feature_recipe_:
+        groups, columns = db.duplicates(radius=radius, threshold=threshold, where=filter_of(db, where)), ["group", "id"]
+        if model_of(db).feature_recipe_:
             from evohash.pictures.collection import best_copy_first
             from evohash.pictures.galleries import write_duplicates_gallery
 
@@ -100,3 +108,18 @@ def verify(collection: options.CollectionPath) -> None:
     with evohash.Collection.open(collection) as db:
         db.verify()
         say(f"{collection} is sound: {counted(len(db), 'row')}.")
+
+
+def backup(
+    collection: options.CollectionPath,
+    folder: Annotated[Path, Argument(metavar="FOLDER", help="The folder to make.")],
+    force: options.Force = False,
+) -> None:
+    """Copy a collection and check the copy, also while it is being changed."""
+    from evohash.collection.storage.replacing import check_target
+
+    with evohash.Collection.open(collection) as db:
+        check_target(folder, force, remedy="Add --force to replace it")
+        db.backup(folder, force=force)
+    with evohash.Collection.open(folder) as copy:
+        say(f"Copied {counted(len(copy), 'row')} of {collection} to {folder}.")

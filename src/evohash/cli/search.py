@@ -10,14 +10,16 @@ from typer import Argument, Option
 
 import evohash
 from evohash.cli import options
+from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html
-from evohash.cli.source import Source, source_of, stored_ids
+from evohash.cli.source import Source, model_of, source_of, stored_ids
 from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
 
 DEFAULT_K = 10
+COLUMNS = ("query", "rank", "id", "distance")
 HITS_PER_BLOCK = 100_000
 VALUES_PER_BLOCK = 1 << 22
 QUERIES_WORTH_A_PROGRESS_BAR = 200
@@ -62,7 +64,9 @@ def search(
             help="Instead of --recall, take N rows by the model's codes and rank those on their vectors.",
         ),
     ] = None,
+    where: Where = None,
     among: Annotated[Path | None, Option("--among", metavar="FILE", help="Only rows whose id is in this file.")] = None,
+    show: Show = None,
     format: options.OutputFormat = options.Format.table,
     key: options.Key = None,
     id_column: options.IdColumn = None,
@@ -87,17 +91,16 @@ def search(
             raise ValueError(f"--radius lists every row within that many bits, so it does not go with {given[0]}.")
     with evohash.Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
         check_gallery(html, db, force, inputs=[*expand(queries), among])
-        allowed = stored_ids(db, None, among) if among else None
-        source = source_of(queries, key, id_column, transpose).read(hasher=db.hasher, jobs=jobs, queries=True)
+        allowed = {"where": filter_of(db, where), "among": stored_ids(db, None, among) if among else None}
+        shown = shown_fields(db, show)
+        source = source_of(queries, key, id_column, transpose).read(hasher=model_of(db), jobs=jobs, queries=True)
 
         def find(block: Any) -> list[Hits]:
             if radius is not None:
-                return db.range_search(block, radius, among=allowed)
+                return db.range_search(block, radius, **allowed)
             settings: dict[str, Any] = {"rank": rank and rank.value, "shortlist": shortlist, "recall": recall}
             with source.named_in_errors():
-                return list(
-                    zip(*db.search(block, k or DEFAULT_K, among=allowed, client=client, **settings), strict=True)
-                )
+                return list(zip(*db.search(block, k or DEFAULT_K, **allowed, client=client, **settings), strict=True))
 
         answers: Any = _answers(db, source, find, len(db) if radius is not None else k or DEFAULT_K)
         if html:
@@ -107,12 +110,13 @@ def search(
             names = [name for block, _ in answers for name in block]
             write_search_gallery(html, db, names, [hits for _, block in answers for hits in block])
             say(f"Wrote {html}.")
-        print_rows(("query", "rank", "id", "distance"), (_rows(*answer) for answer in answers), format)
+        blocks = (with_fields(db, _rows(*answer), COLUMNS.index("id"), shown) for answer in answers)
+        print_rows(COLUMNS, blocks, format, fields=shown)
 
 
 def check_gallery(html: Path | None, db: "evohash.Collection", force: bool, inputs: Any = ()) -> None:
     if html is not None:
-        if not db.hasher.feature_recipe_:
+        if not model_of(db).feature_recipe_:
             raise ValueError(f"--html shows pictures, but {db.path} was built from vectors.")
         check_output(html, force, inputs=inputs)
 
@@ -126,7 +130,7 @@ def _answers(
     # On a terminal the results themselves show the progress, and a bar would be drawn over them.
     is_shown = n_queries >= QUERIES_WORTH_A_PROGRESS_BAR and not sys.stdout.isatty()
     with task("Searching", n_queries, is_shown=is_shown) as advance:
-        for numbers, block in source.blocks(db.hasher, lambda: min(size, VALUES_PER_BLOCK // dimensions)):  # noqa: B023
+        for numbers, block in source.blocks(model_of(db), lambda: min(size, VALUES_PER_BLOCK // dimensions)):  # noqa: B023
             hits = find(block)
             yield numbers if ids is None else ids[numbers.start : numbers.stop].tolist(), hits
             advance(len(block))

@@ -17,6 +17,8 @@ from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
+    from evohash.collection.storage.segment import Model
+    from evohash.files.other_columns import OtherColumns
     from evohash.hashers.base import Hasher
 
 
@@ -32,6 +34,7 @@ class Source:
     transpose: bool = False
     table: Any = None
     paths: Sequence[Path] = ()
+    others: "OtherColumns | None" = None  # collects the fields
 
     @property
     def name(self) -> str:
@@ -44,20 +47,31 @@ class Source:
         return stored_metric(expand(self.arguments)) or "euclidean"
 
     def read(
-        self, *, hasher: "Hasher | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
+        self, *, hasher: "Model | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
     ) -> "Source":
         if features is not None:
             raise ValueError(f"--features is for pictures, but {self.name} holds vectors.")
-        from evohash.files.read import is_ann_benchmarks, read_vectors
+        from evohash.files.read import is_ann_benchmarks, read_table
+        from evohash.files.table import Choices
 
         paths, key = vector_paths(self.arguments, queries=queries), self.key
         if queries and key is None and is_ann_benchmarks(paths[0]):
             key = "test"
             note(f'{paths[0]}: the queries are its array "test"; --key chooses another.')
-        table = read_vectors(paths, key=key, id_column=self.id_column, transpose=self.transpose)
+        table = read_table(paths, Choices(key, self.id_column, self.transpose), self.others)
         if len(table.vectors) == 0:
             raise ValueError(f"{self.name} has no rows.")
         return replace(self, key=key, table=table, paths=paths)
+
+    def keeping(self, others: "OtherColumns | None", choice: str | None) -> "Source":
+        """Before `read`. `choice` is the text of --fields."""
+        return replace(self, others=others)
+
+    def fields_said(self) -> str:
+        from evohash.files.table import listed
+
+        names = self.others.names if self.others else []
+        return f" Their other columns are kept as fields: {listed(names)}." if names else ""
 
     def with_ids(self, path: Path | None) -> "Source":
         if path is None:
@@ -87,15 +101,15 @@ class Source:
         hasher.fit(self.rows(client), y, **options, **({} if client is None else {"client": client}))
 
     def store(self, db: "evohash.Collection", client: Any) -> None:
-        db.add(self.rows(client), self.table.ids, client=client)
+        db.add(self.rows(client), self.table.ids, fields=self.others, client=client)
 
-    def blocks(self, hasher: "Hasher", size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
+    def blocks(self, hasher: "Model", size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
         """Row numbers and their checked rows, in the model's column order. `size` is asked before each block."""
-        from evohash.hashers.inputs import in_model_order
+        from evohash.collection.inputs import rows_for
         from evohash.vectors.rows import check_finite
 
         with self.named_in_errors():
-            rows, start = in_model_order(hasher, self.rows()), 0
+            rows, start = rows_for(hasher, self.rows()), 0
         while start < len(rows):
             block = rows[start : start + max(size(), 1)]
             numbers, start = range(start, start + len(block)), start + len(block)
@@ -119,13 +133,18 @@ class PictureSource(Source):
     usual_metric = "cosine"
 
     def read(
-        self, *, hasher: "Hasher | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
+        self, *, hasher: "Model | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
     ) -> Source:
         """Pictures are described as the `hasher`'s were, or else by `features`."""
         from evohash.pictures.fitting import recipe_of
 
         recipe = None if hasher is None else recipe_of(hasher)
         return replace(self, table=read_pictures(self.arguments, features=features, recipe=recipe, jobs=jobs))
+
+    def keeping(self, others: "OtherColumns | None", choice: str | None) -> Source:
+        if choice is not None and others is not None:
+            raise ValueError("--fields is for the columns of vector files. Pictures have none.")
+        return self
 
     def with_ids(self, path: Path | None) -> Source:
         if path is not None:
@@ -160,7 +179,17 @@ def load_model(path: Path, jobs: int) -> "Hasher":
     if not path.is_dir():
         return evohash.load_hasher(path).set_params(n_jobs=jobs)
     with evohash.Collection.open(path, n_jobs=jobs) as db:
+        from evohash.collection.collection import store_of
+
+        store_of(db).snapshot().need_model("This command")
         return db.hasher
+
+
+def model_of(db: "evohash.Collection") -> "Model":
+    """The collection's own hasher or, if it has none, what it knows of its vectors."""
+    from evohash.collection.collection import store_of
+
+    return store_of(db).snapshot().model
 
 
 def id_kind(db: "evohash.Collection") -> str | None:
@@ -199,7 +228,7 @@ def stored_ids(db: "evohash.Collection", typed: Sequence[str] | None, path: Path
     texts = [*(typed or ()), *(read_ids(path) if path else ())]
     if id_kind(db) == "int":
         return [_whole_id(text, db) for text in texts]
-    if db.hasher.feature_recipe_:
+    if model_of(db).feature_recipe_:
         from evohash.pictures.folders import picture_id
 
         return [text if text in db else picture_id(Path(os.path.expanduser(text)).resolve()) for text in texts]

@@ -8,39 +8,57 @@ from typing import Any, Self
 
 import numpy as np
 
-from evohash.collection.changes import apply_change, require_found
+from evohash.collection.backup import backup
+from evohash.collection.changes import add_rows, remove_rows, require_found
 from evohash.collection.model_fit import warn_if_stale, why_stale
 from evohash.collection.searching import range_search, search
+from evohash.collection.selecting import select
+from evohash.collection.storage.compaction import compact
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
-from evohash.collection.storage.merging import compact
-from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.manifest import NoModel
 from evohash.collection.storage.store import Store, create_folder
 from evohash.collection.storage.verify import verify
+from evohash.collection.stored_fields import fields_of, update_fields
 from evohash.hashers.base import Hasher
 from evohash.hashers.traits import check_fitted
 from evohash.runtime.executor import executor_of
 from evohash.runtime.parameters import check_flag
 from evohash.runtime.threads import thread_count
-from evohash.search.segments import Selection
+from evohash.vectors.metric import Metric
 
 
 class BaseCollection:
     def __init__(self, store: Store) -> None:
         if not isinstance(store, Store):
-            raise TypeError("Use Collection.open(path) or Collection.create(path, hasher).")
+            raise TypeError("Use Collection.open(path) or Collection.create(path).")
         self._store = store
 
     @classmethod
     def create(
-        cls, path: str | os.PathLike[str], hasher: Hasher, *, keep_vectors: bool = True, n_jobs: int | None = -1
+        cls,
+        path: str | os.PathLike[str],
+        hasher: Hasher | None = None,
+        *,
+        metric: str | None = None,
+        keep_vectors: bool = True,
+        n_jobs: int | None = -1,
     ) -> Self:
         """An empty, writable collection in a new or empty folder, with its own copy of the fitted `hasher`.
 
+        Without a hasher it searches its vectors by `metric` ("euclidean" by default, "cosine" or "dot"), and has no
+        codes until `refit` makes a model.
         With `keep_vectors=False` it stores codes alone, and cannot `get`, `refit` or rank by "exact".
         """
-        check_fitted(check_hasher(hasher))
+        keep_vectors = check_flag("keep_vectors", keep_vectors)
         thread_count(n_jobs)
-        create_folder(Path(path).absolute(), hasher, check_flag("keep_vectors", keep_vectors))
+        if hasher is not None:
+            check_fitted(check_hasher(hasher))
+            if metric not in (None, hasher.metric):
+                raise ValueError(f"The hasher was fitted for the metric {hasher.metric!r}, not {metric!r}.")
+        elif not keep_vectors:
+            raise ValueError("keep_vectors=False stores codes alone, so it needs a fitted hasher to make them.")
+        model = NoModel(Metric.named("euclidean" if metric is None else metric).name) if hasher is None else hasher
+        create_folder(Path(path).absolute(), model, keep_vectors)
         return cls.open(path, writable=True, n_jobs=n_jobs)
 
     @classmethod
@@ -70,9 +88,10 @@ class BaseCollection:
         return self._store.folder
 
     @property
-    def hasher(self) -> Hasher:
-        """A copy of the model that made the stored codes."""
-        return deepcopy(self._store.snapshot().hasher)
+    def hasher(self) -> Any:
+        """A copy of the model that made the stored codes, or None if `refit` has yet to make one."""
+        state = self._store.snapshot()
+        return deepcopy(state.hasher) if state.has_model else None
 
     @property
     def keeps_vectors(self) -> bool:
@@ -101,26 +120,42 @@ class BaseCollection:
         for segment, rows, _ in self._store.snapshot().live_rows():
             yield from segment.ids[rows].tolist()
 
-    def add(self, X: Any, ids: Any = None, *, replace: bool = False, client: Any = None) -> Ids:
+    def add(self, X: Any, ids: Any = None, *, fields: Any = None, replace: bool = False, client: Any = None) -> Ids:
         """Add rows, block by block, and return their ids: a `range` if they came from the counter.
 
         `ids` are all integers or all strings. One that exists is an error, unless `replace` is true.
+        `fields` are stored with the rows: a DataFrame, an Arrow table, a dict of columns or a list of dicts.
         With a Dask `client`, `X` is the path of a vector file or a list of them, and the workers encode.
         It warns, once the rows are stored, if the model no longer suits them; see `needs_refit`.
         """
         if X is None:
             raise ValueError("X must be rows of numbers, not None.")
         may_replace = check_flag("replace", replace)
-        added = apply_change(self._store, X, ids, may_replace=may_replace, workers=executor_of(client))
+        added = add_rows(self._store, X, ids, fields=fields, may_replace=may_replace, workers=executor_of(client))
         warn_if_stale(self._store.snapshot(), len(added))
         return added
 
-    def remove(self, ids: Any) -> None:
-        """Remove one id or several. If any is unknown, nothing is removed.
+    def update(self, ids: Any, fields: Any) -> None:
+        """Set some fields of one row or of several. Their vectors, their places and their other fields stay.
 
+        `fields` are given as to `add`. A single value in a dict goes to every row, and None makes a value missing.
+        """
+        update_fields(self._store, ids, fields)
+
+    def remove(self, ids: Any = None, *, where: Any = None, missing_ok: bool = False) -> int:
+        """Remove one id or several, the rows that match `where`, or those that both name. Returns how many went.
+
+        If any id is unknown, nothing is removed, unless `missing_ok` is true. An empty `where` is an error.
         The space is freed once most stored rows are removed or replaced ones, or at once by `compact`.
         """
-        apply_change(self._store, remove=ids)
+        if ids is None and where is None:
+            raise ValueError("Name the rows to remove: give ids, or where.")
+        return remove_rows(self._store, ids, where, missing_ok=check_flag("missing_ok", missing_ok))
+
+    def fields(self, ids: Any) -> Any:
+        """The stored fields of one id as a dict, or a list with a dict for each of several."""
+        records = fields_of(self._store, ids)
+        return records[0] if is_one_id(ids) else records
 
     def get(self, ids: Any) -> np.ndarray:
         """The stored vector of one id, or a row for each of several."""
@@ -140,6 +175,7 @@ class BaseCollection:
         recall: float | None = None,
         rank: str | None = None,
         shortlist: int | None = None,
+        where: Any = None,
         among: Any = None,
         client: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -151,14 +187,17 @@ class BaseCollection:
         `rank` may be "hamming", "weighted" or "asymmetric" to rank by the codes alone. A collection without vectors
         does so by default; one with vectors has the rank "exact". The asymmetric rank of cell-hash takes `recall` too:
         there it is the share to find of what a scan of all the codes would return.
-        `among` limits the search to some ids, of which unknown ones are ignored.
+        `where` limits the search by the rows' fields, as in `{"year": {"$gte": 2020}, "kind": "paper"}`.
+        `among` limits it to some ids, of which unknown ones are ignored, or by a boolean for each id of `list(self)`.
         With a Dask `client`, its workers search.
         """
-        return search(*self._state_among(among), queries, k, rank, shortlist, recall, executor_of(client))
+        return search(*select(self._store, where, among), queries, k, rank, shortlist, recall, executor_of(client))
 
-    def range_search(self, queries: Any, radius: int, *, among: Any = None) -> list[tuple[np.ndarray, np.ndarray]]:
+    def range_search(
+        self, queries: Any, radius: int, *, where: Any = None, among: Any = None
+    ) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each query, the Hamming distances and ids of all rows within `radius` bits, inclusive, nearest first."""
-        state, rows = self._state_among(among)
+        state, rows = select(self._store, where, among)
         return range_search(state, queries, radius, rows)
 
     def compact(self, *, tables: bool | None = None) -> None:
@@ -172,14 +211,12 @@ class BaseCollection:
         """Read every file, and raise a ValueError that names what is damaged."""
         verify(self._store)
 
-    def _state_among(self, among: Any) -> tuple[Snapshot, Selection]:
-        if among is None:
-            state = self._store.snapshot()
-            return state, state.live
-        ids = as_ids(among, "among")
-        with self._store.reading() as state:
-            positions = state.find(self._store.catalog, of_kind(ids, state.id_kind, "among"))
-        return state, state.only(positions[positions >= 0])
+    def backup(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Copy the latest commit to a new or empty folder and verify the copy, while others read and write.
+
+        The copy is a collection like any other. With `force` it replaces a collection that is there.
+        """
+        backup(self._store, Path(path).absolute(), check_flag("force", force))
 
 
 def store_of(db: BaseCollection) -> Store:

@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.inputs import rows_for
+from evohash.collection.storage.catalog import FILE_NAME
+from evohash.collection.storage.manifest import NoModel, SegmentEntry
 from evohash.collection.storage.parts import OpenPart, Part, fresh_stem
-from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, StoredSegment, encode_segment, with_sides
+from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, StoredSegment, encode_segment
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import load_model
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
-from evohash.hashers.inputs import in_model_order
 from evohash.runtime.executor import Executor
 from evohash.runtime.threads import spans
 from evohash.search import lookup, vector_search
@@ -32,7 +33,7 @@ _model = lru_cache(maxsize=1)(load_model)
 
 def encode_on_workers(workers: Executor, state: Snapshot, files: SharedFiles, n_rows: int) -> list[SegmentEntry]:
     """Each task writes one segment under a name chosen here, so a task that runs twice leaves the same files."""
-    workers.check_visible([state.folder / state.manifest.model.name])
+    workers.check_visible([state.folder / FILE_NAME, *(state.folder / part.name for part in state.manifest.parts[:1])])
     threads = workers.count_threads()
     n_tasks = threads * max(TASKS_PER_THREAD, ceil(n_rows / (threads * MAX_SEGMENT_ROWS)))
     tasks = [(fresh_stem(), span) for span in spans(n_rows, max(LEAST_TASK_ROWS, ceil(n_rows / n_tasks)))]
@@ -45,14 +46,13 @@ def encode_on_workers(workers: Executor, state: Snapshot, files: SharedFiles, n_
 
 
 def _encode(
-    folder: Path, model: Part, keeps_vectors: bool, files: SharedFiles, n_rows: int, task: tuple[str, slice]
+    folder: Path, model: Part | NoModel, keeps_vectors: bool, files: SharedFiles, n_rows: int, task: tuple[str, slice]
 ) -> SegmentEntry:
     hasher, (stem, span) = _model(folder, model, 1), task
-    rows = in_model_order(hasher, named_rows(files.read()))
+    rows = rows_for(hasher, named_rows(files.read()))
     if len(rows) != n_rows:
         raise ValueError(f"The input changed while it was read: it had {n_rows:,} rows and now has {len(rows):,}.")
-    entry = encode_segment(folder, stem, hasher, rows, span, keeps_vectors, lambda count: None)
-    return with_sides(folder, stem, entry, hasher, {})
+    return encode_segment(folder, stem, hasher, rows, span, keeps_vectors, lambda count: None)
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,10 @@ class _Share:
         return None if self.allowed is None else [np.unpackbits(self.allowed, count=count).view(bool)]
 
 
+def _check_visible(workers: Executor, state: Snapshot, suffix: str) -> None:
+    workers.check_visible([state.folder / part.name for part in state.manifest.parts if part.suffix == suffix])
+
+
 def _shares(state: Snapshot, rows: Selection, size: int) -> list[_Share]:
     return [
         _Share(entry, span, int(start) + span.start, None if mask is None else np.packbits(mask[span]))
@@ -81,7 +85,7 @@ def _shares(state: Snapshot, rows: Selection, size: int) -> list[_Share]:
 
 def codes_on_workers(workers: Executor, state: Snapshot, rows: Selection, queries: Queries, k: int) -> Hits:
     """The k best of each share, merged by distance and then position: exactly what one scan finds."""
-    workers.check_visible([state.folder / entry.codes.name for entry in state.manifest.segments])
+    _check_visible(workers, state, "codes")
     shares = _shares(state, rows, max(LEAST_TASK_ROWS, ceil(state.n_positions / workers.count_threads())))
     return merged(
         list(workers.map(partial(_nearest_codes, state.folder, rows.n_bits, queries, k), shares, "Searching")), k
@@ -89,6 +93,7 @@ def codes_on_workers(workers: Executor, state: Snapshot, rows: Selection, querie
 
 
 def _nearest_codes(folder: Path, n_bits: int, queries: Queries, k: int, share: _Share) -> Hits:
+    assert share.entry.codes is not None
     data = OpenPart(folder, share.entry.codes).data
     codes = np.frombuffer(data, np.uint8).reshape(share.entry.n_rows, -1)[share.rows]
     distances, rows = lookup.nearest(Selection.of([codes], n_bits, share.masks), queries, k)
@@ -97,7 +102,7 @@ def _nearest_codes(folder: Path, n_bits: int, queries: Queries, k: int, share: _
 
 def cell_codes_on_workers(workers: Executor, state: Snapshot, rows: Selection, queries: CellQueries, k: int) -> Hits:
     """A task searches one whole segment for some of the queries. Together they find what a local search does."""
-    workers.check_visible([state.folder / entry.codes.name for entry in state.manifest.segments])
+    _check_visible(workers, state, "codes")
     shares = _shares(state, rows, MAX_SEGMENT_ROWS)
     blocks = np.array_split(queries.points, min(len(queries), ceil(workers.count_threads() / len(shares))))
     search = partial(_find_cell_codes, state.folder, state.manifest.model, k, queries.factor(k, rows.n_allowed))
@@ -106,7 +111,9 @@ def cell_codes_on_workers(workers: Executor, state: Snapshot, rows: Selection, q
     return best_of(by_share, queries, k)
 
 
-def _find_cell_codes(folder: Path, model: Part, k: int, factor: float, task: tuple[_Share, np.ndarray]) -> Found:
+def _find_cell_codes(
+    folder: Path, model: Part | NoModel, k: int, factor: float, task: tuple[_Share, np.ndarray]
+) -> Found:
     hasher, (share, points) = _model(folder, model, 1), task
     segment = StoredSegment(folder, replace(share.entry, ids=None), None, hasher)
     assert segment.contents.codebook is not None
@@ -118,7 +125,7 @@ def vectors_on_workers(
     workers: Executor, state: Snapshot, rows: Selection, queries: np.ndarray, k: int, recall: float
 ) -> Hits:
     """A task searches one whole segment, as a local search does, for some of the queries."""
-    workers.check_visible([state.folder / part.name for part in state.manifest.parts if part.suffix == "vectors"])
+    _check_visible(workers, state, "vectors")
     shares = _shares(state, rows, MAX_SEGMENT_ROWS)
     blocks = np.array_split(queries, min(len(queries), ceil(workers.count_threads() / len(shares))))
     search = partial(_nearest_vectors, state.folder, state.manifest.model, k, recall)
@@ -127,7 +134,9 @@ def vectors_on_workers(
     return np.concatenate(distances), np.concatenate(positions)
 
 
-def _nearest_vectors(folder: Path, model: Part, k: int, recall: float, task: tuple[_Share, np.ndarray]) -> Hits:
+def _nearest_vectors(
+    folder: Path, model: Part | NoModel, k: int, recall: float, task: tuple[_Share, np.ndarray]
+) -> Hits:
     hasher, (share, queries) = _model(folder, model, 1), task
     segment = StoredSegment(folder, replace(share.entry, ids=None), None, hasher)
     rows = Selection([segment], hasher.n_bits, share.masks)

@@ -12,6 +12,7 @@ from evohash.hashers.ranking import warn_if_hamming_misleads
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans
 from evohash.search.duplicates import linked_groups
+from evohash.search.segments import Selection
 from evohash.vectors.metric import Metric
 
 RADIUS_PER_BIT = 3 / 64
@@ -21,10 +22,14 @@ SKETCH_DIMENSIONS = 16
 
 
 def find_duplicates(
-    state: Snapshot, radius: int | None, threshold: float | None, usual: tuple[int, float | None] | None = None
+    state: Snapshot,
+    rows: Selection,
+    radius: int | None,
+    threshold: float | None,
+    usual: tuple[int, float | None] | None = None,
 ) -> list[np.ndarray]:
     """`usual` gives other defaults for the radius and the threshold."""
-    hasher = state.hasher
+    hasher = state.need_model("Finding duplicates")
     if threshold is not None:
         state.need_vectors("A threshold")
         if not isinstance(threshold, Real) or not threshold >= 0:
@@ -35,11 +40,11 @@ def find_duplicates(
     radius = usual_radius if radius is None else check_integer("radius", radius, 0)
     threshold = usual_threshold if threshold is None else threshold
     warn_if_hamming_misleads(hasher, "Only exact copies are sure to be found. rank-hash finds near ones too.")
-    if len(state) < 2:
+    if rows.n_allowed < 2:
         return []
 
-    live = LiveVectors(state)
-    parts = zip(state.segments, state.live_masks, strict=True)
+    live = LiveVectors(state, rows)
+    parts = zip(state.segments, rows.masks, strict=True)
     codes = np.concatenate([segment.codes if mask is None else segment.codes[mask] for segment, mask in parts])
     checks = _vector_checks(state, live, threshold) if state.keeps_vectors else {}
     labels = linked_groups(codes, hasher.n_bits, radius, n_jobs=state.n_threads, **checks)
@@ -53,7 +58,8 @@ def find_duplicates(
 def _vector_checks(state: Snapshot, live: LiveVectors, threshold: float | None) -> dict:
     """The exact test of a pair, and short sketches whose distance is a lower bound that spares most tests."""
     metric, size = Metric.named(state.hasher.metric).for_copies, block_rows(live.shape[1])
-    sample = metric.points(live[np.random.default_rng(0).permutation(len(live))[:SAMPLE_ROWS]])
+    every = LiveVectors(state)  # so that a filter does not move the default threshold
+    sample = metric.points(every[np.random.default_rng(0).permutation(len(every))[:SAMPLE_ROWS]])
     if threshold is None:
         threshold = metric.distance_of(SHARE_OF_TYPICAL_DISTANCE * _typical_distance(sample))
     limit = np.float32(threshold)

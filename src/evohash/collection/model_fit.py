@@ -7,7 +7,6 @@ import numpy as np
 
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.hashers.traits import sample_size, scaled_rows
-from evohash.search.codes import MAX_BITS
 
 OUTGROWN_FACTOR = 10
 SAMPLE_ROWS, FEWEST_ROWS = 1000, 50
@@ -24,6 +23,8 @@ class StaleModelWarning(UserWarning):
 
 def why_stale(state: Snapshot, *, checks_drift: bool = True) -> str | None:
     """A sentence for the user, or None if a new model would be no better."""
+    if not state.has_model:
+        return None
     trained_on = state.hasher.n_training_rows_
     # A model that had all the rows that its method samples would gain nothing from more.
     if state.keeps_vectors and trained_on < sample_size(state.hasher) and len(state) >= OUTGROWN_FACTOR * trained_on:
@@ -44,7 +45,8 @@ def warn_if_stale(state: Snapshot, n_added: int) -> None:
 def _has_drifted(state: Snapshot) -> bool:
     """Rows past the number that the model learned from are taken for new ones, and are also judged by themselves."""
     trained_on, n_rows = state.hasher.n_training_rows_, len(state)
-    if state.hasher.feature_recipe_ and trained_on < 2 * MAX_BITS:  # it may have learned from made-up pictures too
+    if state.hasher.feature_recipe_ and trained_on < 2 * max(1024, state.hasher.n_bits):
+        # It may have learned from made-up pictures too.
         return False
     has_new_rows = n_rows - trained_on >= LEAST_NEW_SHARE * n_rows
     return _are_unlike(state, 0, SHIFT_OF_ALL) or (has_new_rows and _are_unlike(state, trained_on, SHIFT_OF_NEW))

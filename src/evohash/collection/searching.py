@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.distributing import cell_codes_on_workers, codes_on_workers, vectors_on_workers
+from evohash.collection.inputs import rows_for
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.files.table import note
-from evohash.hashers.inputs import in_model_order
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, codebook_of, prepare_queries, warn_if_hamming_misleads
 from evohash.runtime.executor import Executor, map_here
 from evohash.runtime.parameters import ArgumentError, check_choice, check_integer, check_number
@@ -52,14 +52,16 @@ def search(
 
     n_candidates = k
     if rank != "exact":
+        state.need_model(f"The rank {rank!r}")
         find = _by_codes(state, among, k, rank, recall, workers)
     elif shortlist is None:
         find = _by_vectors(state, among, k, DEFAULT_RECALL if recall is None else recall, workers)
     else:
+        state.need_model("A shortlist")
         n_candidates = min(shortlist, among.n_allowed)
         find = _by_shortlist(state, among, k, n_candidates, recall, workers)
 
-    rows = in_model_order(state.hasher, X)
+    rows = rows_for(state.model, X)
     if not k or not len(rows):
         shape = (len(rows), k)
         return np.empty(shape, np.int32 if rank == "hamming" else np.float32), state.ids_at(np.empty(shape, np.int64))
@@ -152,7 +154,7 @@ def _lowest(distances: np.ndarray, k: int) -> np.ndarray:
 
 
 def range_search(state: Snapshot, X: Any, radius: int, among: Selection) -> list[tuple[np.ndarray, np.ndarray]]:
-    hasher, radius = state.hasher, check_integer("radius", radius, 0)
+    hasher, radius = state.need_model("A search within a radius"), check_integer("radius", radius, 0)
     warn_if_hamming_misleads(hasher, "Search for the k nearest instead of within a radius.")
     query_codes = hasher.transform_queries(X)
     hits = lookup.within(among, query_codes, radius, state.n_threads)

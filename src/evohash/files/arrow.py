@@ -1,13 +1,13 @@
 """Parquet, Arrow and Feather files, and Arrow streams as Hugging Face's datasets writes them, through pyarrow."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evohash.files.sheet import Batch, Column, Sheet, as_list, column_of, sample_size
+from evohash.files.sheet import Batch, Column, OtherCells, Sheet, as_list, column_of, sample_size
 from evohash.runtime.extras import require
 from evohash.vectors.rows import MAX_DIMENSIONS
 
@@ -18,6 +18,7 @@ _NUMBERS = re.compile(_NUMBER)
 _LISTS = re.compile(rf"\w*list\w*<[^:]*: {_NUMBER}( not null)?>(\[\d+\])?")
 _PACKED = re.compile(r"\w*binary|\w*list\w*<[^:]*: (large_)?string")
 _NESTED_NUMBERS = re.compile(rf"list\w*<[^:]*: {_NUMBER}|^map<.*(float|double)")
+_BULKY = re.compile(r"\w*(binary|list)|map<")
 _TEXTS = re.compile(r"(dictionary<values=)?(large_)?string.*")
 
 
@@ -66,6 +67,25 @@ class ArrowSheet(Sheet):
     def batches(self, places: list[int]) -> Iterator[Batch]:
         for numbers, arrays in self._arrays(places, _BATCH_ROWS):
             yield numbers, list(map(_cells, arrays))
+
+    def plain_batches(self, places: list[int]) -> Iterator[Batch]:
+        for numbers, arrays in self._arrays(places, _BATCH_ROWS):
+            yield numbers, list(map(self._plain_cells, arrays))
+
+    def other_cells(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherCells]:
+        """Lists and bytes, such as whole pictures, are not read only to be refused."""
+        bulky = {place for place, (_, kind) in enumerate(self.fields) if _BULKY.match(kind)} - used
+        for place in sorted(bulky):
+            if is_wanted(names[place]):
+                yield names[place], [0], [b"" if "binary" in self.fields[place][1].partition("<")[0] else []]
+        yield from super().other_cells(used | bulky, names, is_wanted)
+
+    def _plain_cells(self, array: Any) -> list[Any]:
+        if str(array.type) == "halffloat":
+            return array.to_numpy(zero_copy_only=False).tolist()
+        if getattr(array.type, "unit", None) == "ns" and self.arrow.types.is_timestamp(array.type):  # beyond Python's
+            array = array.cast(self.arrow.timestamp("us", array.type.tz), safe=False)
+        return array.to_pylist()
 
     def sample(self) -> tuple[list[Column], np.ndarray, int]:
         """Numbers and text are sampled all through the file. Of lists and bytes, the first rows do."""

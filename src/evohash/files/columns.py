@@ -214,9 +214,10 @@ class Roles:
             self.id_remark = f"took {self.called(ids)} for the ids; --id-column none numbers the rows instead"
         return ids
 
-    def all_remarks(self) -> list[str]:
+    def all_remarks(self, *, names_unused: bool = True) -> list[str]:
         """Also names the columns that are lost, unless --key chose."""
-        unused = sorted(set(range(len(self.columns))) - {self.ids, *self.features}) if self.choices.key is None else []
+        names_unused &= self.choices.key is None
+        unused = sorted(set(range(len(self.columns))) - {self.ids, *self.features}) if names_unused else []
         inside = range(self.features[0], self.features[-1])
         unused = [p for p in unused if self.names[p] or self.columns[p].kind != "other" or p in inside]
         left_out = listed([self.called(place) for place in unused if not self._is_index(place)])

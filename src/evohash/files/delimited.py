@@ -21,7 +21,7 @@ _TOTALS = ("total", "totals", "grand total", "sum")
 class TextSheet(Sheet):
     """Vectors are told from what stands above them by their numbers. A list may have none, but has `is_heading`."""
 
-    pads_cells = True
+    pads_cells = spells_values = True
 
     def __init__(
         self, path: Path, is_heading: Callable[[str], Any] | None = None, separators: str = splitting.SEPARATORS

@@ -10,6 +10,7 @@ import numpy as np
 from evohash.files.cells import to_float, vector_cells
 from evohash.files.column_names import as_path
 from evohash.files.columns import Roles
+from evohash.files.other_columns import OtherColumns
 from evohash.files.precision import FLOAT32_MAX, Narrowing, check_exact
 from evohash.files.sheet import Sheet, as_list, to_floats
 from evohash.files.spill import spill_blocks
@@ -17,8 +18,8 @@ from evohash.files.table import Choices, VectorTable, id_array, note, without_re
 from evohash.runtime.progress import task
 
 
-def read_sheet(path: Path, sheet: Sheet, choices: Choices) -> VectorTable:
-    """Two passes: one samples the columns, the other parses them."""
+def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns | None = None) -> VectorTable:
+    """Two passes: one samples the columns, the other parses them. A third gives the rest to `others`."""
     with task(f"Scanning {path.name}", 0), np.errstate(all="ignore"):  # NaN and infinity are reported later
         columns, row_numbers, n_rows = sheet.sample()
         if n_rows == 0:
@@ -48,7 +49,10 @@ def read_sheet(path: Path, sheet: Sheet, choices: Choices) -> VectorTable:
     ):
         roles.id_remark, ids = f"has no ids, as {roles.called(roles.ids)} has repeats or gaps", []
     table = VectorTable(vectors, id_array(ids) if ids else None, names if are_names else None)
-    for remark in roles.all_remarks():
+    others = None if has_words or choices.transpose else others
+    if others:
+        others.take(path, sheet, roles.features, roles.ids if ids else None)
+    for remark in roles.all_remarks(names_unused=not others):
         note(f"{path}: {remark}.")
     return without_repeats(path, table) if has_words else table
 

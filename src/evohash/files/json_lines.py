@@ -2,7 +2,7 @@
 
 import io
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,17 @@ import numpy as np
 
 from evohash.files.json_documents import records_of
 from evohash.files.opening import lines
-from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, list_length, reservoir, sample_size
+from evohash.files.sheet import (
+    Batch,
+    Column,
+    OtherCells,
+    Sheet,
+    column_of,
+    in_batches,
+    list_length,
+    reservoir,
+    sample_size,
+)
 from evohash.files.table import Choices
 
 MAX_DOCUMENT_CHARACTERS = 1 << 28
@@ -63,6 +73,36 @@ class JsonSheet(Sheet):
         for batch in in_batches(self._records(), self.row_size):
             numbers, records = zip(*batch, strict=True)
             yield numbers, [_follow(records, self.steps[place]) for place in places]
+
+    def other_cells(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherCells]:
+        """All records are looked through, since the sample may have missed a rare key."""
+        if not any(self.names):
+            yield from super().other_cells(used, names, is_wanted)
+            return
+        skipped, start = {self.names[place] for place in used}, 0
+        for batch in in_batches(self._records(), self.row_size):
+            columns: dict[str, tuple[list[int], list[Any]]] = {}
+            for row, (_, record) in enumerate(batch, start):
+                for name, value in _leaves(record, "", skipped):
+                    rows, values = columns.setdefault(name, ([], []))
+                    rows.append(row)
+                    values.append(value)
+            start += len(batch)
+            yield from ((name, *column) for name, column in columns.items() if is_wanted(name))
+
+
+def _leaves(value: Any, name: str, skipped: set[str], depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """The values that are not `skipped`, under the names that `_paths` gives them."""
+    if name in skipped:
+        return
+    if isinstance(value, dict) and depth < _DEEPEST:
+        for key, item in value.items():
+            yield from _leaves(item, f"{name}.{key}" if name else key, skipped, depth + 1)
+    elif isinstance(value, list) and any(other.startswith(f"{name}[") for other in skipped):
+        for place, item in enumerate(value):
+            yield from _leaves(item, f"{name}[{place}]", skipped, depth + 1)
+    else:
+        yield name, value
 
 
 def _parse(text: str, first_line: int) -> Any:

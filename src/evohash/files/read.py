@@ -14,6 +14,7 @@ from evohash.files.features import read_sheet
 from evohash.files.folders import files_below, shards_in
 from evohash.files.formats import open_file
 from evohash.files.opening import first_bytes, format_suffix, reading
+from evohash.files.other_columns import OtherColumns
 from evohash.files.sheet import Sheet
 from evohash.files.stacked import stack_tables
 from evohash.files.table import Choices, VectorTable, id_array, without_repeats
@@ -59,27 +60,36 @@ def read_vectors(
     """
     transpose = check_flag("transpose", transpose)
     choices = Choices(None if key is None else str(key), None if id_column is None else str(id_column), transpose)
-    files = shard_list(paths)
+    return read_table(shard_list(paths), choices)
+
+
+def read_table(files: list[Path], choices: Choices, others: OtherColumns | None = None) -> VectorTable:
+    """`others` collects the columns that are neither features nor ids."""
 
     def read(path: Path) -> VectorTable:
         with reading(path):
-            table = _read_file(path, choices)
+            table = _read_file(path, choices, others)
             as_rows(table.vectors, "its array")
             if len(files) == 1 and len(table.vectors) == 0:
                 raise ValueError("it has no rows.")
+        if others:
+            others.end_file(len(table.vectors))
         return table
 
-    return read(files[0]) if len(files) == 1 else stack_tables(map(read, files), files)
+    table = read(files[0]) if len(files) == 1 else stack_tables(map(read, files), files)
+    if others:
+        others.finish()
+    return table
 
 
-def _read_file(path: Path, choices: Choices) -> VectorTable:
+def _read_file(path: Path, choices: Choices, others: OtherColumns | None) -> VectorTable:
     if format_suffix(path) == ".bin" and binary.WORD2VEC_HEADER.match(first_bytes(path)):
         table = binary.read_word2vec(path)
         return VectorTable(table.vectors) if choices.no_ids else without_repeats(path, table)
     opened = open_file(path, choices, lambda: TextSheet(path))
     if not isinstance(opened, Sheet):
         return table_of_arrays(path, opened, choices)
-    table = read_sheet(path, opened, choices)
+    table = read_sheet(path, opened, choices, others)
     if not choices.transpose:
         return table
     # The header then holds the ids, and the column of ids names the features.

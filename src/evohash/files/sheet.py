@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -19,6 +19,7 @@ SAMPLE_VALUES = 300_000
 _BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w+/-]{22,}={0,2}|(0x)?[0-9a-fA-F]{130,}")
 
 Batch = tuple[Sequence[int], list[Any]]  # where each row stands in the file, and the cells of each column
+OtherCells = tuple[str, Sequence[int], Sequence[Any]]  # a column's name, rows counted from 0, and their cells
 
 
 @dataclass
@@ -40,6 +41,7 @@ class Sheet:
     decimal_mark: str | None = "."
     path_in_file = ""  # of a table that lies within a JSON document
     pads_cells = False  # spaces around a cell are not part of it
+    spells_values = False  # every cell is text, whatever it stands for
     lists_words = False  # the first column may be the vocabulary of word2vec or GloVe
 
     def sample(self) -> tuple[list[Column], np.ndarray, int]:
@@ -48,6 +50,17 @@ class Sheet:
 
     def batches(self, places: list[int]) -> Iterator[Batch]:
         raise NotImplementedError
+
+    def other_cells(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherCells]:
+        """The wanted columns that are not `used`, under their `names`, in batches."""
+        places, start = [place for place, name in enumerate(names) if place not in used and is_wanted(name)], 0
+        for numbers, columns in self.plain_batches(places) if places else ():
+            rows = range(start, start := start + len(numbers))
+            yield from ((names[place], rows, cells) for place, cells in zip(places, columns, strict=True))
+
+    def plain_batches(self, places: list[int]) -> Iterator[Batch]:
+        """Batches of Python's own values."""
+        return self.batches(places)
 
     def load(self, place: int) -> np.ndarray:
         return np.fromiter(chain.from_iterable(as_list(cells) for _, (cells,) in self.batches([place])), object)

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.changes import apply_change
+from evohash.collection.changes import add_rows, remove_rows
 from evohash.collection.collection import BaseCollection, store_of
 from evohash.files.table import note
 from evohash.pictures.describing import PictureTable, ReadFile, describe_files, table_of
@@ -39,9 +39,9 @@ def store_pictures(db: BaseCollection, table: PictureTable) -> None:
         elif record.lasting:
             notes[_SKIPPED + id] = {"stamp": stamp, "problem": record.problem, "reader": _reader()}
     if len(table.ids):
-        apply_change(store_of(db), table.vectors, table.ids, may_replace=True, notes=notes)
+        add_rows(store_of(db), table.vectors, table.ids, may_replace=True, notes=notes)
     elif notes:
-        apply_change(store_of(db), notes=notes)
+        remove_rows(store_of(db), notes=notes)
 
 
 def remembered_folders(db: BaseCollection) -> list[str]:
@@ -63,7 +63,7 @@ def update_pictures(
     db: BaseCollection, paths: Sequence[str | os.PathLike[str]], *, prune: bool = False, n_jobs: int | None = -1
 ) -> Update:
     """Take in what is new or changed. It is stored in batches, so an interrupted run is not repeated."""
-    recipe = recipe_of(db.hasher)
+    recipe = recipe_of(store_of(db).snapshot().model)
     listing = list_files(paths, leave_out=db.path)
     pictures, unreadable, present = _notes(db, _PICTURE), _notes(db, _SKIPPED), set(db)
     update, todo = Update(skipped=dict(listing.skipped)), []
@@ -76,7 +76,7 @@ def update_pictures(
             todo.append(file)
 
     if new_folders := set(listing.folders) - set(remembered_folders(db)):
-        apply_change(store_of(db), notes={_FOLDER + folder: True for folder in new_folders})
+        remove_rows(store_of(db), notes={_FOLDER + folder: True for folder in new_folders})
     if todo:
         describer = describer_of(recipe)
         described = describe_files(todo, describer.describe, describer.least_side, n_jobs)
@@ -92,9 +92,7 @@ def update_pictures(
     removed = sorted(present.intersection(gone))
     update.gone = len(removed)
     if prune and gone:
-        apply_change(
-            store_of(db), remove=removed, notes={kind + id: None for id in gone for kind in (_PICTURE, _SKIPPED)}
-        )
+        remove_rows(store_of(db), removed, notes={kind + id: None for id in gone for kind in (_PICTURE, _SKIPPED)})
     return update
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evohash.collection.storage.segment import Model
 from evohash.hashers.base import Hasher
 from evohash.hashers.registry import method_of
 from evohash.pictures.recipes import Recipe
@@ -21,7 +22,7 @@ LEAST_TUNING_ROWS = 5000
 DUPLICATE_THRESHOLDS = {"gist": 0.02, "dinov2": 0.03}
 
 
-def recipe_of(hasher: Hasher) -> Recipe:
+def recipe_of(hasher: Model) -> Recipe:
     if not hasher.feature_recipe_:
         raise ValueError(
             "The model was fitted on vectors, so it does not know how to describe a picture. "

@@ -52,6 +52,10 @@ class Stretch:
     def n_allowed(self) -> int:
         return len(self) if self.mask is None else int(np.count_nonzero(self.mask))
 
+    @cached
+    def allowed_rows(self) -> np.ndarray:
+        return np.arange(len(self)) if self.mask is None else np.flatnonzero(self.mask)
+
 
 class TablePolicy(NamedTuple):
     """A segment gets tables in memory once its scans have lost as much time as building them takes.
@@ -111,6 +115,12 @@ class Selection:
     @cached
     def n_allowed(self) -> int:
         return sum(stretch.n_allowed for stretch in self.stretches)
+
+    @property
+    def positions(self) -> np.ndarray:
+        """Of the allowed rows."""
+        masks = (np.ones(len(each), bool) if each.mask is None else each.mask for each in self.stretches)
+        return np.flatnonzero(np.concatenate([np.empty(0, bool), *masks]))
 
 
 def join_small(stretches: Sequence[Stretch]) -> list[Stretch]:

@@ -89,18 +89,17 @@ class _ConvertedRows(LazyRows):
 def column_names(X: Any) -> list[str] | None:
     """The names of a DataFrame's columns, if they are all text."""
     names = list(getattr(X, "columns", ()))
-    return names if names and all(isinstance(name, str) for name in names) else None
+    return names if names and all(isinstance(name, str) for name in names) and _only_column(X) is None else None
 
 
 def as_rows(X: Any, name: str = "X") -> Rows:
-    """Check that `X` is a two-dimensional table of real numbers. Values are checked later, block by block."""
+    """Check that `X` is a table of real numbers, or one vector. Values are checked later, block by block."""
     rows = _without_loading(X, name)
+    if len(rows.shape) == 1 and rows.shape[0]:
+        rows = np.asarray(rows[:]).reshape(1, -1)
     if len(rows.shape) != 2:
         raise ArgumentError(
-            "",
-            name,
-            f" must have the shape (rows, dimensions), not {rows.shape}. "
-            f"Reshape your data: one vector is {name}.reshape(1, -1).",
+            "", name, f" must have the shape (rows, dimensions), or be one vector, not {rows.shape}. Reshape your data."
         )
     if rows.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
@@ -128,15 +127,43 @@ def _without_loading(X: Any, name: str) -> Rows:
         return _ConvertedRows(X)
     if np.ma.is_masked(X):
         raise ArgumentError("", name, " has masked values. Fill or drop them first.")
+    if (column := _only_column(X)) is not None:
+        X = column
+    if hasattr(getattr(X, "type", None), "value_type"):
+        return _from_arrow_lists(X, name)
     if hasattr(X, "iloc") and hasattr(X, "columns"):
         for column, dtype in X.dtypes.items():
             if dtype.kind not in "biuf":
                 raise ValueError(f"Column {column!r} of {name} holds {dtype}, not numbers. Drop it first.")
     try:
         array = np.asarray(X)
+        if array.dtype == object and array.ndim == 1 and any(map(np.ndim, array[:100])):  # a column of vectors
+            array = np.array(array.tolist())
         return array.astype(np.float64) if array.dtype == object else array
     except ValueError as error:
         raise ArgumentError("", name, f" must be rows of numbers of one length: {error}") from error
+
+
+def _only_column(X: Any) -> Any:
+    """The column of a DataFrame or an Arrow table that has just one, of vectors. Else None."""
+    if getattr(X, "num_columns", 0) == 1 and hasattr(X.column(0).type, "value_type"):
+        return X.column(0)
+    is_frame = hasattr(X, "iloc") and X.shape[1:] == (1,) and len(X)
+    return X.iloc[:, 0] if is_frame and np.ndim(X.iloc[0, 0]) else None
+
+
+def _from_arrow_lists(column: Any, name: str) -> np.ndarray:
+    """In the lists' own number type, and without a copy if they lie in one piece."""
+    blocks: list[np.ndarray] = []
+    for chunk in filter(len, getattr(column, "chunks", [column])):
+        values, length = chunk.flatten(), len(chunk[0].as_py() or ())
+        if chunk.null_count or values.null_count:
+            raise ArgumentError("", name, " has missing values. Fill or drop them first.")
+        is_even = hasattr(chunk.type, "list_size") or (chunk.value_lengths().to_numpy() == length).all()
+        if not is_even or (blocks and length != blocks[0].shape[1]):
+            raise ArgumentError("", name, " must be rows of numbers of one length, but its lists differ in length.")
+        blocks.append(values.to_numpy(zero_copy_only=False).reshape(len(chunk), length))
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks or [np.empty(0)])
 
 
 def gather(rows: Rows, numbers: np.ndarray) -> np.ndarray:

@@ -1,12 +1,11 @@
-"""The SQLite file: the manifest, the index of ids, the removals and the notes. Its commit is the only commit."""
+"""The SQLite file: the manifest, the index of ids, the removals, notes and fields. Its commit is the only commit."""
 
 import json
 import os
 import sqlite3
 import zlib
-from bisect import bisect_left
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import quote
@@ -20,11 +19,11 @@ from evohash.runtime.locks import fork_safe_lock
 from evohash.runtime.threads import spans
 
 FILE_NAME = "collection.sqlite"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 REMOVAL_CHUNK_BYTES = 1024
 BUSY_SECONDS = 600
+KEYS_PER_QUERY = 900
 
-_KEYS_PER_QUERY = 900
 _SCHEMA = (
     "CREATE TABLE manifest (json BLOB NOT NULL, checksum INTEGER NOT NULL)",
     "CREATE TABLE ids (id BLOB PRIMARY KEY, position INTEGER NOT NULL) WITHOUT ROWID",
@@ -65,7 +64,7 @@ class Catalog:
     def __init__(self, folder: Path, *, new_file: Path | None = None) -> None:
         self.folder, self._lock, self.is_closed = folder, fork_safe_lock(), False
         self.path, self._is_new = new_file or folder / FILE_NAME, new_file is not None
-        self._own_changes = 0
+        self._own_changes = self.n_connections = 0
         with self._lock, self._translated_errors():
             self._connect()
 
@@ -73,16 +72,16 @@ class Catalog:
         # Readers ask for "rw" too, so that they can undo a killed writer's half commit. SQLite settles for less.
         address = f"{file_uri(self.path)}?mode={'rwc' if self._is_new else 'rw'}"
         try:
-            self._sql = sqlite3.connect(
+            self.sql = sqlite3.connect(
                 address, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
             )
         except sqlite3.OperationalError as error:  # nothing has been read yet, so this is no damage
             raise OSError(f"Cannot open {self.path}: {error}.") from error
-        self._own_changes += 1
+        self._own_changes, self.n_connections = self._own_changes + 1, self.n_connections + 1
         if self._is_new:
-            self._sql.execute("PRAGMA auto_vacuum = INCREMENTAL")
+            self.sql.execute("PRAGMA auto_vacuum = INCREMENTAL")
         for setting in ("synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536"):
-            self._sql.execute(f"PRAGMA {setting}")
+            self.sql.execute(f"PRAGMA {setting}")
         self._connected_as = self.identity()
 
     def identity(self) -> tuple[int, int]:
@@ -92,11 +91,14 @@ class Catalog:
     def close(self) -> None:
         with self._lock:
             self.is_closed = True
-            self._sql.close()
+            self.sql.close()
 
     def check_open(self) -> None:
         if self.is_closed:
-            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
+            raise self.closed()
+
+    def closed(self) -> ValueError:
+        return ValueError(f"The collection {self.folder} is closed. Open it again.")
 
     def _stay_connected(self) -> None:
         self.check_open()
@@ -108,7 +110,7 @@ class Catalog:
         with self._lock:
             try:
                 self._stay_connected()
-                return self._own_changes, self._sql.execute("PRAGMA data_version").fetchall()[0][0]
+                return self._own_changes, self.sql.execute("PRAGMA data_version").fetchall()[0][0]
             except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
                 raise self._translated(error) from error
 
@@ -138,10 +140,10 @@ class Catalog:
         with self._lock, self._translated_errors():
             self._stay_connected()
             try:
-                self._sql.execute(begin)
+                self.sql.execute(begin)
                 yield
             finally:
-                self._sql.rollback()
+                self.sql.rollback()
 
     @contextmanager
     def reading(self) -> Iterator[None]:
@@ -154,17 +156,17 @@ class Catalog:
         with self._transaction("BEGIN IMMEDIATE"):
             yield
             while self._value("PRAGMA freelist_count"):
-                self._sql.execute("PRAGMA incremental_vacuum").fetchall()
+                self.sql.execute("PRAGMA incremental_vacuum").fetchall()
             self._own_changes += 1  # which SQLite's data_version does not count
-            self._sql.commit()
+            self.sql.commit()
 
     def _value(self, query: str, *arguments: Any) -> Any:
-        row = self._sql.execute(query, arguments).fetchone()
+        row = self.sql.execute(query, arguments).fetchone()
         return row and row[0]
 
     def create_tables(self) -> None:
         for statement in _SCHEMA:
-            self._sql.execute(statement)
+            self.sql.execute(statement)
 
     def manifest_json(self) -> bytes:
         if (version := self._value("PRAGMA user_version")) > FORMAT_VERSION:
@@ -172,49 +174,54 @@ class Catalog:
                 f"{self.folder} has collection format version {version}, newer than this evohash's {FORMAT_VERSION}. "
                 "Upgrade evohash."
             )
-        match self._sql.execute("SELECT json, checksum FROM manifest").fetchall():
+        match self.sql.execute("SELECT json, checksum FROM manifest").fetchall():
             case [(bytes(text), checksum)] if zlib.crc32(text) == checksum:
                 return text
         raise self.damage("has a manifest that does not match its checksum")
 
     def put_manifest(self, manifest: Manifest) -> None:
         text = manifest.to_json()
-        self._sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        self._sql.execute("REPLACE INTO manifest (rowid, json, checksum) VALUES (1, ?, ?)", (text, zlib.crc32(text)))
+        self.sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.sql.execute("REPLACE INTO manifest (rowid, json, checksum) VALUES (1, ?, ?)", (text, zlib.crc32(text)))
 
-    def listed_positions(self, ids: np.ndarray) -> np.ndarray:
+    def listed_serials(self, ids: np.ndarray) -> np.ndarray:
         """-1 for an id that is not listed."""
+        if len(ids) > KEYS_PER_QUERY and not self.lists_ids():
+            return np.full(len(ids), -1)
         keys = _keys(ids)
         found: dict[Any, int] = {}
-        for span in spans(len(keys), _KEYS_PER_QUERY):
+        for span in spans(len(keys), KEYS_PER_QUERY):
             marks = ",".join("?" * (span.stop - span.start))
-            found.update(self._sql.execute(f"SELECT id, position FROM ids WHERE id IN ({marks})", keys[span]))
-        if not all(isinstance(position, int) for position in found.values()):
+            found.update(self.sql.execute(f"SELECT id, position FROM ids WHERE id IN ({marks})", keys[span]))
+        if not all(isinstance(serial, int) for serial in found.values()):
             raise self.damage("has a broken index of ids")
         return np.array([found.get(key, -1) for key in keys], np.int64)
+
+    def lists_ids(self) -> bool:
+        return bool(self._value("SELECT 1 FROM ids LIMIT 1"))
 
     def count_listed(self) -> int:
         return self._value("SELECT count(*) FROM ids")
 
-    def list_ids(self, ids: np.ndarray, positions: np.ndarray) -> None:
+    def list_ids(self, ids: np.ndarray, serials: np.ndarray) -> None:
         order = np.argsort(ids)  # a B-tree takes sorted keys several times as fast
         for span in spans(len(ids), 2**16):
-            rows = zip(_keys(ids[order[span]]), positions[order[span]].tolist(), strict=True)
-            self._sql.executemany("REPLACE INTO ids VALUES (?, ?)", rows)
+            rows = zip(_keys(ids[order[span]]), serials[order[span]].tolist(), strict=True)
+            self.sql.executemany("REPLACE INTO ids VALUES (?, ?)", rows)
 
     def unlist_ids(self, ids: np.ndarray) -> None:
-        self._sql.executemany("DELETE FROM ids WHERE id = ?", zip(_keys(ids)))
+        self.sql.executemany("DELETE FROM ids WHERE id = ?", zip(_keys(ids)))
 
     def unlist_all(self) -> None:
-        self._sql.execute("DELETE FROM ids")
+        self.sql.execute("DELETE FROM ids")
 
     def clear_removals(self) -> None:
-        self._sql.execute("DELETE FROM removed")
+        self.sql.execute("DELETE FROM removed")
 
     def removed_bits(self, n_positions: int, checksum: int) -> np.ndarray:
         """A packed bit for each position, set where the row was removed."""
         chunks = np.zeros((n_positions // (8 * REMOVAL_CHUNK_BYTES) + 1, REMOVAL_CHUNK_BYTES), np.uint8)
-        for chunk, bits in self._sql.execute("SELECT chunk, CAST(bits AS BLOB) FROM removed"):
+        for chunk, bits in self.sql.execute("SELECT chunk, CAST(bits AS BLOB) FROM removed"):
             if chunk in range(len(chunks)) and len(bits or b"") == REMOVAL_CHUNK_BYTES:
                 chunks[chunk], checksum = np.frombuffer(bits, np.uint8), checksum ^ zlib.crc32(bits, chunk)
         if checksum:
@@ -229,25 +236,18 @@ class Catalog:
             bits = np.packbits(np.bincount(places, minlength=8 * REMOVAL_CHUNK_BYTES))
             if before := self._value("SELECT bits FROM removed WHERE chunk = ?", chunk):
                 bits, checksum = bits | np.frombuffer(before, np.uint8), checksum ^ zlib.crc32(before, chunk)
-            self._sql.execute("REPLACE INTO removed VALUES (?, ?)", (chunk, bits.tobytes()))
+            self.sql.execute("REPLACE INTO removed VALUES (?, ?)", (chunk, bits.tobytes()))
             checksum ^= zlib.crc32(bits.tobytes(), chunk)
         return checksum
 
-    def close_gaps(self, removed: np.ndarray) -> None:
-        """Renumber the positions for segments from which the `removed` ones, ascending, were left out."""
-        if len(removed):
-            gaps = memoryview(np.ascontiguousarray(removed, np.int64).data)
-            self._sql.create_function("gaps_before", 1, lambda position: bisect_left(gaps, position))
-            self._sql.execute("UPDATE ids SET position = position - gaps_before(position)")
-
     def notes(self, prefix: str) -> dict[str, Any]:
         start = encode_text(prefix)
-        rows = self._sql.execute("SELECT key, json FROM notes WHERE key >= ? AND key < ?", (start, start + b"\xff"))
+        rows = self.sql.execute("SELECT key, json FROM notes WHERE key >= ? AND key < ?", (start, start + b"\xff"))
         return {decode_text(key): json.loads(text) for key, text in rows}
 
     def notes_checksum(self) -> int:
         checksum = 0
-        for key, text in self._sql.execute("SELECT key, json FROM notes"):
+        for key, text in self.sql.execute("SELECT key, json FROM notes"):
             if not isinstance(key, bytes) or not isinstance(text, bytes):
                 raise self.damage("has broken notes")
             checksum ^= _note_checksum(key, text)
@@ -258,12 +258,17 @@ class Catalog:
         for name, value in notes.items():
             key, text = encode_text(name), json.dumps(value).encode()
             if before := self._value("SELECT json FROM notes WHERE key = ?", key):
-                self._sql.execute("DELETE FROM notes WHERE key = ?", (key,))
+                self.sql.execute("DELETE FROM notes WHERE key = ?", (key,))
                 checksum ^= _note_checksum(key, before)
             if value is not None:
-                self._sql.execute("INSERT INTO notes VALUES (?, ?)", (key, text))
+                self.sql.execute("INSERT INTO notes VALUES (?, ?)", (key, text))
                 checksum ^= _note_checksum(key, text)
         return checksum
+
+    def copy_to(self, path: Path) -> None:
+        with closing(sqlite3.connect(f"{file_uri(path)}?mode=rwc", uri=True)) as copy:
+            copy.execute("PRAGMA journal_mode = OFF")
+            self.sql.backup(copy)
 
     def check_file(self) -> None:
         """SQLite's own structures, and the length of the file. What the tables hold has checks of its own."""

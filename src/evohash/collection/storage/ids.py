@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from numbers import Integral
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
@@ -31,7 +32,7 @@ class UnknownIdError(KeyError, ValueError):
 
 
 def is_one_id(value: Any) -> bool:
-    return isinstance(value, str | Integral) and not isinstance(value, bool)
+    return isinstance(value, str | UUID | Integral) and not isinstance(value, bool)
 
 
 def kind_of(ids: Ids) -> IdKind:
@@ -62,6 +63,9 @@ def _as_array(given: Any, name: str) -> np.ndarray:
         given = given.tolist()
     values = list(given)
     types = set(map(type, values))
+    if any(issubclass(each, UUID) for each in types):
+        values = [str(value) if isinstance(value, UUID) else value for value in values]
+        types = set(map(type, values))
     if all(issubclass(each, str) for each in types):
         if max(map(len, values), default=0) > MAX_ID_CHARACTERS:
             raise ValueError(f"An id may have at most {MAX_ID_CHARACTERS:,} characters.")
@@ -122,6 +126,14 @@ class IntegerIds:
             return np.array([[0], [self._first_id]], np.int64)
         self._file.check_content()
         return np.frombuffer(zlib.decompress(self._file.data), "<i8").reshape(2, -1).cumsum(axis=1)
+
+    def __len__(self) -> int:
+        return self._n_rows
+
+    @cached
+    def runs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each run's length, and its first id."""
+        return np.diff(self._runs[0], append=self._n_rows), self._runs[1]
 
     @cached
     def _highest_so_far(self) -> np.ndarray:

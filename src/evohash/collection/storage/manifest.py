@@ -2,9 +2,11 @@
 
 import json
 from dataclasses import dataclass
-from typing import Literal
+from typing import ClassVar, Literal
 
 from evohash.collection.storage.parts import Part
+from evohash.files.fields import Kind
+from evohash.runtime.locks import cached
 
 IdKind = Literal["int", "str"]
 
@@ -19,7 +21,7 @@ class SegmentEntry:
     """
 
     n_rows: int
-    codes: Part
+    codes: Part | None
     vectors: Part | None = None
     dtype: str | None = None
     ids: Part | None = None
@@ -37,8 +39,47 @@ class SegmentEntry:
 
 
 @dataclass(frozen=True)
+class NoModel:
+    """What a collection that has no model knows of its vectors, under the names that a hasher has for it.
+
+    The first rows give the dimensions and the columns' names.
+    """
+
+    metric: str
+    n_features_in_: int = 0
+    feature_names_in_: tuple[str, ...] = ()
+    n_jobs: int | None = None
+
+    n_bits: ClassVar[int] = 0
+    feature_recipe_: ClassVar[None] = None
+
+
+@dataclass(frozen=True)
+class FieldsEntry:
+    """Each field that rows have ever had, with the kinds of value that it has held. `revision` counts the updates."""
+
+    kinds: tuple[tuple[str, tuple[Kind, ...]], ...] = ()
+    checksum: int = 0
+    revision: int = 0
+
+    @cached
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, (name, _) in enumerate(self.kinds)}
+
+
+@dataclass(frozen=True)
+class SerialsEntry:
+    """The first `n_kept` positions have their serials stored as integer ids are. Later ones are `n_dropped` higher."""
+
+    n_kept: int = 0
+    n_dropped: int = 0
+    first: int | None = None
+    part: Part | None = None
+
+
+@dataclass(frozen=True)
 class Manifest:
-    model: Part
+    model: Part | NoModel
     keeps_vectors: bool
     id_kind: IdKind | None = None
     next_id: int = 0
@@ -46,19 +87,40 @@ class Manifest:
     removed_checksum: int = 0
     notes_checksum: int = 0
     has_exact_index: bool = False  # until its first `compact`, a collection of release 0.1 may have rounded ids
+    fields: FieldsEntry = FieldsEntry()
+    serials: SerialsEntry = SerialsEntry()
 
     @property
     def parts(self) -> list[Part]:
-        return [self.model, *(part for segment in self.segments for part in segment.parts)]
+        own = [part for part in (self.model, self.serials.part) if isinstance(part, Part)]
+        return [*own, *(part for segment in self.segments for part in segment.parts)]
 
     def to_json(self) -> bytes:
-        fields = vars(self) | {"segments": list(map(_fields, self.segments))}
-        return json.dumps(fields, separators=(",", ":")).encode()
+        model, fields = self.model, self.fields
+        own = vars(self) | {
+            "segments": list(map(_fields, self.segments)),
+            "fields": {"kinds": fields.kinds, "checksum": fields.checksum, "revision": fields.revision},
+            "serials": vars(self.serials),
+        }
+        if isinstance(model, NoModel):
+            own |= {"model": None, "vectors": [model.metric, model.n_features_in_, model.feature_names_in_]}
+        return json.dumps(own, separators=(",", ":")).encode()
 
     @classmethod
     def from_json(cls, text: bytes) -> "Manifest":
-        fields = json.loads(text)
-        return cls(**fields | {"model": Part(*fields["model"]), "segments": tuple(map(_segment, fields["segments"]))})
+        own = json.loads(text)
+        own["segments"] = tuple(map(_segment, own["segments"]))
+        if own["model"]:
+            own["model"] = Part(*own["model"])
+        else:
+            metric, n_dimensions, columns = own.pop("vectors")
+            own["model"] = NoModel(metric, n_dimensions, tuple(columns))
+        if fields := own.get("fields"):  # formats 1 and 2 have neither of these
+            kinds = tuple((name, tuple(kinds)) for name, kinds in fields["kinds"])
+            own["fields"] = FieldsEntry(**fields | {"kinds": kinds})
+        if serials := own.get("serials"):
+            own["serials"] = SerialsEntry(**serials | {"part": serials["part"] and Part(*serials["part"])})
+        return cls(**own)
 
 
 def _fields(entry: SegmentEntry) -> dict:

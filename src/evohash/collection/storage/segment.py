@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.storage.ids import Ids, IntegerIds, TextIds, write_ids
-from evohash.collection.storage.manifest import IdKind, SegmentEntry
+from evohash.collection.storage.manifest import IdKind, NoModel, SegmentEntry
 from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_stem, write_part, writing_part
 from evohash.collection.storage.sides import SIDE_KINDS, Contents
 from evohash.hashers.base import Hasher
@@ -25,6 +25,7 @@ from evohash.vectors.rows import Rows, check_finite, check_scale
 MAX_SEGMENT_ROWS = 2**24
 
 Block = tuple[np.ndarray, np.ndarray | None]
+Model = Hasher | NoModel
 
 
 def is_part_name(name: str) -> bool:
@@ -50,13 +51,18 @@ def stored_dtype(dtype: np.dtype) -> np.dtype:
     return np.dtype("<f8") if dtype.itemsize > 8 else dtype.newbyteorder("<")
 
 
+def _no_codes(n_rows: int) -> np.ndarray:
+    return np.empty((n_rows, 0), np.uint8)
+
+
 class StoredSegment(Segment):
-    def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None, hasher: Hasher) -> None:
+    def __init__(self, folder: Path, entry: SegmentEntry, id_kind: IdKind | None, model: Model) -> None:
         self.entry, self._folder = entry, folder
         self._files: list[OpenPart] = []
-        super().__init__(self._array(entry.codes, "u1"), entry.vectors and self._array(entry.vectors, entry.dtype))
-        n_threads, book = thread_count(hasher.n_jobs), codebook_of(hasher)
-        self.contents = Contents(self.codes, self.vectors, hasher.n_bits, hasher.metric, n_threads, book)
+        codes = self._array(entry.codes, "u1") if entry.codes else _no_codes(entry.n_rows)
+        super().__init__(codes, entry.vectors and self._array(entry.vectors, entry.dtype))
+        n_threads, book = thread_count(model.n_jobs), None if isinstance(model, NoModel) else codebook_of(model)
+        self.contents = Contents(self.codes, self.vectors, model.n_bits, model.metric, n_threads, book)
         id_file = self._open(entry.ids) if entry.ids else None
         self.ids: TextIds | IntegerIds = (
             TextIds(entry.n_rows, id_file)
@@ -97,34 +103,38 @@ class StoredSegment(Segment):
             file.check_content()
 
 
-def encoded_blocks(hasher: Hasher, rows: Rows, span: slice, advance: Advance) -> Iterator[Block]:
+def encoded_blocks(model: Model, rows: Rows, span: slice, advance: Advance) -> Iterator[Block]:
     """Each thread reads and encodes a block of its own, so reading, encoding and the caller's writing overlap."""
-    size, one_thread = block_rows(rows.shape[1]), copy(hasher)
-    one_thread.n_jobs = 1
+    size, hasher = block_rows(rows.shape[1]), None if isinstance(model, NoModel) else copy(model)
+    if hasher is not None:
+        hasher.n_jobs = 1
 
     def encode(start: int) -> Block:
         block = rows[start : min(start + size, span.stop)]
         check_finite(block, range(start, span.stop))
-        check_scale(block, range(start, span.stop), hasher.metric)
-        return one_thread.transform(block), block
+        check_scale(block, range(start, span.stop), model.metric)
+        return _no_codes(len(block)) if hasher is None else hasher.transform(block), block
 
-    for block in thread_imap(encode, range(span.start, span.stop, size), hasher.n_jobs):
+    for block in thread_imap(encode, range(span.start, span.stop, size), model.n_jobs):
         yield block
         advance(len(block[0]))
 
 
 def write_rows(folder: Path, stem: str, blocks: Iterable[Block], dtype: np.dtype | None) -> SegmentEntry:
-    """Write codes, and vectors as `dtype` unless that is None. Repeating the call replaces the files by equal ones."""
+    """Write any codes, and vectors as `dtype` unless that is None. A second call replaces the files by equal ones."""
     n_rows = 0
     with ExitStack() as stack:
-        codes = stack.enter_context(writing_part(folder, f"{stem}.codes"))
+        codes = None
         vectors = None if dtype is None else stack.enter_context(writing_part(folder, f"{stem}.vectors"))
         for block_codes, block_vectors in blocks:
-            codes.write(block_codes)
+            if block_codes.size:
+                codes = codes or stack.enter_context(writing_part(folder, f"{stem}.codes"))
+                codes.write(block_codes)
             if vectors:
                 vectors.write(np.asarray(block_vectors, dtype))
             n_rows += len(block_codes)
-    return SegmentEntry(n_rows, codes.part, vectors.part if vectors else None, None if dtype is None else dtype.str)
+    parts = [writer.part if writer else None for writer in (codes, vectors)]
+    return SegmentEntry(n_rows, parts[0], parts[1], None if dtype is None else dtype.str)
 
 
 def with_ids(folder: Path, entry: SegmentEntry, ids: Ids, counted: tuple[int, int] | None) -> SegmentEntry:
@@ -132,14 +142,12 @@ def with_ids(folder: Path, entry: SegmentEntry, ids: Ids, counted: tuple[int, in
     return replace(entry, ids=part, first_id=first_id, counted=counted)
 
 
-def with_sides(
-    folder: Path, stem: str, entry: SegmentEntry, hasher: Hasher, chosen: Mapping[str, bool]
-) -> SegmentEntry:
+def with_sides(folder: Path, stem: str, entry: SegmentEntry, model: Model, chosen: Mapping[str, bool]) -> SegmentEntry:
     """The entry with just the side files that it should have. `chosen` overrides a kind's default, by suffix."""
-    contents = StoredSegment(folder, replace(entry, ids=None, sides=()), None, hasher).contents
+    contents = StoredSegment(folder, replace(entry, ids=None, sides=()), None, model).contents
     present, sides = {part.suffix: part for part in entry.sides}, []
     for suffix, kind in SIDE_KINDS.items():
-        has_source = kind.source == "codes" or contents.vectors is not None
+        has_source = entry.codes if kind.source == "codes" else entry.vectors
         if has_source and kind.suits(contents) and chosen.get(suffix, kind.is_default(contents)):
             sides.append(present.get(suffix) or write_part(folder, f"{stem}.{suffix}", *kind.build(contents)))
     return replace(entry, sides=tuple(sides))
@@ -151,8 +159,9 @@ def kinds_present(entries: Iterable[SegmentEntry]) -> dict[str, bool]:
 
 
 def encode_segment(
-    folder: Path, stem: str, hasher: Hasher, rows: Rows, span: slice, keeps_vectors: bool, advance: Advance
+    folder: Path, stem: str, model: Model, rows: Rows, span: slice, keeps_vectors: bool, advance: Advance
 ) -> SegmentEntry:
-    """The codes and vectors of a new segment."""
+    """The codes, vectors and side files of a new segment."""
     dtype = stored_dtype(rows.dtype) if keeps_vectors else None
-    return write_rows(folder, stem, encoded_blocks(hasher, rows, span, advance), dtype)
+    entry = write_rows(folder, stem, encoded_blocks(model, rows, span, advance), dtype)
+    return with_sides(folder, stem, entry, model, {})

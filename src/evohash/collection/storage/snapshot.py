@@ -4,6 +4,7 @@ A *position* counts through the segments' rows in order, removed ones included. 
 """
 
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +12,10 @@ import numpy as np
 
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.ids import IntegerIds
-from evohash.collection.storage.manifest import Manifest
+from evohash.collection.storage.manifest import Manifest, NoModel
 from evohash.collection.storage.rounded_ids import RoundedIds
-from evohash.collection.storage.segment import StoredSegment, block_rows
+from evohash.collection.storage.segment import Model, StoredSegment, block_rows
+from evohash.collection.storage.serials import Serials
 from evohash.hashers.base import Hasher
 from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count
@@ -27,23 +29,46 @@ _TABLES_IN_MEMORY = TablePolicy(n_rows=2**24)
 
 class Snapshot:
     def __init__(
-        self, folder: Path, manifest: Manifest, hasher: Hasher, segments: list[StoredSegment], removed_bits: np.ndarray
+        self,
+        folder: Path,
+        manifest: Manifest,
+        model: Model,
+        segments: list[StoredSegment],
+        serials: Serials,
+        removed_bits: np.ndarray,
     ) -> None:
-        self.folder, self.manifest, self.hasher, self.segments = folder, manifest, hasher, segments
+        self.folder, self.manifest, self.model, self.segments, self.serials = folder, manifest, model, segments, serials
         self.id_kind, self.keeps_vectors = manifest.id_kind, manifest.keeps_vectors
-        self.metric = Metric.named(hasher.metric)
+        self.metric = Metric.named(model.metric)
         self.starts = np.cumsum([0, *(segment.entry.n_rows for segment in segments)])
         self.n_positions = int(self.starts[-1])
         self._rounded = RoundedIds([] if manifest.has_exact_index else segments, self.starts)
         superseded = self._rounded.superseded
         np.bitwise_or.at(removed_bits, superseded >> 3, (128 >> (superseded & 7)).astype(np.uint8))
         self.n_removed = int(np.bitwise_count(removed_bits.view(np.uint64)).sum())  # by bytes, it slows every change
-        self.n_threads, self._removed_bits = thread_count(hasher.n_jobs), removed_bits
+        self.n_threads, self._removed_bits = thread_count(model.n_jobs), removed_bits
+        self.filtered: dict[Any, Selection] = {}  # the rows that recent filters kept
 
     def __len__(self) -> int:
         return self.n_positions - self.n_removed
 
+    @property
+    def has_model(self) -> bool:
+        return not isinstance(self.model, NoModel)
+
+    @property
+    def hasher(self) -> Hasher:
+        return self.need_model("This")
+
+    def need_model(self, purpose: str) -> Hasher:
+        if isinstance(self.model, NoModel):
+            raise ValueError(
+                f"{purpose} needs a model's codes, and {self.folder} has no model yet. refit will make one."
+            )
+        return self.model
+
     def check_still_whole(self) -> None:
+        self.serials.check_still_whole()
         for segment in self.segments:
             segment.check_still_whole()
 
@@ -86,18 +111,21 @@ class Snapshot:
 
     @cached
     def live(self) -> Selection:
-        return Selection(self.segments, self.hasher.n_bits, self.live_masks, _TABLES_IN_MEMORY)
+        return Selection(self.segments, self.model.n_bits, self.live_masks, _TABLES_IN_MEMORY)
 
-    def only(self, positions: np.ndarray) -> Selection:
-        mask = np.zeros(self.n_positions, bool)
-        mask[positions] = True
-        return Selection(self.segments, self.hasher.n_bits, np.split(mask, self.starts[1:])[:-1], _TABLES_IN_MEMORY)
+    def only(self, mask: np.ndarray) -> Selection:
+        """The live rows among those that a bool for each position allows. The mask is changed and kept."""
+        masks = [mask[start:stop] for start, stop in pairwise(self.starts.tolist())]
+        for own, live in zip(masks, self.live_masks, strict=True):
+            if live is not None:
+                own &= live
+        return Selection(self.segments, self.model.n_bits, masks, _TABLES_IN_MEMORY)
 
     def find(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
         """The position of each id, or -1. The catalog must be in this snapshot's state."""
         if not len(ids) or not self.n_positions:
             return np.full(len(ids), -1)
-        positions = catalog.listed_positions(ids)
+        positions = self.serials.positions(catalog.listed_serials(ids))
         is_outside = (positions < -1) | (positions >= self.n_positions)
         if self.id_kind == "int":  # rounded_ids.py says why these are checked
             positions[is_outside] = -1
@@ -134,11 +162,11 @@ class Snapshot:
         return shifts.pop() if len(shifts) == 1 else None
 
     def codes_at(self, positions: np.ndarray) -> np.ndarray:
-        shape = (code_bytes(self.hasher.n_bits),)
+        shape = (code_bytes(self.model.n_bits),)
         return self._gather(positions, shape, np.uint8, lambda segment, rows: segment.codes[rows])
 
     def vectors_at(self, positions: np.ndarray) -> np.ndarray:
-        shape, dtype = (self.hasher.n_features_in_,), self.vector_dtype
+        shape, dtype = (self.model.n_features_in_,), self.vector_dtype
         return self._gather(positions, shape, dtype, lambda segment, rows: segment.vectors.take(rows, axis=0))
 
     def _gather(self, positions: np.ndarray, shape: tuple, dtype: Any, read: Callable[..., np.ndarray]) -> np.ndarray:
@@ -156,7 +184,7 @@ class Snapshot:
     def live_rows(self) -> Iterator[tuple[StoredSegment, np.ndarray, int]]:
         """In blocks and in stored order: a segment, rows of it that are not removed, and its first position."""
         for segment, mask, start in zip(self.segments, self.live_masks, self.starts.tolist(), strict=False):
-            for span in spans(len(segment), block_rows(self.hasher.n_features_in_)):
+            for span in spans(len(segment), block_rows(self.model.n_features_in_)):
                 rows = np.arange(span.start, span.stop)
                 if len(rows := rows if mask is None else rows[mask[span]]):
                     yield segment, rows, start
@@ -169,13 +197,19 @@ class Snapshot:
 
 
 class LiveVectors(IndexedRows):
-    """The vectors that are not removed, numbered from 0, under the model's column names."""
+    """The vectors that are not removed, or just some `rows`, numbered from 0 and under the model's column names."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
-        self.shape, self.dtype = (len(snapshot), snapshot.hasher.n_features_in_), snapshot.vector_dtype
-        self.columns = list(getattr(snapshot.hasher, "feature_names_in_", ()))
-        removed = snapshot.removed_positions()
-        self._snapshot, self._live_before_gap = snapshot, removed - np.arange(len(removed))
+    def __init__(self, snapshot: Snapshot, rows: Selection | None = None) -> None:
+        if rows is None or rows is snapshot.live:
+            gaps = snapshot.removed_positions()
+        else:
+            gaps = np.delete(np.arange(snapshot.n_positions), rows.positions)
+        self.shape, self.dtype = (
+            (snapshot.n_positions - len(gaps), snapshot.model.n_features_in_),
+            snapshot.vector_dtype,
+        )
+        self.columns = list(getattr(snapshot.model, "feature_names_in_", ()))
+        self._snapshot, self._live_before_gap = snapshot, gaps - np.arange(len(gaps))
 
     def positions(self, numbers: np.ndarray) -> np.ndarray:
         return numbers + np.searchsorted(self._live_before_gap, numbers, "right")

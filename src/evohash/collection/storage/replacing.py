@@ -7,10 +7,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from evohash.collection.refit import CHECKPOINT_NAME
 from evohash.collection.storage.catalog import FILE_NAME, is_collection
 from evohash.collection.storage.segment import is_part_name
-from evohash.collection.storage.store import LOCK_NAME, lock_for_writing
+from evohash.collection.storage.store import CHECKPOINT_NAME, LOCK_NAME, lock_for_writing
 from evohash.files.writing import check_parent
 from evohash.runtime.atomic import sync_folder
 
@@ -23,7 +22,9 @@ def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and all(name.startswith(_SCRATCH) for name in os.listdir(path))
 
 
-def check_target(target: Path, force: bool, inputs: Sequence[Path] = ()) -> None:
+def check_target(
+    target: Path, force: bool, inputs: Sequence[Path] = (), remedy: str = "Pass force=True to replace it"
+) -> None:
     """The target may be absent or an empty folder; with `force`, a folder that holds a collection and no more."""
     if _is_empty_folder(target):
         return
@@ -33,7 +34,7 @@ def check_target(target: Path, force: bool, inputs: Sequence[Path] = ()) -> None
     if not is_collection(target):
         raise FileExistsError(f"{target} exists and is not a collection, so it is never replaced. Choose another name.")
     if not force:
-        raise FileExistsError(f"{target} exists. Add --force to replace it, or use `evohash add` to add to it.")
+        raise FileExistsError(f"{target} exists. {remedy}.")
     for path in inputs:
         if path.resolve().is_relative_to(target.resolve()):
             raise ValueError(f"Replacing {target} would delete the input {path}. Choose another name.")

@@ -1,0 +1,150 @@
+"""The flags for fields: --fields, --where and --show."""
+
+import json
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+from evohash.cli.options import READING
+from evohash.runtime.parameters import ArgumentError
+
+if TYPE_CHECKING:
+    import evohash
+    from evohash.files.other_columns import OtherColumns
+
+KeptFields = Annotated[
+    str | None,
+    Option(
+        "--fields",
+        metavar="NAMES",
+        help="The other columns to store with the rows: names with commas between them, all or none.",
+        show_default="all; none with codes alone",
+        rich_help_panel=READING,
+    ),
+]
+Where = Annotated[
+    list[str] | None,
+    Option("--where", metavar="TEST", help="Only rows that pass, such as 'year>=2020' or JSON. May be repeated."),
+]
+Show = Annotated[
+    str | None, Option("--show", metavar="NAMES", help="Include these fields: names with commas between them, or all.")
+]
+
+_OPERATORS = {">=": "$gte", "<=": "$lte", "!=": "$ne", "==": "$eq", "=": "$eq", ">": "$gt", "<": "$lt"}
+_TEST = re.compile(rf"(.+?)({'|'.join(_OPERATORS)})(.*)", re.DOTALL)
+_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
+
+
+def _kinds(db: "evohash.Collection") -> dict[str, Any]:
+    from evohash.collection.collection import store_of
+
+    return dict(store_of(db).snapshot().manifest.fields.kinds)
+
+
+def _listed_names(text: str, flag: str) -> list[str]:
+    if not (names := [name.strip() for name in text.split(",") if name.strip()]):
+        raise ValueError(f"{flag} needs names with commas between them, or all.")
+    return list(dict.fromkeys(names))
+
+
+@contextmanager
+def other_columns(
+    choice: str | None, keeps_vectors: bool, db: "evohash.Collection | None" = None
+) -> Iterator["OtherColumns | None"]:
+    """What collects the columns that --fields chose, or None. Codes alone keep only the fields that they have."""
+    from evohash.files.other_columns import OtherColumns
+
+    held = {} if db is None else _kinds(db)
+    word = choice.strip().lower() if choice is not None else "all" if keeps_vectors or held else "none"
+    if word == "none":
+        yield None
+        return
+    with closing(OtherColumns(None if word == "all" else _listed_names(choice or "", "--fields"), held)) as columns:
+        yield columns
+
+
+def _field_called(name: str, kinds: dict[str, Any]) -> str:
+    """In any letter case, if that leaves no doubt."""
+    alike = [known for known in kinds if known.lower() == name.lower()]
+    return alike[0] if len(alike) == 1 else name
+
+
+def shown_fields(db: "evohash.Collection", show: str | None) -> list[str]:
+    from evohash.collection.collection import store_of
+    from evohash.collection.stored_fields import check_shown
+
+    if show is None:
+        return []
+    kinds = _kinds(db)
+    if show.strip().lower() == "all" and show not in kinds:
+        return list(kinds)
+    names = [show] if show in kinds else [_field_called(name, kinds) for name in _listed_names(show, "--show")]
+    check_shown(store_of(db).snapshot(), names, "--show")
+    return names
+
+
+def with_fields(db: "evohash.Collection", rows: list[Any], id_at: int, names: Sequence[str]) -> list[Any]:
+    """Each row of output, followed by the fields of the id in it."""
+    from evohash.collection.collection import store_of
+    from evohash.collection.stored_fields import field_columns
+
+    if not names or not rows:
+        return rows
+    columns = field_columns(store_of(db), [row[id_at] for row in rows], names)
+    return [(*row, *values) for row, *values in zip(rows, *columns, strict=True)]
+
+
+def filter_of(db: "evohash.Collection", tests: Sequence[str] | None, *, removes: bool = False) -> Any:
+    """The `where` that all of the --where stand for, checked; None if there are none."""
+    from evohash.collection.collection import store_of
+    from evohash.collection.selecting import filter_for
+
+    if not tests:
+        return None
+    parts = [_condition(test.strip(), _kinds(db)) for test in tests]
+    where = parts[0] if len(parts) == 1 else {"$and": parts}
+    try:
+        filter_for(store_of(db).snapshot(), where, removes=removes)
+    except ArgumentError as error:
+        raise error.renamed({"where": "--where"}) from error
+    return where
+
+
+def _condition(test: str, kinds: dict[str, Any]) -> Any:
+    if test.startswith("{"):
+        try:
+            return json.loads(test, object_pairs_hook=_without_repeats)
+        except (json.JSONDecodeError, RecursionError) as error:
+            raise ValueError(f"--where starts with {{ but is not JSON that can be read: {error}.") from error
+    if not (found := _TEST.fullmatch(test)) or not found[3].strip() or found[3][0] in "<>=":
+        raise ValueError(
+            f"--where takes a field, one of {' '.join(_OPERATORS)} and a value, such as 'year>=2020', not {test!r}. "
+            "Put the whole test in quotes, or the shell takes > and < for itself."
+        )
+    name, text = _field_called(found[1].strip().strip("\"'"), kinds), found[3].strip()
+    for other in kinds:
+        if re.search(rf"(\b(and|or)\s|[,;&|])\s*{re.escape(other)}\s*(!=|[<>=])", text, re.IGNORECASE):
+            raise ValueError("--where takes one test. Repeat the flag for tests that must all hold, or give JSON.")
+    return {name: {_OPERATORS[found[2]]: _value(text, kinds.get(name, ()))}}
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        raise ValueError("--where has the same key twice in one JSON object. Put the conditions in a list after $and.")
+    return found
+
+
+def _value(text: str, kinds: Sequence[str]) -> Any:
+    """Of the field's own kind, so that 'zip=8001' is text where the postcodes are. Quotes make it text."""
+    if len(text) > 1 and text[0] == text[-1] in "\"'":
+        return text[1:-1]
+    if "boolean" in kinds and text.lower() in ("true", "false"):
+        return text.lower() == "true"
+    if "number" in kinds and _NUMBER.fullmatch(text):
+        with suppress(ValueError):
+            return int(text)
+        return float(text)
+    return text

@@ -1,0 +1,156 @@
+"""The catalog's table of fields. It has a row for each value, and each field's values lie together.
+
+Names and values reach SQLite only as bound parameters. Every function is called inside the catalog's transaction.
+"""
+
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from types import NoneType
+from typing import Any
+
+import numpy as np
+
+from evohash.collection.storage.catalog import KEYS_PER_QUERY, Catalog
+from evohash.collection.storage.manifest import FieldsEntry
+from evohash.files.fields import KINDS, Cells, Kind, Value, check_field_count
+from evohash.runtime.threads import spans
+
+SERIAL_BITS = 40
+
+_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS fields (key INTEGER PRIMARY KEY, value, revision INTEGER NOT NULL)",
+    "CREATE INDEX IF NOT EXISTS revised_fields ON fields (revision) WHERE revision > 0",
+)
+_VALUES_AT_ONCE = 2**14
+# SQLite has no booleans. As blobs they stay apart from the numbers.
+_BLOBS = (b"\0", b"\1")
+_IS_OF_KIND = {
+    "boolean": "typeof(value) = 'blob'",
+    "number": "typeof(value) IN ('integer', 'real')",
+    "text": "typeof(value) = 'text'",
+}
+_COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
+
+Pair = tuple[int, Any]
+
+
+def _stored(values: Sequence[Value]) -> Sequence[Any]:
+    if bool not in set(map(type, values)):
+        return values
+    return [_BLOBS[value] if type(value) is bool else value for value in values]
+
+
+def _given(value: Any) -> Value:
+    return value == _BLOBS[1] if type(value) is bytes else value
+
+
+def _checksum(pairs: Iterable[Pair]) -> int:
+    return sum(map(zlib.crc32, map(str.encode, map(ascii, pairs))))
+
+
+def _keys(number: int, serials: np.ndarray) -> list[int]:
+    return (serials + (number << SERIAL_BITS)).tolist()
+
+
+def _key_range(number: int, first_serial: int = 0) -> tuple[int, int]:
+    return (number << SERIAL_BITS) + first_serial, ((number + 1) << SERIAL_BITS) - 1
+
+
+def _pairs(catalog: Catalog, keys: list[int]) -> Iterator[Pair]:
+    for span in spans(len(keys), KEYS_PER_QUERY):
+        marks = ",".join("?" * (span.stop - span.start))
+        yield from catalog.sql.execute(f"SELECT key, value FROM fields WHERE key IN ({marks})", keys[span]).fetchall()
+
+
+def put_fields(
+    catalog: Catalog, entry: FieldsEntry, cells: Iterable[Cells], serials: np.ndarray, *, is_update: bool = False
+) -> FieldsEntry:
+    """Store the values of the rows with these `serials`. Only an update may meet values that are there already."""
+    kinds, checksum = dict(entry.kinds), entry.checksum
+    revision = entry.revision + 1 if is_update else 0
+    for name, rows, values in cells:
+        if not values:
+            continue
+        for statement in () if kinds else _SCHEMA:
+            catalog.sql.execute(statement)
+        own = {KINDS[each] for each in set(map(type, values)) - {NoneType}}
+        kinds[name] = tuple(sorted(own.union(kinds.get(name, ()))))
+        check_field_count(len(kinds))
+        number = list(kinds).index(name)
+        for span in spans(len(values), _VALUES_AT_ONCE):
+            keys = _keys(number, serials[rows[span]])
+            pairs = list(zip(keys, _stored(values[span]), strict=True))
+            checksum += _checksum(pairs) - (_checksum(_pairs(catalog, keys)) if is_update else 0)
+            catalog.sql.executemany(f"REPLACE INTO fields VALUES (?, ?, {revision:d})", pairs)
+    return FieldsEntry(tuple(kinds.items()), checksum, max(revision, entry.revision))
+
+
+def drop_fields(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray) -> FieldsEntry:
+    checksum = entry.checksum
+    for number in range(len(entry.kinds)):
+        for span in spans(len(serials), KEYS_PER_QUERY):
+            pairs = list(_pairs(catalog, _keys(number, serials[span])))
+            catalog.sql.executemany("DELETE FROM fields WHERE key = ?", (pair[:1] for pair in pairs))
+            checksum -= _checksum(pairs)
+    return replace(entry, checksum=checksum)
+
+
+def read_fields(
+    catalog: Catalog, entry: FieldsEntry, serials: np.ndarray, names: Iterable[str] | None = None
+) -> list[dict[str, Value]]:
+    """A dict for each serial, of the named fields or of all."""
+    records: list[dict[str, Value]] = [{} for _ in serials]
+    for name in entry.numbers if names is None else names:
+        keys = _keys(entry.numbers[name], serials)
+        found = dict(_pairs(catalog, keys))
+        for record, key in zip(records, keys, strict=True) if found else ():
+            if key in found:
+                record[name] = _given(found[key])
+    return records
+
+
+def _serials(keys: Sequence[int]) -> np.ndarray:
+    return np.array(keys, np.int64) & (1 << SERIAL_BITS) - 1
+
+
+def scan_field(
+    catalog: Catalog, number: int, kind: Kind, first_serial: int, after_revision: int | None
+) -> Iterator[tuple[np.ndarray, Sequence[Value]]]:
+    """In blocks, serials and values: from `first_serial` on, and of earlier rows that were updated since a revision.
+
+    An updated value that is no longer of the kind comes as None.
+    """
+    is_of_kind, (first, last) = _IS_OF_KIND[kind], _key_range(number, first_serial)
+    queries = [(f"SELECT key, value FROM fields WHERE key BETWEEN ? AND ? AND {is_of_kind}", [first, last])]
+    if after_revision is not None:
+        revised = "fields INDEXED BY revised_fields WHERE revision > 0 AND revision > ? AND key >= ? AND key < ?"
+        query = f"SELECT key, CASE WHEN {is_of_kind} THEN value END FROM {revised}"
+        queries.append((query, [after_revision, number << SERIAL_BITS, first]))
+    for query, arguments in queries:
+        cursor = catalog.sql.execute(query, arguments)
+        try:
+            while pairs := cursor.fetchmany(_VALUES_AT_ONCE):
+                values = [pair[1] for pair in pairs]
+                yield _serials([pair[0] for pair in pairs]), list(map(_given, values)) if kind == "boolean" else values
+        finally:
+            cursor.close()
+
+
+def matching_serials(catalog: Catalog, number: int, kind: Kind, operator: str, operand: Any) -> np.ndarray:
+    """The rows whose value is of the kind and passes. "$in" and "$nin" take several values, all of that kind."""
+    arguments = list(_stored([operand] if operator in _COMPARISONS else operand))
+    if operator in _COMPARISONS:
+        test = f"value {_COMPARISONS[operator]} ?"
+    elif len(arguments) <= KEYS_PER_QUERY:
+        test = f"{'NOT ' * (operator == '$nin')}value IN ({','.join('?' * len(arguments))})"
+    else:
+        catalog.sql.create_function("is_listed", 1, frozenset(arguments).__contains__)
+        test, arguments = f"{'NOT ' * (operator == '$nin')}is_listed(value)", []
+    query = f"SELECT key FROM fields WHERE key BETWEEN ? AND ? AND {_IS_OF_KIND[kind]} AND {test}"
+    return _serials([key for (key,) in catalog.sql.execute(query, [*_key_range(number), *arguments])])
+
+
+def check_fields(catalog: Catalog, entry: FieldsEntry) -> None:
+    if entry.kinds and _checksum(catalog.sql.execute("SELECT key, value FROM fields")) != entry.checksum:
+        raise catalog.damage("has fields that do not match their checksum")
