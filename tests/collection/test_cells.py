@@ -78,7 +78,7 @@ def test_the_recall_is_the_one_asked_for(built, k):
 def test_without_limits_the_kernel_is_an_exact_search(built):
     db, true = built
     index = store_of(db).snapshot().segments[0].sides["cells"]
-    *found, scanned = index.run(QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0), None, 1)  # no round's candidates fit
+    *found, scanned = index.run(QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0, 1.0), None, 1)  # no round's candidates fit
     assert (recall_of(found, true[:40]), scanned) == (1, 40 * len(ROWS))
     np.testing.assert_equal(found, db.search(QUERIES[:40], 15, recall=1))
 

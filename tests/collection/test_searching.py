@@ -127,7 +127,7 @@ def test_look_up_tables_change_no_result(tmp_path, are_stored):
         ({"recall": 0.9, "shortlist": 15}, "one of the two"),
         ({"recall": 0.9, "rank": "hamming"}, "Codes alone"),
         ({"among": ["a"]}, "ids are integers"),
-        ({"among": np.ones(20, bool)}, "not bool"),
+        ({"among": np.ones(19, bool)}, "19"),
     ],
 )
 def test_bad_options_are_named(db, digits, options, message):

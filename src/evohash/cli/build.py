@@ -70,9 +70,8 @@ def build(
         ):
             source.store(db, client)
             count, recall = len(db), store_of(db).summary()["recall"]
-    say(
-        f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.{source.fields_said()}"
-    )
+    say(f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.")
+    source.say_fields()
     if recall is not None:
         say(f"On sample rows, the default search finds {recall:.1%} of the 10 nearest.")
 

@@ -64,9 +64,8 @@ def add(
             added = len(db) - before
             numbered = f" with the ids {given[0]} to {given[-1]}" if own is None else ""
             replaced = f" and replaced {len(given) - added:,}" if replace else ""
-            say(
-                f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.{source.fields_said()}"
-            )
+            say(f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.")
+            source.say_fields()
         note_if_stale(db, collection)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import evohash
 from evohash.cli.inputs import expand, vector_paths
-from evohash.cli.output import note
+from evohash.cli.output import note, say
 from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
 
@@ -67,11 +67,11 @@ class Source:
         """Before `read`. `choice` is the text of --fields."""
         return replace(self, others=others)
 
-    def fields_said(self) -> str:
+    def say_fields(self) -> None:
         from evohash.files.table import listed
 
-        names = self.others.names if self.others else []
-        return f" Their other columns are kept as fields: {listed(names)}." if names else ""
+        if self.others and self.others.names:
+            say(f"Kept as fields: {listed(self.others.names)}.")
 
     def with_ids(self, path: Path | None) -> "Source":
         if path is None:

@@ -103,7 +103,7 @@ def _among(store: Store, state: Snapshot, among: np.ndarray) -> np.ndarray:
         mask[state.live.positions if state.n_removed else slice(None)] = among
         return mask
     ids = of_kind(among, state.id_kind, "among")
-    if state.id_kind == "int" and len(ids) * _ROWS_PER_LOOKUP > state.n_positions:
+    if state.id_kind == "int" and len(ids) * _ROWS_PER_LOOKUP > state.n_positions > 0:
         return rows_among([segment.ids for segment in state.segments], ids)
     positions = state.find(store.catalog, ids)
     mask[positions[positions >= 0]] = True

@@ -39,7 +39,7 @@ class _Column:
 class OtherColumns:
     """Collects the fields of one file after another. They wait in a nameless temporary file, not in memory.
 
-    `wanted` names the columns to keep; None keeps all that can be. `held` has the kinds that a collection's fields have.
+    `wanted` names the columns to keep; None keeps all that can be. `held` has the kinds of a collection's fields.
     """
 
     def __init__(self, wanted: Sequence[str] | None = None, held: dict[str, Sequence[Kind]] | None = None) -> None:

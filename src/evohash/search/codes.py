@@ -24,8 +24,10 @@ def as_codes(codes: Any, n_bits: int, name: str = "codes") -> np.ndarray:
             f"{name} must be packed bits of type uint8, not {array.dtype}. "
             "Use hasher.transform(vectors) or numpy.packbits(bits, axis=1)."
         )
+    if array.shape == (width,):
+        array = array[None]
     if array.ndim != 2 or array.shape[1] != width:
-        remedy = f" One code is {name}.reshape(1, -1)." if array.shape == (width,) else ""
+        remedy = ""
         if array.ndim == 2 and array.shape[1] == n_bits:
             remedy = " Pack single bits with numpy.packbits(bits, axis=1)."
         raise ValueError(f"{name} must have the shape (rows, {width}) for {n_bits} bits, not {array.shape}.{remedy}")

@@ -12,7 +12,7 @@ _AHEAD = 16  # by which fetching leads the use of a hash table's slot
 
 
 def rows_among(segments: Sequence[Any], wanted: np.ndarray) -> np.ndarray:
-    """A bool for each row of the segments' `IntegerIds`. There is at least one row, and one id that is `wanted`."""
+    """A bool for each row of the segments' `IntegerIds`. There is at least one segment, and one id that is `wanted`."""
     runs = [ids.runs for ids in segments]
     low = min(int(firsts.min()) for _, firsts in runs)
     high = max(int((firsts + (lengths - 1)).max()) for lengths, firsts in runs)

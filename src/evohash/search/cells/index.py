@@ -99,7 +99,7 @@ class CellIndex:
         # Neighbours lie further out for a k beyond those measured, and among only some of the rows.
         log_effort += log(max(k / MEASURED_KS[-1], 1) * self.sizes.n_rows / n_allowed)
         usual, rare = (float(np.interp(log(k), np.log(MEASURED_KS), column)) for column in self.remoteness.T)
-        return n_errors, log_effort, usual, rare
+        return n_errors, log_effort, usual, rare, n_allowed / self.sizes.n_rows
 
     @staticmethod
     def _between(table: np.ndarray, k: int, recall: float) -> float:

@@ -44,6 +44,7 @@ class Rule(NamedTuple):
     log_effort: float
     usual: float
     rare: float
+    allowed_share: float  # of all rows
 
 
 class Batch(NamedTuple):
@@ -58,6 +59,7 @@ class Batch(NamedTuple):
     found_at: np.ndarray  # for each round, the rows scanned by its middle
     candidates: np.ndarray  # low << 32 | slot
     counts: np.ndarray
+    n_near: np.ndarray  # the rows so far whose low beat the bound, and those of them that are allowed
 
 
 class Scratch(NamedTuple):
@@ -108,6 +110,8 @@ def _plan_round(
     """
     own_gaps, least_gaps, scanned = batch.probes.gaps[query], batch.probes.least_gaps[query], batch.scanned[query]
     unit, limit = _effort_unit(cells.opcode, batch, query, rule), np.exp(rule.log_effort)
+    # Where the rows around a query are shut out, its neighbours are far, and spread over many more cells.
+    limit *= max(1.0, rule.allowed_share * batch.n_near[query, 0] / max(batch.n_near[query, 1], 1)) ** 2
     if len(batch.queries) > 1 and scanned > _CELLS_BEFORE_FETCHING * cells.starts[-1] / len(own_gaps):
         for cell in range(0, len(own_gaps), 16):  # the other queries have pushed them out of the cache
             prefetch(own_gaps, cell)
@@ -172,6 +176,7 @@ def _scan(
     enter_cell(cells, batch.probes, query, cell, gap, rule.n_errors, scratch.terms, scratch.tables)
     width, room = len(scratch.tables) // 32, len(candidates) - BLOCK
     end, next_start = (stop + BLOCK - 1) // BLOCK, cells.starts[next_visit >> 32] // BLOCK
+    n_near = 0
     for block in range(start // BLOCK, end):
         coming = block + _BLOCKS_AHEAD + (next_start - end) * (block + _BLOCKS_AHEAD >= end)
         passed = block_lows(cells.blocks, block, coming, width, tables, scratch.terms, bound, scratch.lows)
@@ -183,10 +188,12 @@ def _scan(
             passed &= (1 << stop - first) - 1
         while passed:
             lane = lowest_bit(passed)
-            passed &= passed - 1
+            passed, n_near = passed & passed - 1, n_near + 1
             candidates[np.uint64(count)] = sort_key(scratch.lows[np.uint64(lane)], first + lane)
             prefetch(cells.rows, first + lane)
             count += len(allowed) == 0 or allowed[min(int(cells.rows[first + lane]), len(allowed) - 1)] != 0
+    batch.n_near[query, 0] += n_near
+    batch.n_near[query, 1] += count - batch.counts[query]
     batch.counts[query] = count
 
 
@@ -274,6 +281,7 @@ def search(
         np.empty((count, _MAX_ROUNDS)),
         np.empty((count, capacity + BLOCK), np.int64),
         np.zeros(count, np.int64),
+        np.zeros((count, 2), np.int64),
     )
     terms, tables = np.empty(PANEL + n_bits, np.float32), np.empty(4 * n_bits, np.uint8)
     scratch = Scratch(terms, tables, np.empty(BLOCK, np.float32), np.empty(queries.shape[1]))

@@ -55,7 +55,12 @@ def measure_rules(
         needed_errors = (lows[0, :, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
         remoteness[number] = _remoteness(bounds[:ROW_QUERIES, k - 1], metric)
         trace = np.stack([owners[:, :k], np.zeros((len(owners), k))], axis=1)
-        rule = (_quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS), _NO_LIMIT, *remoteness[number].tolist())
+        rule = (
+            _quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS),
+            _NO_LIMIT,
+            *remoteness[number].tolist(),
+            1.0,
+        )
         index.run(sample.queries, k, rule, sample.allowed, n_jobs, trace)
         log_efforts = np.log(np.clip(trace[:, 1], np.exp(-_NO_LIMIT), np.exp(_NO_LIMIT)))
         rules[number] = [_rule_for(recall, needed_errors, log_efforts) for recall in MEASURED_RECALLS]
