@@ -29,6 +29,11 @@ def sketch_of(rows: np.ndarray, metric: Metric) -> Sketch:
     return Sketch.of(rows, _Search(rows, metric).frame())
 
 
+def gains_from_a_sketch(n_allowed: int, n_rows: int) -> bool:
+    """A sketch is scanned whole, so few allowed rows are sooner fetched and measured."""
+    return 16 * n_allowed > n_rows
+
+
 def nearest(
     rows: Rows,
     queries: np.ndarray,
@@ -36,12 +41,14 @@ def nearest(
     metric: Metric,
     *,
     allowed: np.ndarray | None = None,
+    numbers: np.ndarray | None = None,
     sketch: Sketch | None = None,
     n_jobs: int | None = 1,
 ) -> tuple[np.ndarray, np.ndarray]:
     """float32 distances and int64 row numbers of each query's k nearest rows, or of all if there are fewer.
 
-    Nearest first, ties by row. `allowed` has a bool for each row. The values must be finite, which is not checked.
+    Nearest first, ties by row. `allowed` has a bool for each row; where it keeps few, their ascending `numbers` do
+    instead. The values must be finite, which is not checked.
     Whoever searches the same rows again should keep their `sketch_of`: a single query is then several times quicker.
     """
     n_rows, n_queries = len(rows), len(queries)
@@ -51,15 +58,15 @@ def nearest(
         raise ValueError("The sketch was made for other rows or another metric.")
     if n_rows > MAX_ROWS:
         raise ValueError(f"An exact search takes at most {MAX_ROWS:,} rows, not {n_rows:,}. Search them in parts.")
-    n_allowed = n_rows if allowed is None else int(np.count_nonzero(allowed))
+    n_allowed = len(numbers) if numbers is not None else n_rows if allowed is None else int(np.count_nonzero(allowed))
     k, queries = max(0, min(k, n_allowed)), np.array(queries, np.float64, order="C")
     if not k or not n_queries:
         return np.empty((n_queries, k), np.float32), np.empty((n_queries, k), np.int64)
 
-    if sketch and 16 * n_allowed > n_rows:
+    if sketch and numbers is None and gains_from_a_sketch(n_allowed, n_rows):
         search = _Search(rows, metric, None, sketch, allowed)
     else:
-        search = _Search(rows, metric, None if allowed is None else np.flatnonzero(allowed))
+        search = _Search(rows, metric, numbers if allowed is None else np.flatnonzero(allowed))
     work = len(search) * rows.shape[1] * (n_queries + (3 if search.sketch else 24))
     threads = min(thread_count(n_jobs), 1 + work // _WORK_WORTH_A_THREAD)
     if threads == 1 and n_queries < _QUERIES_WORTH_A_SKETCH:

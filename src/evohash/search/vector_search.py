@@ -34,6 +34,8 @@ def _nearest_in(
     least = max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
     if index and recall <= HIGHEST_RECALL and stretch.n_allowed >= least:
         return index.nearest(queries, k, recall, stretch.mask, stretch.n_allowed, n_jobs)
+    if not exact.gains_from_a_sketch(stretch.n_allowed, len(segment)):
+        return exact.nearest(vectors, queries, k, metric, numbers=stretch.allowed_rows, n_jobs=n_jobs)
     if "sketch" not in segment.sides and vectors.size <= _SKETCHED_UP_TO_VALUES:
         segment.rows_measured += len(queries) * stretch.n_allowed
         if segment.rows_measured > _QUERIES_WORTH_A_SKETCH * len(segment):
