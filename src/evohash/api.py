@@ -57,7 +57,10 @@ class Collection(BaseCollection):
                 note("The old model learned from real queries, which are not stored. The new one learns without them.")
             return fit_on_features(fresh, rows, recipe, y, **options) if recipe else fresh.fit(rows, y, **options)
 
-        refit(store_of(self), fit)
+        old, new = refit(store_of(self), fit)
+        if isinstance(old, Hasher) and old.fingerprint_ != new.fingerprint_:
+            stale = f"Exports of model {old.fingerprint_} are stale: export the codes and the encoder again."
+            note(f"The model is now {new.fingerprint_}. {stale}")
 
     def export(
         self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False

@@ -16,8 +16,8 @@ from evohash.hashers.base import Hasher
 from evohash.runtime.progress import task
 
 
-def refit(store: Store, fit: Callable[..., Hasher]) -> None:
-    """`fit(old model, rows, checkpoint=path)` returns the new hasher, fitted."""
+def refit(store: Store, fit: Callable[..., Hasher]) -> tuple[Model, Hasher]:
+    """Returns the old model and the new. `fit(old model, rows, checkpoint=path)` returns the new hasher, fitted."""
     with store.working(), store.one_rewrite, store.claiming() as claim:
         folder, state = store.folder, store.snapshot()
         state.need_vectors("refit")
@@ -25,7 +25,8 @@ def refit(store: Store, fit: Callable[..., Hasher]) -> None:
             raise ValueError(f"refit learns from the stored rows, and {folder} has too few. Add at least 2.")
         for segment in state.segments:
             segment.check_content()
-        model = write_model(folder, fit(state.model, LiveVectors(state), checkpoint=folder / CHECKPOINT_NAME))
+        fitted = fit(state.model, LiveVectors(state), checkpoint=folder / CHECKPOINT_NAME)
+        model = write_model(folder, fitted)
         hasher, checked = load_model(folder, model, store.n_jobs), set(state.manifest.segments)
         done: dict[SegmentEntry, SegmentEntry] = {}
         for _ in range(2):  # the rows so far, then those that came meanwhile; few are left for the commit's turn
@@ -37,6 +38,7 @@ def refit(store: Store, fit: Callable[..., Hasher]) -> None:
             entries = tuple(done[entry] for entry in state.manifest.segments)
             with store.catalog.writing():
                 store.catalog.put_manifest(replace(state.manifest, model=model, segments=entries))
+    return state.model, fitted
 
 
 def _encode_again(
