@@ -37,3 +37,25 @@ def test_string_ids_with_codes_alone(stored):
         assert (list(db), "b" in db, "猫" in db, db.keeps_vectors) == (["a", "猫"], False, True, False)
         distances, ids = db.search(ROWS[[10, 30]], k=1, rank="hamming")
         assert (distances.tolist(), ids.tolist()) == ([[0], [0]], [["a"], ["猫"]])
+
+
+@pytest.mark.parametrize("name", ["integers", "strings"])
+def test_reading_changes_no_byte(stored, tmp_path, name):
+    def contents():
+        return {path.name: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.iterdir()}
+
+    folder = stored(name)
+    before = contents()
+    with Collection.open(folder) as db:
+        db.verify()
+        ids = list(db)
+        assert db.search(ROWS[:2], among=ids[:1])[1].tolist() == [ids[:1]] * 2
+        assert db.fields(ids) == [{}] * len(ids)
+        with pytest.raises(ValueError, match="no fields"):
+            db.search(ROWS[0], where={"year": 2020})
+        db.backup(tmp_path / "copy")
+    assert contents() == before
+    with Collection.open(tmp_path / "copy", writable=True) as copy:
+        copy.update(ids[1], {"year": 2020})
+        copy.verify()
+        assert (list(copy), copy.search(ROWS[0], where={"year": 2020})[1].tolist()) == (ids, [ids[1:2]])

@@ -34,7 +34,8 @@ def fitted(method):
 
 @every_method
 def test_scikit_learn_estimator_checks(method):
-    check_estimator(small_hasher(method, n_bits=2, n_jobs=1), on_skip=None)
+    differences = {"check_fit2d_predict1d": "one vector is a batch of one"}
+    check_estimator(small_hasher(method, n_bits=2, n_jobs=1), expected_failed_checks=differences, on_skip=None)
 
 
 @every_method
