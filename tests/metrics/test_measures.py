@@ -55,6 +55,8 @@ def test_every_measure_is_the_mean_over_all_orders_of_the_ties(rows, k):
         assert groups.average_precision()[-1] == pytest.approx(precisions.sum(axis=1).mean() / len(relevant))
         at_k = precisions[:, :k].sum(axis=1).mean() / min(k, len(relevant))
         assert groups.average_precision(k)[-1] == pytest.approx(at_k)
+        by_hits = precisions[:, :k].sum(axis=1) / np.maximum(hits[:, :k].sum(axis=1), 1)
+        assert groups.average_precision_by_hits(k)[-1] == pytest.approx(by_hits.mean())
         assert groups.hits_within(np.arange(1, n + 1))[-1] == pytest.approx(hits.cumsum(axis=1).mean(axis=0))
         assert groups.precision_at_recall(percents)[-1] == pytest.approx(wanted / mean_ranks[wanted - 1])
 

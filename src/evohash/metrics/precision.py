@@ -23,6 +23,11 @@ def rows_with_equal_label(labels: np.ndarray, wanted: np.ndarray) -> list[np.nda
     return [order[start:stop] for start, stop in zip(starts, stops, strict=True)]
 
 
+def rows_with_shared_label(labels: np.ndarray, wanted: np.ndarray) -> list[np.ndarray]:
+    """For each of `wanted`, the numbers of the rows that have one of its labels. Both are boolean (rows, labels)."""
+    return [np.flatnonzero(labels[:, marks].any(axis=1)) for marks in wanted]
+
+
 def mean_average_precision(
     base_codes: np.ndarray,
     query_codes: np.ndarray,
@@ -51,13 +56,18 @@ def map_among(
     """MAP when a fixed sample of at most 1,000 rows each search all the others.
 
     With `labels`, rows of an equal label are relevant; rows labelled -1 are left out, and a row that is alone in its
-    class is no query. Otherwise the nearest 2% of the other `rows` are relevant.
+    class is no query. They may be a boolean table of (rows, labels), and then a shared label is enough.
+    Otherwise the nearest 2% of the other `rows` are relevant.
     `query_codes_of` gives the codes that rows search with, by their ascending numbers. By default they use their own.
     """
     described = labels if labels is not None else rows
     if described is None or len(described) != len(codes):
         raise ValueError(f"Scoring {len(codes):,} codes needs as many rows or labels.")
     query_codes_of = query_codes_of or codes.__getitem__
+    if labels is not None and np.ndim(labels) == 2:
+        labelled, queries, relevant = _queries_by_shared_label(labels)
+        query_words = word_columns(query_codes_of(labelled[queries]))
+        return float(_average_precisions(word_columns(codes[labelled]), query_words, relevant, n_jobs, queries).mean())
     if labels is not None:
         return _map_by_label(codes, query_codes_of, np.asarray(labels), n_jobs)
     words, scores = word_columns(codes), []
@@ -80,9 +90,12 @@ def map_by_distances(
         distances = distances_from(query)
         distances[query] = np.inf
         if labels is not None:
-            distances[labels == -1] = np.inf
+            distances[labels == -1 if labels.ndim == 1 else ~labels.any(axis=1)] = np.inf
         return groups_by_distance(distances, [relevant])[0].average_precision()[0]
 
+    if labels is not None and labels.ndim == 2:
+        labelled, queries, mates = _queries_by_shared_label(labels)
+        return float(np.mean([score(labelled[own], labelled[same]) for own, same in zip(queries, mates, strict=True)]))
     if labels is not None:
         labelled, classes, queries = _queries_by_label(labels)
         pairs = zip(labelled[queries], rows_with_equal_label(classes, classes[queries]), strict=True)
@@ -108,6 +121,15 @@ def _queries_by_label(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.nd
     if not len(queries):
         raise ValueError("Scoring by label needs two rows with the same label.")
     return labelled, classes, queries
+
+
+def _queries_by_shared_label(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
+    """The labelled rows, and by their places among those, the queries and the other rows that are relevant to each."""
+    labelled = np.flatnonzero(table.any(axis=1))
+    table = np.asfortranarray(table[labelled])
+    queries = _sample(np.flatnonzero(table[:, table.sum(axis=0) > 1].any(axis=1)))
+    found = (rows_with_shared_label(table, table[own, None])[0] for own in queries)
+    return labelled, queries, [rows[rows != own].astype(np.uint32) for rows, own in zip(found, queries, strict=True)]
 
 
 def _map_by_label(
