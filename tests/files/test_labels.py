@@ -7,6 +7,7 @@ import pytest
 from evohash.files.id_lists import read_ids
 from evohash.files.labels import read_ground_truth, read_labels
 from evohash.files.pairs import read_pairs
+from evohash.files.row_numbers import read_row_numbers
 from evohash.files.spreadsheet import as_text, from_text
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -73,6 +74,54 @@ def test_names_are_numbered_over_all_files(file):
     assert read_labels([file("dog\nemu\n"), file("cat\ndog\na\nA\n", "b.txt")]).tolist() == [3, 4, 2, 3, 1, 0]
 
 
+SEVERAL = [[1, 0, 0], [1, 0, 1], [0, 0, 0], [0, 1, 0], [0, 0, 1]]
+NAMED = [["cat"], ["cat", "sky"], [], ["dog"], ["sky"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("", np.array(SEVERAL, np.uint8)),
+        ("", 2.0 * np.array(SEVERAL) - 1),
+        ("a.txt", "1 0 0 \r\n1 0 1 \r\n0 0 0 \r\n0 1 0 \r\n0 0 1 \r\n"),
+        ("a.csv", pd.DataFrame(SEVERAL, columns=["cat", "dog", "sky"]).to_csv()),
+        ("a.csv", "id;cat;dog;sky\n4;0;0;1\n1;TRUE;;1\n0;1;0;0\n3;0;1;0\n"),
+        ("a.csv", "id,labels\n0,cat\n1,cat|sky\n2,\n3,dog\n4,sky\n"),
+        ("a.csv", 'id,labels\n0,cat\n1,"cat, sky"\n2,\n3,dog\n4,sky\n'),
+        ("a.csv", pd.DataFrame({"labels": NAMED}).to_csv()),
+        ("a.jsonl", pd.DataFrame({"labels": NAMED}).to_json(orient="records", lines=True)),
+        ("a.jsonl", pd.DataFrame({"labels": SEVERAL}).to_json(orient="records", lines=True)),
+        ("a.json", "[[3], [3, 70], [], [5], [70]]"),
+        ("a.parquet", pd.DataFrame({"labels": NAMED}).to_parquet()),
+    ],
+    ids=range(12),
+)
+def test_several_labels_a_row(file, name, content):
+    assert read_labels(file(content, name), n_rows=5).astype(int).tolist() == SEVERAL
+
+
+def test_a_comma_in_a_name_makes_no_list(file):
+    assert read_labels(file('id,label\n0,"Paris, Texas"\n1,Paris\n2,Rome\n')).tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize(
+    ("content", "numbers"),
+    [
+        ("3\n0\n7\n", [3, 0, 7]),
+        ("\ufefftrain\r\n3.0\r\n\r\n0\r\n7e0", [3, 0, 7]),
+        ("3,0,7\n", [3, 0, 7]),
+        (pd.Series([3, 0, 7]).to_csv(), [3, 0, 7]),
+        ("id,is_train\n0,TRUE\n1,false\n", [1, 0]),
+        (np.array([[3.0, 0, 7]]), [3, 0, 7]),
+        ("1,2,3,4\n5,6,7,8\n", None),
+    ],
+    ids=range(7),
+)
+def test_row_numbers(file, content, numbers):
+    found = read_row_numbers(file(content), n_dimensions=4)
+    assert numbers == (None if found is None else found.tolist())
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -80,7 +129,7 @@ def test_names_are_numbered_over_all_files(file):
         ("0.5\n1\n1\n1\n1\n", "holds 0.5"),
         ("id,label\n", "no labels"),
         ("a,b,c\n1,2,3\n4,5,6\n", "its columns are a, b, c"),
-        (np.array([[0, 1], [1, 1], [0, 0], [0, 1], [1, 0]]), "row 1 has several classes"),
+        (np.array([[0, 1, 0], [1, 2, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0]]), "a column of 0 and 1 for each label"),
     ],
 )
 def test_bad_labels(file, content, message):

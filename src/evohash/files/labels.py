@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -17,12 +18,15 @@ from evohash.files.read import Paths, shard_list
 from evohash.files.sheet import Sheet
 from evohash.files.table import Choices, id_array, listed, note
 
+MAX_COLUMNS = 10_000
+_MARKS = {"1": True, "true": True, "0": False, "-1": False, "false": False, "": False}
 _TRUTH = re.compile(r"neighbou?rs|ground_?truth|gt|gnd|knn|indices|ids", re.I)
 
 
 def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | None = None) -> np.ndarray:
     """A class per row as int64, with -1 for a row with no label. Names are numbered in sorted order, over all files.
 
+    If some row has several labels, a boolean table of (rows, labels) instead.
     If a file has a column of ids and the vectors have `ids`, labels are matched to rows by id.
     """
     files, parts, owners = shard_list(paths), [], []
@@ -33,6 +37,8 @@ def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | No
             parts.append(labels)
             owners.append(own_ids)
     with reading(files[0]):
+        if len({part.shape[1:] for part in parts}) > 1:
+            raise ValueError("its labels are not in the same columns as those of the other files.")
         cells = np.concatenate(parts, dtype=object if len({part.dtype for part in parts}) > 1 else None)
         if len(cells) == 0:
             raise ValueError("it has no labels.")
@@ -40,7 +46,7 @@ def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | No
         if len(cells) - 1 == n_rows and is_word and cells[0] not in cells[1:]:
             note(f"{files[0]}: took {cells[0]!r} for a heading.")
             cells = cells[1:]
-        labels = _numbered(cells)
+        labels = _classes_if_single(cells) if cells.ndim == 2 else _of_cells(cells)
         if len(files) == 1 and owners[0] is not None and len(owners[0]) == len(labels):
             labels = _matched(labels, owners[0], ids, n_rows)
         if n_rows is not None and len(labels) != n_rows:
@@ -65,32 +71,73 @@ def _label_column(lists: Lists) -> tuple[np.ndarray, np.ndarray | None]:
         named = [1 - id_places[0]] if len(id_places) == 1 else []
     if len(named) == 1:
         return lists.load(named[0]), id_array(lists.load(id_places[0])) if id_places else None
-    if not any(lists.names) and 1 < width <= 10_000 and (classes := _from_one_row_or_one_hot(lists)) is not None:
-        return classes, None
+    if not any(lists.names) and 1 < width <= MAX_COLUMNS and len(lists.load(0)) == 1:
+        return np.concatenate([lists.load(place) for place in range(width)]), None
+    places = [place for place in range(width) if place not in id_places]
+    if 1 < len(places) <= MAX_COLUMNS and (table := _marks(lists, places)) is not None:
+        return table, id_array(lists.load(id_places[0])) if id_places else None
     found = f"its columns are {listed(lists.names)}" if any(lists.names) else f"it has {width} columns"
-    raise ValueError(f'{found}. Give a single column of labels, or call that column "label".')
+    raise ValueError(
+        f'{found}. Give a single column of labels, or call that column "label", '
+        "or give a column of 0 and 1 for each label."
+    )
 
 
-def _from_one_row_or_one_hot(lists: Lists) -> np.ndarray | None:
-    first = lists.load(0)
-    if len(first) > 1 and not set(map(plain_text, set(first.tolist()))) <= {"0", "1"}:
+def _marks(lists: Lists, places: list[int]) -> np.ndarray | None:
+    """The columns as a boolean table, if each says only whether a row has a label."""
+    columns = []
+    for place in places:
+        cells = lists.load(place).tolist()
+        meanings = {cell: _MARKS.get(plain_text(cell).lower()) for cell in set(cells)}
+        if None in meanings.values():
+            return None
+        columns.append(np.fromiter(map(meanings.__getitem__, cells), bool, len(cells)))
+    return np.stack(columns, axis=1) if len(set(map(len, columns))) == 1 else None
+
+
+def _classes_if_single(table: np.ndarray) -> np.ndarray:
+    return table if table.sum(axis=1).max() > 1 else np.where(table.any(axis=1), table.argmax(axis=1), -1)
+
+
+def _of_cells(cells: np.ndarray) -> np.ndarray:
+    """Classes, or a table if cells list several labels."""
+    if cells.dtype.kind not in "OU" or (rows := _lists_in(cells.tolist())) is None:
+        return _numbered(cells)
+    flat = [label for row in rows for label in row]
+    if len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and {*map(plain_text, flat)} <= {"0", "1", "True", "False"}:
+        return _classes_if_single(np.isin(list(map(plain_text, flat)), ("1", "True")).reshape(len(rows), -1))
+    numbers, owners = _numbered(np.fromiter(flat, object)), np.repeat(np.arange(len(rows)), list(map(len, rows)))
+    names, columns = np.unique(numbers[numbers != -1], return_inverse=True)
+    if not 0 < len(names) <= MAX_COLUMNS:
+        raise ValueError(f"its lists hold {len(names):,} different labels. There must be 1 to {MAX_COLUMNS:,}.")
+    table = np.zeros((len(rows), len(names)), bool)
+    table[owners[numbers != -1], columns] = True
+    return _classes_if_single(table)
+
+
+def _lists_in(cells: list[Any]) -> list[list[Any]] | None:
+    """Each row's labels, if any cell is a list: a real one, or text such as "cat|dog" or "['cat', 'dog']"."""
+    if any(isinstance(cell, list | np.ndarray) for cell in cells):
+        return [list(cell) if isinstance(cell, list | np.ndarray) else [cell] for cell in cells]
+    parts = {
+        text: [part.strip(" '\"") for part in re.split("[|;,]", text.removeprefix("[").removesuffix("]"))]
+        for text in {cell for cell in cells if isinstance(cell, str)}
+    }
+    # "Paris, Texas" is one class, unless "Paris" and "Texas" are classes too.
+    alone = {own[0] for own in parts.values() if len(own) == 1}
+    is_bracketed = all(text[0] + text[-1] == "[]" for text in parts if text)
+    lists = [text for text, own in parts.items() if len(own) > 1 and (is_bracketed or "|" in text or {*own} <= alone)]
+    if not (lists := [text for text in lists if plain_text(text) == text]):  # "1,0" may be the number 1
         return None
-    table = np.stack([lists.load(place) for place in range(len(lists.names))], axis=1)
-    if len(table) == 1:
-        return table[0]
-    marks = table.astype(np.float32)
-    if not np.isin(marks, (0, 1)).all():
-        return None
-    if marks.sum(axis=1).max() > 1:
-        raise ValueError(f"row {np.argmax(marks.sum(axis=1) > 1):,} has several classes. Give each row one.")
-    return np.where(marks.any(axis=1), marks.argmax(axis=1), -1)
+    note(f"Labels such as {min(lists)!r} count as lists of several labels.")
+    return [parts.get(cell, [cell]) for cell in cells]
 
 
 def _numbered(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind in "biu":
         return labels.astype(np.int64)
     if any(isinstance(cell, list | dict) for cell in labels[:100]):
-        raise ValueError("its labels are lists. Give each row one class: a whole number or a name.")
+        raise ValueError("its labels are nested. Give each row a whole number or a name, or one list of them.")
     spellings = {cell: plain_text(cell) for cell in set(labels.tolist())}
     known = {text for text in spellings.values() if not is_missing(text) and text != "-1"}
     if fractions := sorted(text for text in known if is_number(text) and not re.fullmatch(r"-?[0-9]+", text)):
@@ -122,7 +169,7 @@ def _matched(labels: np.ndarray, owners: np.ndarray, ids: np.ndarray | None, n_r
         if len(owners) == n_rows:  # numbered from 0 or from 1
             return labels[np.argsort(owners)] if np.ptp(owners) == n_rows - 1 and owners.min() <= 1 else labels
         ids = np.arange(n_rows)
-    ordered = np.full(len(ids), -1, np.int64)
+    ordered = np.full(len(ids), -1, np.int64) if labels.ndim == 1 else np.zeros((len(ids), labels.shape[1]), bool)
     ordered[rows_of(owners, ids)] = labels
     return ordered
 
