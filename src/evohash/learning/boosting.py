@@ -1,6 +1,6 @@
 """ECE's boosting: one tree per bit, each evolved on pair weights that the earlier ones shifted to their mistakes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Protocol
 
 import numpy as np
@@ -23,6 +23,19 @@ class WeightedPairs(Protocol):
     def reweigh(self, bits: np.ndarray, step: float) -> None:
         """w = w exp(-step y F), renormalised, where F is 1 if the pair's bits agree and -1 if not."""
 
+    def ensemble_losses(self, bits: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """After each of `bits`, (bits, rows), the weight of the pairs on which the sum of D F has the wrong sign."""
+
+
+def vote_losses(agreements: Iterable[np.ndarray], coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`ensemble_losses`, from whether each pair agrees on each bit. A drawn vote says "no neighbours"."""
+    votes, losses = np.zeros(weights.shape, np.float32), []
+    for agree, coefficient in zip(agreements, coefficients.astype(np.float32), strict=True):
+        votes += np.where(agree, coefficient, -coefficient)
+        losses.append(np.sum(weights * (votes <= 0), dtype=np.float64))
+    # That sum has the missed neighbours, less the strangers that were told apart.
+    return np.array(losses) - np.minimum(weights, 0).sum(dtype=np.float64)
+
 
 class PairList:
     def __init__(self, blocks: np.ndarray, pairs: Pairs, balanced: bool) -> None:
@@ -38,6 +51,11 @@ class PairList:
         is_right = (bits[self.pairs.first] == bits[self.pairs.second]) == self.pairs.is_neighbor
         self.weights *= np.where(is_right, np.exp(-step), np.exp(step))
         self.weights /= np.abs(self.weights).sum()
+
+    def ensemble_losses(self, bits: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return vote_losses(
+            (bit[self.pairs.first] == bit[self.pairs.second] for bit in bits), coefficients, self.weights
+        )
 
 
 def bits_of(tree: Forest, blocks: np.ndarray) -> np.ndarray:
@@ -80,6 +98,12 @@ class Booster:
             "errors": np.array(self.errors),
             "redrawn": np.array(self.redrawn, bool),
         }
+
+    def ensemble_losses(self) -> np.ndarray:
+        """The paper's equation 3 after each bit: on the first pairs, under the weights that they began with."""
+        self.pairs = self.draw(np.random.default_rng(self.seed))
+        bits = np.array([bits_of(tree, self.pairs.blocks) for tree in self.trees])
+        return self.pairs.ensemble_losses(bits, 1 - 2 * np.array(self.errors))
 
     def replay(self, state: dict[str, np.ndarray]) -> None:
         """Take over the bits in `state`, and the weights that they led to."""

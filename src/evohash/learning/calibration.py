@@ -7,7 +7,7 @@ real query choose them: a vote u per bit, whose sign is the bit that it wants an
 import numpy as np
 
 from evohash.learning.pairs import balanced_pairs, with_negatives
-from evohash.learning.supervision import UNLABELLED
+from evohash.learning.supervision import is_labelled
 from evohash.learning.training import TrainingSet
 
 N_ROWS = 8000
@@ -59,7 +59,7 @@ def supervised_targets(train: TrainingSet, rng: np.random.Generator) -> tuple[np
     if train.pairs is not None:
         pairs = with_negatives(train.pairs, len(train.rows), rng)
     else:
-        assert train.labels is not None and (train.labels != UNLABELLED).any()
+        assert train.labels is not None and is_labelled(train.labels).any()
         pairs = balanced_pairs(train.labels, N_QUERIES * PAIRS_PER_QUERY // 4, rng)
     chosen = rng.permutation(len(pairs.first))[: N_QUERIES * PAIRS_PER_QUERY // 4]
     return pairs.first[chosen], pairs.second[chosen], 1.0 - pairs.is_neighbor[chosen]

@@ -6,8 +6,9 @@ from typing import Protocol
 import numpy as np
 from scipy.sparse import csr_array
 
+from evohash.learning.label_sets import LabelMates, share_a_label
 from evohash.learning.ranking_loss import Batch
-from evohash.learning.supervision import UNLABELLED, Pairs
+from evohash.learning.supervision import UNLABELLED, Pairs, is_labelled
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.metrics.precision import rows_with_equal_label
 from evohash.runtime.jit import kernel
@@ -121,6 +122,26 @@ class SameLabel:
 
     def held_out_neighbors(self) -> tuple[np.ndarray, Sequence[np.ndarray]]:
         return self.by_class, rows_with_equal_label(self.classes, self.labels[: self.start])
+
+
+class SharedLabel:
+    """As `SameLabel`, for rows with several labels."""
+
+    is_near = False
+
+    def __init__(self, table: np.ndarray, start: int) -> None:
+        self.table, self.start, self.mates = table, start, LabelMates(table[start:])
+        self.usable = start + np.flatnonzero(is_labelled(table[start:]))
+
+    def draw(self, size: int, rng: np.random.Generator) -> Batch:
+        chosen = rng.choice(self.mates.rows, size if len(self.mates.rows) else 0)
+        ends = self.start + np.column_stack([chosen, self.mates.of(chosen, rng)]).ravel()
+        rows = first_distinct(np.concatenate([ends, rng.choice(self.usable, size)]), size)
+        return Batch.of_mask(rows, share_a_label(self.table[rows], self.table[rows]))
+
+    def held_out_neighbors(self) -> tuple[np.ndarray, Sequence[np.ndarray]]:
+        base = self.usable[:CHECK_ROWS]
+        return base, list(map(np.flatnonzero, share_a_label(self.table[: self.start], self.table[base])))
 
 
 class GivenPairs:

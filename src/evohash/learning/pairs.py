@@ -2,12 +2,18 @@
 
 import numpy as np
 
-from evohash.learning.supervision import UNLABELLED, Pairs
+from evohash.learning.label_sets import LabelMates
+from evohash.learning.supervision import Pairs, is_labelled
+
+DRAWS_FOR_STRANGERS = 50
 
 
 def balanced_pairs(labels: np.ndarray, n_pairs: int, rng: np.random.Generator) -> Pairs:
     """Random pairs of labelled rows: half within a class, half across classes."""
-    order = np.flatnonzero(labels != UNLABELLED)
+    order = np.flatnonzero(is_labelled(labels))
+    if labels.ndim == 2:
+        first, second, is_neighbor = _pairs_of_label_sets(labels[order], n_pairs, rng)
+        return Pairs(order[first], order[second], is_neighbor)
     order = order[np.argsort(labels[order], kind="stable")]
     _, starts, sizes = np.unique(labels[order], return_index=True, return_counts=True)
     if len(sizes) < 2 or sizes.max() < 2:
@@ -20,6 +26,20 @@ def balanced_pairs(labels: np.ndarray, n_pairs: int, rng: np.random.Generator) -
     far_partner = (start[far] + size[far] + rng.integers(len(order) - size[far])) % len(order)
     first, second = np.concatenate([near, far]), np.concatenate([near_partner, far_partner])
     return Pairs(order[first], order[second], np.arange(n_pairs) < len(near))
+
+
+def _pairs_of_label_sets(table: np.ndarray, n_pairs: int, rng: np.random.Generator) -> Pairs:
+    mates, marks, apart = LabelMates(table), np.packbits(table, axis=1), np.empty((2, 0), np.int64)
+    for _ in range(DRAWS_FOR_STRANGERS):
+        ends = rng.integers(len(table), size=(2, n_pairs))
+        apart = np.hstack([apart, ends[:, ~(marks[ends[0]] & marks[ends[1]]).any(axis=1)]])
+        if apart.shape[1] >= n_pairs // 2:
+            break
+    if not len(mates.rows) or not apart.shape[1]:
+        raise ValueError(f"Of these {len(table):,} labelled rows, some two must share a label and some two must not.")
+    near = rng.choice(mates.rows, (n_pairs + 1) // 2)
+    first, second = np.hstack([[near, mates.of(near, rng)], apart[:, np.arange(n_pairs // 2) % apart.shape[1]]])
+    return Pairs(first, second, np.arange(n_pairs) < len(near))
 
 
 def with_negatives(pairs: Pairs, n_rows: int, rng: np.random.Generator) -> Pairs:

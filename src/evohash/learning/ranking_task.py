@@ -5,7 +5,15 @@ import numpy as np
 from evohash.learning.axes import itq_rotation, principal_axes
 from evohash.learning.inner_product import place_queries, scaled_queries, unscaled
 from evohash.learning.label_spreading import spread_labels
-from evohash.learning.neighborhoods import WIDE_SHARE, GivenPairs, NearestShare, NearGroups, Neighborhoods, SameLabel
+from evohash.learning.neighborhoods import (
+    WIDE_SHARE,
+    GivenPairs,
+    NearestShare,
+    NearGroups,
+    Neighborhoods,
+    SameLabel,
+    SharedLabel,
+)
 from evohash.learning.query_batches import FEWEST_QUERIES, NearQueries, WideQueries, are_unlike, with_made_up_queries
 from evohash.learning.scaling import Scaling
 from evohash.learning.training import MAX_QUERIES, TrainingSet
@@ -93,7 +101,9 @@ class RankingTask:
 
         wide: Neighborhoods
         near: Neighborhoods
-        if train.labels is not None:
+        if train.labels is not None and train.labels.ndim == 2:
+            wide = near = SharedLabel(train.labels, start)
+        elif train.labels is not None:
             wide = near = SameLabel(spread_labels(points, train.labels, n_jobs), start)
         elif train.pairs is not None:
             wide = near = GivenPairs(train.pairs, len(rows), start)

@@ -1,18 +1,22 @@
-"""The label matrix S (+1 for neighbours, -1 for non-neighbours), which is never formed densely."""
+"""The label matrix S (+1 for neighbours, -1 for non-neighbours). Only rows with several labels need it dense."""
 
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.sparse import csr_array
 
+from evohash.files.table import note
 from evohash.learning.graphs import nearest_others
+from evohash.learning.label_sets import share_a_label
 from evohash.learning.pairs import with_negatives
-from evohash.learning.supervision import UNLABELLED, Pairs
+from evohash.learning.supervision import UNLABELLED, Pairs, is_labelled
 from evohash.learning.training import TrainingSet
+from evohash.runtime.threads import spans
 
 NEIGHBOR_SHARE = 0.02
 FEWEST_NEIGHBORS = 5
 MOST_NEIGHBORS = 200
+MAX_DENSE_ROWS = 10_500  # 440 MB; as many as NUS-WIDE's usual training set has
 
 
 class ClassSimilarity:
@@ -33,16 +37,46 @@ class ClassSimilarity:
         sums = self._sum_by_class @ rows
         return 2 * sums.T @ sums - np.outer(sums.sum(axis=0), sums.sum(axis=0))
 
-    def correction(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def correction(self, rows: np.ndarray, values: np.ndarray, *, balanced: bool = True) -> np.ndarray:
         """-rows' T rows, where T holds values[i] * values[j] for the pairs whose signs contradict S.
 
-        Neighbours are weighted so that together they count as much as the non-neighbours.
+        If `balanced`, neighbours are weighted so that together they count as much as the non-neighbours.
         """
         above, below = ((self._sum_by_class * np.maximum(side, 0)) @ rows for side in (values, -values))
         totals = np.stack([above.sum(axis=0), below.sum(axis=0)])
         parted = above.T @ below
-        balance = len(rows) ** 2 / np.square(np.bincount(self._classes)).sum() - 1
+        balance = len(rows) ** 2 / np.square(np.bincount(self._classes)).sum() - 1 if balanced else 1
         return balance * (parted + parted.T) + above.T @ above + below.T @ below - totals.T @ totals
+
+
+class SharedLabelSimilarity:
+    """S over the first labelled rows: +1 where two share a label, else -1. It has the methods of ClassSimilarity."""
+
+    def __init__(self, table: np.ndarray) -> None:
+        labelled = np.flatnonzero(is_labelled(table))
+        if len(labelled) > MAX_DENSE_ROWS:
+            note(f"This method uses only {MAX_DENSE_ROWS:,} of the {len(labelled):,} rows that have sets of labels.")
+        self.members = labelled[:MAX_DENSE_ROWS]
+        table, size = table[self.members], len(self.members)
+        self._matrix, self._bands = np.empty((size, size), np.float32), spans(size, 256)
+        for band in self._bands:
+            self._matrix[band] = np.where(share_a_label(table[band], table), 1, -1)
+        self._balance = size**2 / np.count_nonzero(self._matrix > 0) - 1
+
+    def times(self, values: np.ndarray) -> np.ndarray:
+        return self._matrix @ values.astype(np.float32, copy=False)
+
+    def scatter(self, rows: np.ndarray) -> np.ndarray:
+        product = rows.T @ self.times(rows)
+        return (product + product.T) / 2
+
+    def correction(self, rows: np.ndarray, values: np.ndarray, *, balanced: bool = True) -> np.ndarray:
+        weighted, total = (rows * values[:, None]).astype(np.float32), np.zeros((rows.shape[1],) * 2)
+        near = np.float32(self._balance if balanced else 1)
+        for band in self._bands:
+            is_near, agree = self._matrix[band] > 0, (values[band, None] > 0) == (values > 0)
+            total -= weighted[band].T @ ((is_near != agree) * np.where(is_near, near, np.float32(1)) @ weighted)
+        return (total + total.T) / 2
 
 
 @dataclass(frozen=True)
@@ -73,15 +107,15 @@ class PairSimilarity:
     def scatter(self, rows: np.ndarray) -> np.ndarray:
         return rows.T @ (self.matrix @ rows)
 
-    def correction(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def correction(self, rows: np.ndarray, values: np.ndarray, *, balanced: bool = True) -> np.ndarray:
         products, signs = self.products(values), self.matrix.data
-        balance = (int((signs < 0).sum()) or 1) / (int((signs > 0).sum()) or 1)
+        balance = (int((signs < 0).sum()) or 1) / (int((signs > 0).sum()) or 1) if balanced else 1
         wrong = self.with_entries(np.where(signs > 0, -balance, -1) * products * (signs * products < 0)).matrix.copy()
         wrong.eliminate_zeros()
         return rows.T @ (wrong @ rows)
 
 
-Similarity = ClassSimilarity | PairSimilarity
+Similarity = ClassSimilarity | SharedLabelSimilarity | PairSimilarity
 
 
 def neighbor_pairs(rows: np.ndarray, n_jobs: int | None) -> Pairs:
@@ -95,7 +129,7 @@ def neighbor_pairs(rows: np.ndarray, n_jobs: int | None) -> Pairs:
 def given_similarity(train: TrainingSet, rng: np.random.Generator) -> Similarity | None:
     """S from the labels or pairs of a training set, if it has any."""
     if train.labels is not None:
-        return ClassSimilarity(train.labels)
+        return ClassSimilarity(train.labels) if train.labels.ndim == 1 else SharedLabelSimilarity(train.labels)
     if train.pairs is not None:
         return PairSimilarity.of(with_negatives(train.pairs, len(train.rows), rng))
     return None

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evohash.learning.label_sets import holds_label_sets, label_table
+
 UNLABELLED = -1
 
 
@@ -16,8 +18,22 @@ class Pairs(NamedTuple):
     is_neighbor: np.ndarray
 
 
+def is_labelled(labels: np.ndarray) -> np.ndarray:
+    return labels != UNLABELLED if labels.ndim == 1 else np.asarray(labels.any(axis=1))
+
+
 def check_labels(y: Any, n_rows: int) -> np.ndarray:
-    """Classes numbered from 0, as int64, and -1 for a row with no label."""
+    """Classes numbered from 0, as int64, and -1 for a row with no label.
+
+    If some row has several labels, a boolean table of (rows, labels) instead.
+    """
+    if holds_label_sets(y):
+        table = label_table(y)
+        if len(table) != n_rows:
+            raise ValueError(f"There are {n_rows:,} rows, but the labels have the shape {table.shape}.")
+        if table.sum(axis=1).max() > 1:
+            return _checked_table(table)
+        y = np.where(table.any(axis=1), 2 + table @ np.arange(table.shape[1]), UNLABELLED)  # never just -1 and 1
     y = np.asarray(y)
     if y.ndim == 2 and y.shape[1] == 1:
         y = y[:, 0]
@@ -50,6 +66,15 @@ def check_labels(y: Any, n_rows: int) -> np.ndarray:
     labels = np.full(n_rows, UNLABELLED, np.int64)
     labels[~unlabelled] = numbers
     return labels
+
+
+def _checked_table(table: np.ndarray) -> np.ndarray:
+    sizes = table.sum(axis=0)
+    if sizes.max() == 1:
+        raise ValueError("No two rows share a label, so there are no neighbours. Are these ids rather than labels?")
+    if sizes.max() == is_labelled(table).sum():
+        raise ValueError(f"Every labelled row has label {sizes.argmax()} (from 0), so all are neighbours. Drop it.")
+    return table
 
 
 def check_pairs(pairs: Any, n_rows: int) -> Pairs:
