@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from evohash.api import Collection
     from evohash.bench.api import benchmark
     from evohash.files.read import read_vectors
+    from evohash.hashers.base import Hasher
     from evohash.hashers.loading import load_hasher
     from evohash.search.index import HammingIndex
 
@@ -18,13 +19,14 @@ __version__ = "0.1.0"
 _MODULES = {
     "Collection": "evohash.api",
     "HammingIndex": "evohash.search.index",
+    "Hasher": "evohash.hashers.base",
     "benchmark": "evohash.bench.api",
     "load_hasher": "evohash.hashers.loading",
     "read_vectors": "evohash.files.read",
     **CLASS_MODULES,
 }
 
-__all__ = ["METHODS", "Collection", "HammingIndex", "benchmark", "load_hasher", "make_hasher", "read_vectors"]
+__all__ = ["METHODS", "Collection", "HammingIndex", "Hasher", "benchmark", "load_hasher", "make_hasher", "read_vectors"]
 __all__ += list(CLASS_MODULES)
 
 

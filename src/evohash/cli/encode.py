@@ -34,6 +34,7 @@ def encode(
     """Write the codes of vectors or pictures, one row each."""
     from evohash.files.writing import write_npy
     from evohash.hashers.ranking import warn_if_hamming_misleads
+    from evohash.hashers.traits import packed_codes
 
     source, id_list = source_of(vectors, key, id_column, transpose), output.with_suffix(".ids.csv")
     if output.suffix.lower() != ".npy":
@@ -49,7 +50,7 @@ def encode(
     def codes() -> Iterator[Any]:
         with task("Encoding", n_rows) as advance:
             for _, block in source.blocks(hasher, lambda: min(BLOCK_VALUES // dimensions, 1 << 17)):
-                yield hasher.transform_queries(block) if as_queries else hasher.transform(block)
+                yield packed_codes(hasher, block, are_queries=as_queries)
                 advance(len(block))
 
     write_npy(output, n_rows, codes())

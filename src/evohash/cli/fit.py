@@ -14,6 +14,8 @@ from evohash.cli.output import check_output, counted, say, since
 from evohash.cli.pictures import Features
 from evohash.cli.source import id_kind, model_of, source_of
 from evohash.cli.training import TrainingOptions, described, fits_on_workers
+from evohash.hashers.names import is_own_method
+from evohash.hashers.own_classes import import_class
 
 
 def fit(
@@ -68,6 +70,8 @@ def refit(
     from evohash.files.labels import read_labels
 
     start = time.monotonic()
+    if method and is_own_method(method):
+        import_class(method)  # the collection's present model may be of it too
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         training = TrainingOptions(method, bits, seed, metric, param, labels, queries)
         hasher = training.new_hasher(jobs, like=db.hasher, metric=model_of(db).metric)

@@ -59,7 +59,12 @@ Transpose = Annotated[bool, _reading("--transpose", help="Each vector is a colum
 # These default to None, so that a command can tell whether they were given.
 Method = Annotated[
     str | None,
-    _learning("--method", metavar="NAME", help=f"One of {', '.join(CLASS_NAMES)}.", show_default=DEFAULT_METHOD),
+    _learning(
+        "--method",
+        metavar="NAME",
+        help=f"One of {', '.join(CLASS_NAMES)}, or your own module:Class.",
+        show_default=DEFAULT_METHOD,
+    ),
 ]
 Bits = Annotated[
     int | None, _learning("--bits", metavar="N", min=1, max=4096, help="Code length.", show_default=str(DEFAULT_BITS))
@@ -78,7 +83,7 @@ MetricChoice = Annotated[
         show_default="euclidean; cosine for pictures",
     ),
 ]
-Labels = Annotated[Path | None, _learning("--labels", metavar="FILE", help="A class for each row; -1 is unlabelled.")]
+Labels = Annotated[Path | None, _learning("--labels", metavar="FILE", help="Each row's class or labels; -1 is none.")]
 Pairs = Annotated[Path | None, _learning("--pairs", metavar="FILE", help="Rows of first, second, is_neighbor.")]
 RealQueries = Annotated[
     Path | None, _learning("--queries", metavar="FILE", help="A sample of real queries, if they are unlike the rows.")

@@ -10,7 +10,10 @@ from evohash.cli import options
 from evohash.cli.output import counted, say
 from evohash.cli.pictures import read_pictures
 from evohash.cli.source import PictureSource, Source, source_of
-from evohash.hashers.registry import DEFAULT_METHOD, check_method, make_hasher, method_of
+from evohash.hashers.names import is_own_method
+from evohash.hashers.own_classes import import_class
+from evohash.hashers.registry import DEFAULT_METHOD, METHODS, check_method, hasher_of, method_of
+from evohash.runtime.parameters import check_flag
 from evohash.vectors.metric_names import MetricName
 
 if TYPE_CHECKING:
@@ -34,13 +37,13 @@ class TrainingOptions:
 
     def new_hasher(self, jobs: int, *, metric: str = "euclidean", like: "Hasher | None" = None) -> "Hasher":
         """What was not given comes from `like`, or else from the defaults. Mistakes show here, before any reading."""
-        from evohash.hashers.traits import check_params, uses_labels
+        from evohash.hashers.traits import check_params, published_params, uses_labels
 
-        method = check_method(self.method or (method_of(like) if like else DEFAULT_METHOD))
+        method, kind = self._method(like)
         settings: dict[str, Any] = {"n_bits": options.DEFAULT_BITS, "metric": metric}
         if like is not None:
             own = like.get_params()
-            settings = own if method == method_of(like) else {name: own[name] for name in _OWN_OPTIONS}
+            settings = own if kind is type(like) else {name: own[name] for name in _OWN_OPTIONS}
         if settings.get("random_state") is None:
             settings["random_state"] = options.DEFAULT_SEED
         given = {"n_bits": self.bits, "random_state": self.seed, "metric": self.metric and self.metric.value}
@@ -48,13 +51,26 @@ class TrainingOptions:
         params = options.parse_params(self.param)
         if twice := sorted(set(given) & set(params)):
             raise ValueError(f"Give either {_OWN_OPTIONS[twice[0]]} or --param {twice[0]}, not both.")
-        hasher = make_hasher(method, **settings | {"n_jobs": jobs} | given | params)
+        if check_flag("as_published", params.pop("as_published", False)):
+            settings |= published_params(kind)
+        hasher = hasher_of(kind, method, settings | {"n_jobs": jobs} | given | params)
         check_params(hasher)
         if len(flags := [f"--{name}" for name in ("labels", "pairs", "queries") if getattr(self, name)]) > 1:
             raise ValueError(f"Give either {flags[0]} or {flags[1]}, not both.")
         if (self.labels or self.pairs) and not uses_labels(hasher):
             raise ValueError(f"{method} does not learn from labels or pairs. {DEFAULT_METHOD} does.")
         return hasher
+
+    def _method(self, like: "Hasher | None") -> tuple[str, type["Hasher"]]:
+        from evohash.hashers.base import Hasher
+
+        if self.method is None and like is not None:
+            return method_of(like), type(like)
+        if self.method is None or not is_own_method(self.method):
+            return (method := check_method(self.method or DEFAULT_METHOD)), METHODS[method]
+        if not issubclass(kind := import_class(self.method), Hasher):
+            raise ValueError(f"{self.method} must be a subclass of evohash.Hasher, so that its model can be saved.")
+        return self.method, kind
 
     def read_queries(self, like: Source | None, recipe: dict[str, Any] | None, jobs: int) -> Source | None:
         """Read as the rows were: pictures by their `recipe`, and another file of their kind with their options."""

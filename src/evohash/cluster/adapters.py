@@ -12,6 +12,7 @@ import numpy as np
 from evohash.cluster.allocator import reusing_memory
 from evohash.hashers.base import Hasher
 from evohash.hashers.inputs import in_model_order
+from evohash.hashers.traits import packed_codes
 from evohash.runtime.extras import require
 from evohash.runtime.progress import task
 from evohash.vectors.rows import check_finite
@@ -90,7 +91,7 @@ def encode_lazily(hasher: Hasher, X: Any) -> Any:
         start = block_info[0]["array-location"][0][0]
         if isinstance(chunk, np.ndarray) and np.isfinite(start):  # so that an error counts rows from the array's top
             check_finite(chunk, range(int(start), int(start) + len(chunk)))
-        return serial.transform(chunk)
+        return packed_codes(serial, chunk)
 
     chunks = (whole_rows.chunks[0], ((hasher.n_bits + 7) // 8,))
     return whole_rows.map_blocks(encode, chunks=chunks, meta=np.empty((0, 0), np.uint8))

@@ -2,33 +2,45 @@
 
 import inspect
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, Self
 
 import numpy as np
+from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
 from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.collapse import warn_if_collapsed
 from evohash.hashers.fingerprint import fingerprint
-from evohash.hashers.inputs import in_model_order
-from evohash.hashers.model_file import VERSION_FOR_QUERY_CODES, StoredModel, checksum, write_model
-from evohash.hashers.names import method_of
-from evohash.hashers.parameters import Parameter, constructor, declared
+from evohash.hashers.frames import as_frame
+from evohash.hashers.inputs import check_input_features, in_model_order
+from evohash.hashers.model_file import FORMAT_VERSION, LATER_PARAMETERS, StoredModel, checksum, write_model
+from evohash.hashers.names import is_own_method, method_of
+from evohash.hashers.own_classes import remember_class
+from evohash.hashers.own_state import check_learned, check_storable
+from evohash.hashers.parameters import Parameter, completed, constructor, declared, row_count
 from evohash.hashers.planes import MAX_PLANES, planes_of
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.inner_product import place_queries
 from evohash.learning.projection import project
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import check_labels, check_pairs
-from evohash.learning.training import TrainingSet, draw_queries, draw_training_set
+from evohash.learning.training import (
+    MAX_ASKED_ROWS,
+    MAX_ASKED_VALUES,
+    MAX_SAMPLE_VALUES,
+    TrainingSet,
+    draw_queries,
+    draw_training_set,
+)
 from evohash.metrics.precision import map_among
 from evohash.runtime.executor import cluster_support
 from evohash.runtime.extras import import_late
 from evohash.runtime.json_text import to_json
-from evohash.runtime.parameters import ArgumentError, check_flag, check_integer
+from evohash.runtime.parameters import ArgumentError, check_choice, check_flag, check_integer
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_count, thread_imap
 from evohash.search.cell_codes.searching import CellQueries
@@ -39,6 +51,7 @@ from evohash.vectors.rows import as_rows, check_finite, column_names
 
 BLOCK_VALUES = 2**19
 ROWS_WORTH_A_PROGRESS_BAR = 200_000
+CONTAINERS = ("default", "pandas", "polars")
 
 Seed = int | np.random.Generator | np.random.RandomState | None
 
@@ -74,15 +87,23 @@ class Ranking(Protocol):
 class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A scikit-learn transformer from vectors to packed binary codes.
 
-    Every hasher takes `n_bits` (1 to 4,096), `metric` ("euclidean", "cosine" or "dot"), `random_state` and `n_jobs`.
+    Every hasher takes `n_bits` (1 to 4,096), `metric` ("euclidean", "cosine" or "dot"), `random_state`, `n_jobs`,
+    `n_rows` (the most rows to learn from, or "all") and `packed` (False gives a column for each bit).
+
     A subclass defines `_learn` and `_values`, and both see only scaled float32 rows. Under "dot" these have one
-    more column than the input.
+    more column than the input. See docs/guides/your-own-method.md.
     """
 
     # Whether the method learns from labels and pairs. Others ignore `y`, as scikit-learn's transformers do.
     _uses_labels: ClassVar[bool] = False
     _ranking: ClassVar[Ranking] = BitRanking()
     _most_bits: ClassVar[int] = MAX_BITS
+    _published: ClassVar[Mapping[str, Any]] = {}
+    _most_rows: ClassVar[int] = MAX_ASKED_ROWS
+
+    # Also the values of a pickle from before these parameters.
+    n_rows: int | str | None = None
+    packed: bool = True
 
     feature_names_in_: np.ndarray
     feature_recipe_: dict[str, Any] | None
@@ -90,18 +111,39 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     dot_lengths_: np.ndarray  # see `Scaling`; only under the metric "dot"
 
     def __init__(
-        self, n_bits: int = 64, *, metric: str = "euclidean", random_state: Seed = None, n_jobs: int | None = -1
+        self,
+        n_bits: int = 64,
+        *,
+        metric: str = "euclidean",
+        random_state: Seed = None,
+        n_jobs: int | None = -1,
+        n_rows: int | str | None = None,
+        packed: bool = True,
     ) -> None:
         self.n_bits = n_bits
         self.metric = metric
         self.random_state = random_state
         self.n_jobs = n_jobs
+        self.n_rows = n_rows
+        self.packed = packed
 
     def __init_subclass__(cls) -> None:
-        # Packed bytes are not columns, so scikit-learn's set_output must not turn them into a DataFrame.
+        # scikit-learn's wrapper would compute a Dask array, and turn packed codes into a DataFrame unasked.
         super().__init_subclass__(auto_wrap_output_keys=None)
-        if "__init__" not in vars(cls) and any(isinstance(value, Parameter) for value in vars(cls).values()):
+        remember_class(cls)
+        if "__init__" in vars(cls):
+            inherited = inspect.signature(super(cls, cls).__init__)
+            cls.__init__ = completed(cls.__init__, inherited)  # type: ignore[method-assign]
+        elif any(isinstance(value, Parameter) for value in vars(cls).values()):
             cls.__init__ = constructor(cls, inspect.signature(Hasher.__init__))  # type: ignore[method-assign]
+
+    @classmethod
+    def as_published(cls, n_bits: int = 64, **params: Any) -> Self:
+        """A hasher with the settings of the method's paper, except for those in `params`.
+
+        docs/how-it-works/methods.md lists them. A method that is not there keeps its defaults.
+        """
+        return cls(n_bits=n_bits, **{**cls._published, **params})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """A pickle lacks the parameters that later releases brought."""
@@ -109,11 +151,11 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         """Set the attributes that `_values` needs. Those that end in "_" are saved."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define _learn(train, rng) and _values(rows).")
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         """(n, n_bits) values whose signs are the bits. A row's values may not depend on the other rows."""
-        raise NotImplementedError
+        raise NotImplementedError(f"{type(self).__name__} must define _values(rows).")
 
     def _check_params(self) -> None:
         """Refuse bad parameters before any work. A subclass adds the checks that no declared range can make."""
@@ -122,7 +164,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         if not isinstance(self.random_state, np.random.Generator | np.random.RandomState | None):
             check_integer("random_state", self.random_state, 0)
         thread_count(self.n_jobs)
-        for name, (default, check) in declared(type(self)).items():
+        check_flag("packed", self.packed)
+        for name, (default, check) in ({"n_rows": row_count(None)} | declared(type(self))).items():
             if check and not (default is None and getattr(self, name) is None):
                 check(name, getattr(self, name))
 
@@ -142,7 +185,19 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         )
 
     def _sample_size(self) -> int:
+        """The method's own choice, for `n_rows=None`."""
         return 100_000
+
+    def _row_cap(self) -> int:
+        return self._most_rows if self.n_rows == "all" else int(self.n_rows or self._sample_size())
+
+    def _rows_to_draw(self, n_features: int) -> int:
+        """More than the usual memory is taken only on request."""
+        most_values = MAX_SAMPLE_VALUES if self._is_default("n_rows") else MAX_ASKED_VALUES
+        return min(self._row_cap(), MAX_ASKED_ROWS, most_values // n_features)
+
+    def _is_default(self, name: str) -> bool:
+        return bool(getattr(self, name) == inspect.signature(type(self)).parameters[name].default)
 
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return np.packbits(self._values(rows) > 0, axis=1)
@@ -169,7 +224,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     ) -> Self:
         """Learn the code from a seeded sample of `X`, of shape (rows, dimensions).
 
-        `y` holds a class per row, or -1 for a row with no label. `pairs` is (first rows, second rows, is_neighbor).
+        `y` holds a class per row, or -1 for a row with no label. Rows with several labels take a table with a column
+        of 0 and 1 for each label, or a list of labels each. `pairs` is (first rows, second rows, is_neighbor).
         `queries` are real ones, if they are unlike the rows. rank-hash and rank-ece learn their bits for them, and
         every method its asymmetric ranking.
         `checkpoint` names a file that keeps the finished part of an interrupted fit; the same call resumes from it.
@@ -187,7 +243,10 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
             train.checkpoint = Checkpoint(Path(checkpoint), fresh._checkpoint_key(train))
         try:
             with serial_blas():
+                names_before = set(vars(fresh))
                 learn(fresh, train, rng)
+                if is_own_method(method_of(self)):
+                    check_learned(fresh, names_before, train.rows[:100])
                 fresh._place_queries(train)
                 fresh._ranking.calibrate(fresh, train, np.random.default_rng([train.seed, 0, 1]))
                 warn_if_collapsed(train, fresh._codes, fresh.n_bits)
@@ -217,7 +276,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
         seed = _whole_seed(self.random_state)
         rng = np.random.default_rng(seed)
-        train, scaling = draw_training_set(rows, labels, pairs, self._sample_size(), Metric.named(self.metric), rng)
+        size = self._rows_to_draw(rows.shape[1])
+        train, scaling = draw_training_set(rows, labels, pairs, size, Metric.named(self.metric), rng)
         train.seed, self.mean_, self.scale_ = seed, scaling.mean, scaling.deviation
         if scaling.metric.is_inner_product:
             self.dot_lengths_ = scaling.dot_lengths
@@ -243,7 +303,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def _checkpoint_key(self, train: TrainingSet) -> str:
         from evohash import __version__
 
-        params = {name: value for name, value in self.get_params().items() if name != "n_jobs"}
+        params = {name: value for name, value in self.get_params().items() if name not in ("n_jobs", "packed")}
         known = [part for part in (train.rows, train.labels, train.queries, *(train.pairs or ())) if part is not None]
         return checksum(
             {type(self).__name__: to_json([__version__, params], sort_keys=True)},
@@ -253,19 +313,44 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     def transform(self, X: Any) -> np.ndarray:
         """Codes as uint8, of shape (rows, ceil(n_bits / 8)), in `numpy.packbits` order with padding bits 0.
 
-        A Dask array gives a lazy Dask array.
+        With `packed=False` the shape is (rows, n_bits), and each is 0 or 1. A Dask array gives a lazy Dask array.
         """
         if hasattr(X, "map_blocks") and not hasattr(X, "dims"):
             self._check_fitted()
-            return cluster_support().encode_lazily(self, X)
-        return self._encode(X)
+            codes = cluster_support().encode_lazily(self, X)
+            chunks = (codes.chunks[0], (self.n_bits,))
+            unpack = partial(np.unpackbits, axis=1, count=self.n_bits)
+            return codes if self.packed else codes.map_blocks(unpack, chunks=chunks, meta=np.empty((0, 0), np.uint8))
+        columns = self._unpacked_if_asked(self._encode(X))
+        usual = "default" if self.packed else get_config()["transform_output"]
+        container = getattr(self, "_sklearn_output_config", {}).get("transform", usual)
+        return columns if container == "default" else as_frame(columns, self.get_feature_names_out(), X, container)
+
+    def _unpacked_if_asked(self, codes: np.ndarray) -> np.ndarray:
+        return codes if check_flag("packed", self.packed) else np.unpackbits(codes, axis=1, count=self.n_bits)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of `transform`'s columns: "itq0", "itq1", ... for bits, and "itq_byte0", ... for packed bytes."""
+        self._check_fitted()
+        check_input_features(self, input_features)
+        stem, count = ("_byte", (self.n_bits + 7) // 8) if self.packed else ("", self.n_bits)
+        return np.array([f"{type(self).__name__.lower()}{stem}{number}" for number in range(count)], object)
+
+    def set_output(self, *, transform: str | None = None) -> Self:
+        """Make `transform` return a DataFrame of "pandas" or "polars", or the "default" array. It is not saved.
+
+        scikit-learn's global `transform_output` counts only with `packed=False`.
+        """
+        if transform is not None:  # under this name, scikit-learn's clone and ColumnTransformer find it
+            self._sklearn_output_config = {"transform": check_choice("transform", transform, CONTAINERS)}
+        return self
 
     def transform_queries(self, X: Any) -> np.ndarray:
         """The codes to search with, among those of `transform`.
 
         The two differ with `separate_queries=True` and under the metric "dot".
         """
-        return self._encode(X, are_queries=True)
+        return self._unpacked_if_asked(self._encode(X, are_queries=True))
 
     def query_planes(self, X: Any, n_planes: int = 4) -> np.ndarray:
         """Asymmetric ranking for any engine that knows Hamming distance: uint8 of shape (queries, n_planes, bytes).
@@ -292,27 +377,34 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         """How well the codes rank the rows of `X`: the mean average precision, from 0 to 1. Higher is better.
 
         Up to 1,000 of the rows search the others by Hamming distance. A row's nearest 2% under the metric are the
-        ones to find or, given `y`, the rows with its label. Pass rows that `fit` has not seen.
+        ones to find or, given `y`, the rows that share a label with it. Pass rows that `fit` has not seen.
         """
         codes, rows = self._encode(X), in_model_order(self, X)
         return map_among(
             codes,
             rows=rows,
             labels=None if y is None else check_labels(y, len(codes)),
-            query_codes_of=lambda numbers: self.transform_queries(rows[numbers]),
+            query_codes_of=lambda numbers: self._encode(rows[numbers], are_queries=True),
             metric=self.metric,
             n_jobs=self.n_jobs,
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model as one safetensors file, which `evohash.load_hasher` reads."""
+        if type(self).transform is not Hasher.transform:
+            raise ValueError(
+                f"{type(self).__name__} has a transform of its own, which collections and commands would pass by. "
+                "To be saved, a subclass defines _learn and _values instead."
+            )
         self._check_fitted()
-        params = self.get_params()
-        if not params.get("separate_queries"):
-            params.pop("separate_queries", None)  # format 1 has no such parameter
-        is_two_sided = self._has_query_bits or self._scaling.metric.is_inner_product or "separate_queries" in params
-        version = VERSION_FOR_QUERY_CODES if is_two_sided else 1
-        write_model(path, StoredModel(method_of(self), params, self._learned(), version))
+        method, params = method_of(self), self.get_params(deep=False)
+        if is_own := is_own_method(method):
+            check_storable(self, params, self._learned())
+        later = set() if is_own else {*LATER_PARAMETERS} - ({"n_rows"} & declared(type(self)).keys())
+        params = {name: value for name, value in params.items() if name not in later or not self._is_default(name)}
+        is_two_sided = self._has_query_bits or self._scaling.metric.is_inner_product
+        is_newer = is_own or is_two_sided or later & params.keys() or params.get("n_rows") == "all"
+        write_model(path, StoredModel(method, params, self._learned(), FORMAT_VERSION if is_newer else 1))
 
     def export(
         self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False

@@ -75,6 +75,7 @@ class CellHash(Hasher):
     """
 
     _ranking: ClassVar[Ranking] = ReconstructionRanking()
+    _most_bits = 1024  # a fit's cost grows with the cube of the length
 
     def __init__(
         self,
@@ -132,7 +133,7 @@ class CellHash(Hasher):
 
     def _weighted_queries(self, X: Any) -> Queries:
         note(HAMMING_MISLEADS + " So its planes find few neighbours: search a collection, or use rank-hash.")
-        return self._ranking.weighted(self, self.transform_queries(X))
+        return self._ranking.weighted(self, self._encode(X, are_queries=True))
 
     def score(self, X: Any, y: Any = None) -> float:
         """MAP among the rows passed, as for any hasher, but of the asymmetric ranking."""

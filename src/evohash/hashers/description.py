@@ -9,6 +9,7 @@ from evohash.gp.drawing import draw_trees
 from evohash.gp.rendering import formulas
 from evohash.hashers.base import Hasher, LinearHasher
 from evohash.hashers.evolved import EvolvedHasher
+from evohash.hashers.names import is_own_method
 from evohash.hashers.rank_hash import RankHash
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network
 from evohash.hashers.registry import method_of
@@ -44,7 +45,9 @@ class Description:
             f"x = (feature - its training mean) / {hasher.scale_:.9g}"
             + _PREPARATIONS[hasher._scaling.metric.opcode].format(*hasher._scaling.dot_lengths),
         ]
-        if isinstance(hasher, EvolvedHasher):
+        if is_own_method(method_of(hasher)):  # it may have replaced what its base class computes
+            self.legend = [f"evohash knows no formulas for the bits of {method_of(hasher)}."]
+        elif isinstance(hasher, EvolvedHasher):
             self._describe_trees(hasher)
         elif isinstance(hasher, RankHash):
             self._describe_network(hasher)

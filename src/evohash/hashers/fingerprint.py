@@ -10,7 +10,7 @@ from evohash.hashers.model_file import checksum
 from evohash.runtime.json_text import to_json
 
 _DIGITS = 16
-_SPENT_AFTER_FITTING = ("n_jobs", "random_state")
+_NO_PART_OF_THE_CODES = ("n_jobs", "random_state", "packed")
 
 
 def fingerprint(hasher: Any, learned: dict[str, Any]) -> str:
@@ -19,7 +19,7 @@ def fingerprint(hasher: Any, learned: dict[str, Any]) -> str:
     params = {
         name: text
         for name, value in hasher.get_params(deep=False).items()
-        if name not in _SPENT_AFTER_FITTING and (text := _text(value)) != _text(defaults[name].default)
+        if name not in _NO_PART_OF_THE_CODES and (text := _text(value)) != _text(defaults[name].default)
     }
     arrays = {name: value for name, value in learned.items() if isinstance(value, np.ndarray) and value.dtype != object}
     others = {name: _text(value) for name, value in learned.items() if name not in arrays}

@@ -17,6 +17,16 @@ class _ReorderedColumns(LazyRows):
         return self.source[rows].take(self.order, axis=-1)
 
 
+def check_input_features(hasher: BaseEstimator, names: Any) -> None:
+    """In scikit-learn's words, which its checks look for."""
+    if names is None:
+        return
+    if hasattr(hasher, "feature_names_in_") and list(names) != list(hasher.feature_names_in_):
+        raise ValueError("input_features is not equal to feature_names_in_. Leave it out.")
+    if len(names) != hasher.n_features_in_:
+        raise ValueError(f"input_features should have length equal to number of features ({hasher.n_features_in_}).")
+
+
 def in_model_order(hasher: BaseEstimator, X: Any, name: str = "X") -> Rows:
     """`X` as rows of the model's width. Named columns are matched by name if the model has names too."""
     rows, names = as_rows(X, name), column_names(X)

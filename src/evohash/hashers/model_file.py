@@ -15,7 +15,12 @@ from evohash.runtime.atomic import atomic_path
 from evohash.runtime.json_text import to_json
 
 FORMAT = "evohash-model"
-FORMAT_VERSION = VERSION_FOR_QUERY_CODES = 2  # a model is written in the oldest version that can hold it
+FORMAT_VERSION = 2  # a model is written in the oldest version that can hold it
+# Version 1 has none of these parameters, so they are written only where they are not at their defaults.
+LATER_PARAMETERS = (
+    *("separate_queries", "packed", "n_rows", "n_paired_rows"),
+    *("width_from", "keep_components", "fixed_step", "unit_rows", "keep_codes", "repeats", "median_cut"),
+)
 
 
 @dataclass(frozen=True)

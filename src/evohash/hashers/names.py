@@ -1,5 +1,7 @@
 """The names of the methods and of their classes, which the registry and the model file both go by."""
 
+from evohash.hashers.own_classes import class_path
+
 # A method lives in the module of its own name.
 CLASS_NAMES = {
     "rank-hash": "RankHash",
@@ -30,9 +32,16 @@ CLASS_MODULES = {name: f"evohash.hashers.{method.replace('-', '_')}" for method,
 
 
 def method_of(hasher: object) -> str:
-    """The name under which the hasher's class is registered."""
-    kind = type(hasher)
+    return method_of_class(type(hasher))
+
+
+def method_of_class(kind: type) -> str:
+    """The name under which the class is registered, or "module:Class" for a user's own class."""
     for method, name in CLASS_NAMES.items():
         if (kind.__name__, kind.__module__) == (name, CLASS_MODULES[name]):
             return method
-    raise ValueError(f"{kind.__name__} is not one of evohash.METHODS, so it could not be loaded again.")
+    return class_path(kind)
+
+
+def is_own_method(method: str) -> bool:
+    return ":" in method

@@ -7,7 +7,7 @@ their fields alone, and would take two fitted models for one.
 import inspect
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 from evohash.runtime.parameters import check_choice, check_integer, check_number
@@ -26,6 +26,16 @@ def whole(default: int | None, low: int, high: float = math.inf) -> Any:
 
 def number(default: float | None, low: float, high: float = math.inf, *, above: bool = False) -> Any:
     return Parameter(default, partial(check_number, low=low, high=high, above=above))
+
+
+def row_count(default: int | None, low: int = 2, high: float = math.inf) -> Any:
+    """`n_rows`, which may also be "all"."""
+
+    def check(name: str, value: Any) -> None:
+        if not (isinstance(value, str) and value == "all"):
+            check_integer(f'{name}, unless it is "all",', value, low, high)
+
+    return Parameter(default, check)
 
 
 def choice(default: Any, choices: tuple[Any, ...] = (True, False)) -> Any:
@@ -50,7 +60,8 @@ def constructor(kind: type, common: inspect.Signature) -> Callable[..., None]:
     hints = {name: hint for base in reversed(kind.__mro__) for name, hint in inspect.get_annotations(base).items()}
     keyword = partial(inspect.Parameter, kind=inspect.Parameter.KEYWORD_ONLY)
     own = [keyword(name, default=one.default, annotation=hints.get(name, Any)) for name, one in declared(kind).items()]
-    signature = common.replace(parameters=sorted([*own, *common.parameters.values()], key=lambda each: each.kind))
+    shared = [each for name, each in common.parameters.items() if name not in declared(kind)]
+    signature = common.replace(parameters=sorted([*own, *shared], key=lambda each: each.kind))
 
     def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
         given = signature.bind(self, *args, **kwargs)
@@ -59,4 +70,29 @@ def constructor(kind: type, common: inspect.Signature) -> Callable[..., None]:
             setattr(self, name, value)
 
     vars(__init__)["__signature__"] = signature
+    return __init__
+
+
+def completed(written: Callable[..., None], inherited: inspect.Signature) -> Callable[..., None]:
+    """A hand-written `__init__` that also takes the inherited parameters which it leaves out.
+
+    scikit-learn finds an estimator's parameters in that signature, and cloning would lose the others.
+    """
+    own = inspect.signature(written).parameters
+    missing = [
+        each for name, each in inherited.parameters.items() if name not in own and each.default is not each.empty
+    ]
+    if not missing:
+        return written
+
+    @wraps(written)
+    def __init__(self: Any, *args: Any, **kwargs: Any) -> None:
+        given = {each.name: kwargs.pop(each.name) for each in missing if each.name in kwargs}
+        written(self, *args, **kwargs)
+        for each in missing:
+            setattr(self, each.name, given.get(each.name, vars(self).get(each.name, each.default)))
+
+    named = [each for each in own.values() if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    added = [each.replace(kind=each.KEYWORD_ONLY) for each in missing]
+    vars(__init__)["__signature__"] = inspect.Signature([*named, *added])
     return __init__

@@ -1,5 +1,6 @@
 """The methods by name. A method's module is imported when the method is first asked for."""
 
+import inspect
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +40,12 @@ def check_method(method: str) -> str:
 
 def make_hasher(method: str, /, **params: Any) -> "Hasher":
     """An unfitted hasher of the named method, such as `make_hasher("itq", n_bits=32)`."""
-    hasher = METHODS[check_method(method)]()
-    known = list(hasher.get_params())
+    return hasher_of(METHODS[check_method(method)], method, params)
+
+
+def hasher_of(kind: type["Hasher"], method: str, params: Mapping[str, Any]) -> "Hasher":
+    known = sorted(inspect.signature(kind).parameters)
     for name in params:
         if name not in known:
             raise ValueError(f"{method} has no parameter {name!r}. {did_you_mean(name, known)}")
-    return hasher.set_params(**params)
+    return kind(**params)

@@ -1,5 +1,7 @@
 """What other packages may ask of any hasher. These are functions, so that a hasher's public methods stay few."""
 
+from typing import Any
+
 import numpy as np
 
 from evohash.hashers.base import Hasher
@@ -30,5 +32,30 @@ def has_query_bits(hasher: Hasher) -> bool:
 
 
 def sample_size(hasher: Hasher) -> int:
-    """The most rows that a fit learns from."""
-    return hasher._sample_size()
+    """The most rows that a fit like the last one draws."""
+    return hasher._rows_to_draw(hasher.n_features_in_)
+
+
+def rows_learned_from(hasher: Hasher) -> int:
+    """How many of the rows that were passed to `fit` its bits are learned from."""
+    return min(hasher.n_training_rows_, hasher._row_cap(), sample_size(hasher))
+
+
+def is_standard(kind: type) -> bool:
+    """Whether the class is a `Hasher` whose codes come from `_values`, and not from a `transform` of its own."""
+    return issubclass(kind, Hasher) and kind.transform is Hasher.transform
+
+
+def takes_any_row_count(kind: type[Hasher]) -> bool:
+    """False for the methods whose work grows with the square of the training rows."""
+    return kind._most_rows == Hasher._most_rows
+
+
+def published_params(kind: type[Hasher]) -> dict[str, Any]:
+    """What `as_published` sets."""
+    return dict(kind._published)
+
+
+def packed_codes(hasher: Hasher, X: Any, *, are_queries: bool = False) -> np.ndarray:
+    """An array of packed codes, whatever `packed` and `set_output` say."""
+    return hasher._encode(X, are_queries=are_queries)

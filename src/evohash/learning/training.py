@@ -8,12 +8,13 @@ from evohash.files.table import note
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.outliers import find_outliers, pull_in
 from evohash.learning.scaling import Scaling
-from evohash.learning.supervision import UNLABELLED, Pairs
+from evohash.learning.supervision import Pairs, is_labelled
 from evohash.runtime.threads import spans
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, check_finite, gather
 
 MAX_SAMPLE_VALUES = 80_000_000  # 320 MB of float32
+MAX_ASKED_ROWS, MAX_ASKED_VALUES = 2**21, 2**30  # where the user sets n_rows: the papers' million rows of GIST fit
 MAX_QUERIES = 50_000
 MAX_CHECKED_VALUES = 2**30  # a larger input is checked where it is sampled, and in full when it is encoded
 
@@ -23,7 +24,7 @@ class TrainingSet:
     """Scaled float32 rows in random order, so that any prefix is a random sample, and what is known of them."""
 
     rows: np.ndarray
-    labels: np.ndarray | None = None
+    labels: np.ndarray | None = None  # classes, or a table of (rows, labels): see `check_labels`
     pairs: Pairs | None = None
     checkpoint: Checkpoint = field(default_factory=Checkpoint)
     seed: int = 0  # repeats this fit as a `random_state`, and seeds its units of work
@@ -45,10 +46,10 @@ def draw_training_set(
         for block in spans(n_rows, block_rows):
             check_finite(source[block], range(n_rows)[block])
 
-    size = min(n_rows, size, MAX_SAMPLE_VALUES // n_features)
+    size = min(n_rows, size)
     wanted = np.empty(0, np.int64)
     if labels is not None:
-        wanted = rng.permutation(np.flatnonzero(labels != UNLABELLED))[:size]
+        wanted = rng.permutation(np.flatnonzero(is_labelled(labels)))[:size]
     elif pairs is not None:
         pairs = _pairs_within(pairs, size, rng)
         wanted = np.union1d(pairs.first, pairs.second)
