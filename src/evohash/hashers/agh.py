@@ -1,7 +1,9 @@
+from typing import ClassVar
+
 import numpy as np
 
 from evohash.hashers.anchored import SparseCodeHasher
-from evohash.hashers.parameters import number, whole
+from evohash.hashers.parameters import choice, number, whole
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance, top_eigenvectors
 from evohash.learning.rowwise import by_blocks
@@ -14,20 +16,27 @@ class AGH(SparseCodeHasher):
     A row becomes Gaussian weights on its `n_nearest_anchors` (s) among `n_anchors` (m) k-means centres: by default
     300, or twice `n_bits` if that is more. The bits are the signs of the smoothest eigenvectors of the graph that
     the weights define. With `n_layers=2` half as many eigenvectors give two bits each. `bandwidth` multiplies a
-    kernel width that is taken from the gap between a row's first and last anchor, where the authors take it from
-    the distance to the last.
+    kernel width that is taken from the gap between a row's first and last anchor, or with `width_from="distance"`
+    from the distance to the last, as the authors take it. Unless `keep_components`, eigenvectors that only tell the
+    graph's components apart are dropped, as the authors drop them.
     """
+
+    _published: ClassVar = {"n_layers": 2, "n_nearest_anchors": 2, "width_from": "distance", "keep_components": False}
 
     n_layers: int = whole(1, 1, 2)
     n_anchors: int | None = whole(None, 2, MAX_ANCHORS)
     n_nearest_anchors: int = whole(150, 2)
     bandwidth: float = number(1.0, 0.01, 100)
+    keep_components: bool = choice(True)
+
+    def _authors_width(self, distances: np.ndarray) -> float:
+        return float(np.sort(distances, axis=1)[:, self.n_nearest_anchors_ - 1].mean()) ** 2
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         self._choose_anchors(train.rows, self.n_anchors or max(300, 2 * self.n_bits), rng)
         code = by_blocks(self._sparse_code, train.rows, self.n_jobs)
         count = -(-self.n_bits // self.n_layers)
-        weights = eigenfunctions(code, count, self.n_jobs)
+        weights = eigenfunctions(code, count, self.n_jobs, keep_components=self.keep_components)
         if weights.shape[1] < count:
             raise ValueError(
                 f"agh gets at most {weights.shape[1] * self.n_layers} bits from its {len(self.anchors_)} anchors on "
@@ -52,16 +61,16 @@ def _inverse_degrees(code: np.ndarray) -> np.ndarray:
     return np.divide(1, degrees, out=np.zeros_like(degrees), where=degrees > 1e-6)
 
 
-def eigenfunctions(code: np.ndarray, count: int, n_jobs: int | None) -> np.ndarray:
+def eigenfunctions(code: np.ndarray, count: int, n_jobs: int | None, *, keep_components: bool = True) -> np.ndarray:
     """W such that the columns of code @ W are the graph's eigenvectors, with mean 0 and variance 1.
 
-    Only the constant eigenvector is left out. Others of eigenvalue 1 tell the graph's components apart.
+    The constant eigenvector is always left out. Others of eigenvalue 1 tell the graph's components apart.
     """
     roots = np.sqrt(_inverse_degrees(code) * len(code))
     means = code.mean(axis=0, dtype=np.float64)
     affinity = (covariance(code, n_jobs) - np.outer(means, means)) * np.outer(roots, roots)
-    values, vectors = top_eigenvectors(affinity, min(count, len(affinity)))
-    kept = values > 1e-10
+    values, vectors = top_eigenvectors(affinity, min(count, len(affinity)) if keep_components else len(affinity))
+    kept = np.flatnonzero((values > 1e-10) & (keep_components | (values < 1 - 1e-3)))[:count]
     return roots[:, None] * vectors[:, kept] / np.sqrt(values[kept])
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher
+from evohash.hashers.parameters import choice
 from evohash.learning import anchors
 from evohash.learning.projection import project
 
@@ -31,6 +32,7 @@ class KernelHasher(Hasher):
 class SparseCodeHasher(Hasher):
     """Bits come from projections of a row's weights on its nearest k-means anchors."""
 
+    width_from: str = choice("gap", ("gap", "distance"))
     n_nearest_anchors: int
     bandwidth: float
     weights_: np.ndarray
@@ -41,7 +43,15 @@ class SparseCodeHasher(Hasher):
     def _choose_anchors(self, rows: np.ndarray, count: int, rng: np.random.Generator) -> None:
         self.anchors_ = anchors.central_anchors(rows, count, rng, self.n_jobs)
         self.n_nearest_anchors_ = int(min(self.n_nearest_anchors, max(2, len(self.anchors_) // 2), len(self.anchors_)))
-        self.width_ = anchors.sparse_code_width(rows, self.anchors_, self.n_nearest_anchors_, self.bandwidth)
+        if self.width_from == "gap":
+            self.width_ = anchors.sparse_code_width(rows, self.anchors_, self.n_nearest_anchors_, self.bandwidth)
+        else:
+            distances = np.sqrt(anchors.squared_distances(rows[: anchors.WIDTH_ROWS], self.anchors_))
+            self.width_ = max(self.bandwidth**2 * self._authors_width(distances), anchors.SMALLEST_WIDTH)
+
+    def _authors_width(self, distances: np.ndarray) -> float:
+        """What the authors divide a squared distance by, from the distances of some rows to all the anchors."""
+        raise NotImplementedError
 
     def _sparse_code(self, rows: np.ndarray) -> np.ndarray:
         return anchors.sparse_code(rows, self.anchors_, self.n_nearest_anchors_, self.width_)

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from sklearn.base import clone
@@ -24,10 +24,14 @@ DEFAULT_CLUSTER_GRID = (25, 50, 100, 200, 400, 800, 1500)
 
 
 class BoostedHasher(EvolvedHasher):
-    """After fitting, `coefficients_` holds each bit's 1 - 2E and `n_clusters_` the cluster count used."""
+    """After fitting, `coefficients_` holds each bit's 1 - 2E and `n_clusters_` the cluster count used.
+
+    `ensemble_losses_` is the paper's equation 3 after each bit: the share of the training pairs that the weighted
+    vote of the bits so far gets wrong. Each set of pairs votes with its own bits.
+    """
 
     _ranking = BitRanking(has_own_weights=True)
-    _published: ClassVar[dict[str, Any]] = {
+    _published: ClassVar = {
         "population_size": 300,
         "n_generations": 50,
         "crossover_rate": 0.75,
@@ -49,11 +53,6 @@ class BoostedHasher(EvolvedHasher):
     cluster_grid: Sequence[int] | None = unchecked(None)
     n_folds: int = whole(3, 2)
     balanced: bool = choice(True)
-
-    @classmethod
-    def as_published(cls, n_bits: int = 64, **params: Any) -> Self:
-        """A hasher with the paper's settings, except for those in `params`."""
-        return cls(n_bits, **cls._published | params)
 
     def _check_params(self) -> None:
         super()._check_params()
@@ -129,12 +128,13 @@ class BoostedHasher(EvolvedHasher):
                 states = {number: booster.state() for number, booster in boosters.items()}
                 train.checkpoint.keep({f"{n}/{name}": state[name] for n, state in states.items() for name in state})
                 advance(len(unfinished))
-        return [booster.state() for booster in boosters.values()]
+        return [booster.state() | {"losses": booster.ensemble_losses()} for booster in boosters.values()]
 
     def _assemble(self, states: list[SetState]) -> None:
         forest = Forest.join([Forest(state["opcodes"], state["operands"]) for state in states])
         self.opcodes_, self.operands_ = forest.opcodes, forest.operands
         self.coefficients_ = 1 - 2 * np.concatenate([state["errors"] for state in states])
+        self.ensemble_losses_ = np.concatenate([state["losses"] for state in states])
         self.bit_weights_ = np.maximum(self.coefficients_, 1e-6).astype(np.float32)
         if redrawn := sum(int(state["redrawn"].sum()) for state in states):
             warnings.warn(

@@ -1,8 +1,11 @@
+from typing import ClassVar
+
 import numpy as np
 
 from evohash.hashers.base import Hasher
 from evohash.hashers.bit_ranking import BitRanking
-from evohash.hashers.parameters import whole
+from evohash.hashers.parameters import choice, whole
+from evohash.learning.graphs import MAX_GRAPH_ROWS
 from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.similarity import neighbor_pairs
 from evohash.learning.supervision import Pairs
@@ -11,22 +14,23 @@ from evohash.runtime.jit import kernel
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_map
 
-PSEUDO_LABELLED_ROWS = 8000
-
 
 class BSSC(Hasher):
     """Boosted similarity-sensitive coding (Shakhnarovich, 2005; Torralba, Fergus & Weiss, CVPR 2008).
 
     A bit compares one feature with one of its `n_thresholds` quantiles. Gentle boosting on `n_pairs` pairs picks
-    the bits, and its coefficients are the weights of `rank="weighted"`. Unlike in the paper, no bit is picked twice
-    while others are left. Without labels, a row's nearest 2% are its neighbours.
+    the bits, and its coefficients are the weights of `rank="weighted"`. Unless `repeats`, as in the paper, no bit is
+    picked twice while others are left. Without labels, a row's nearest 2% of `n_paired_rows` rows are its neighbours.
     """
 
     _uses_labels = True
     _ranking = BitRanking(has_own_weights=True)
+    _published: ClassVar = {"repeats": True}
 
     n_pairs: int = whole(100_000, 2, 10_000_000)
     n_thresholds: int = whole(32, 1, 255)
+    repeats: bool = choice(False)
+    n_paired_rows: int = whole(8000, 2, MAX_GRAPH_ROWS)
 
     def _sample_size(self) -> int:
         return 20_000
@@ -36,7 +40,7 @@ class BSSC(Hasher):
             return balanced_pairs(train.labels, self.n_pairs, rng)
         if train.pairs is not None:
             return with_negatives(_at_most(train.pairs, self.n_pairs, rng), len(train.rows), rng)
-        sample = train.rows[:PSEUDO_LABELLED_ROWS]
+        sample = train.rows[: self.n_paired_rows]
         return with_negatives(_at_most(neighbor_pairs(sample, self.n_jobs), self.n_pairs // 2, rng), len(sample), rng)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
@@ -64,7 +68,7 @@ class BSSC(Hasher):
                     stumps.append(np.array([*best, same[best], different[best]]))
                     train.checkpoint.keep({"stumps": np.array(stumps)})
                 feature, cut = stumps[bit][:2].astype(int)
-                is_new[feature, cut] = False
+                is_new[feature, cut] = self.repeats
                 sides = bins[feature] > cut
                 weights *= np.exp(-labels * np.where(sides[first] == sides[second], *stumps[bit][2:]))
                 advance(1)

@@ -5,25 +5,28 @@ import numpy as np
 from evohash.gp.evaluator import to_blocks
 from evohash.gp.fitness import BAND_ROWS, AllPairs, Fitness
 from evohash.hashers.boosted import BoostedHasher
-from evohash.hashers.parameters import number, unchecked, whole
-from evohash.learning.boosting import PairList, WeightedPairs
+from evohash.hashers.parameters import number, row_count, unchecked
+from evohash.learning.boosting import PairList, WeightedPairs, vote_losses
+from evohash.learning.label_sets import share_a_label
 from evohash.learning.pairs import with_negatives
-from evohash.learning.supervision import UNLABELLED
-from evohash.learning.training import TrainingSet
+from evohash.learning.supervision import is_labelled
+from evohash.learning.training import MAX_SAMPLE_VALUES, TrainingSet
 from evohash.runtime.threads import spans
 
 MAX_ROWS = 16_384  # their weights take 1 GB
+CLUSTERED_ROWS = 50_000
 
 
 class EveryPair:
     def __init__(self, rows: np.ndarray, labels: np.ndarray, balanced: bool) -> None:
         self.blocks = to_blocks(rows)
-        sizes = np.bincount(labels)
-        n_pairs, n_near = len(rows) * (len(rows) - 1) / 2, (sizes * (sizes - 1)).sum() / 2
+        bands = spans(len(rows), BAND_ROWS)
+        n_alike = sum(np.count_nonzero(share_a_label(labels[band], labels)) for band in bands)
+        n_pairs, n_near = len(rows) * (len(rows) - 1) / 2, (n_alike - len(rows)) / 2
         near, far = (0.5 / max(n_near, 1), 0.5 / max(n_pairs - n_near, 1)) if balanced else (1 / n_pairs, 1 / n_pairs)
         self.weights = np.zeros((len(rows), len(rows)), np.float32)
-        for band in spans(len(rows), BAND_ROWS):
-            signed = np.where(labels[band, None] == labels[: band.stop], near, -far)
+        for band in bands:
+            signed = np.where(share_a_label(labels[band], labels[: band.stop]), near, -far)
             self.weights[band, : band.stop] = np.tril(signed, band.start - 1)
 
     def fitness(self) -> Fitness:
@@ -37,6 +40,13 @@ class EveryPair:
             total += np.abs(weights).sum(dtype=np.float64)
         for _, weights in bands:
             weights /= np.float32(total)
+
+    def ensemble_losses(self, bits: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        losses = np.zeros(len(bits))
+        for band in spans(len(self.weights), BAND_ROWS):
+            agreements = (bit[band, None] == bit[: band.stop] for bit in bits)
+            losses += vote_losses(agreements, coefficients, self.weights[band, : band.stop])
+        return losses
 
 
 class ECE(BoostedHasher):
@@ -61,19 +71,21 @@ class ECE(BoostedHasher):
     max_start_depth, max_nodes : the depth of the first trees, and the size of any.
     """
 
-    n_rows: int = whole(4000, 4, MAX_ROWS)
+    _most_rows = MAX_ROWS
+
+    n_rows: int | str = row_count(4000, 4, MAX_ROWS)
     n_clusters: int | str = unchecked(400)
     learning_rate: float = number(0.4, 0, 10)
 
-    def _sample_size(self) -> int:
-        return 50_000
+    def _rows_to_draw(self, n_features: int) -> int:
+        return max(super()._rows_to_draw(n_features), min(CLUSTERED_ROWS, MAX_SAMPLE_VALUES // n_features))
 
     def _pair_source(self, train: TrainingSet, labels: np.ndarray | None) -> Callable[..., WeightedPairs]:
         def draw(rng: np.random.Generator) -> WeightedPairs:
             if labels is None:
                 assert train.pairs is not None
                 return PairList(to_blocks(train.rows), with_negatives(train.pairs, len(train.rows), rng), self.balanced)
-            chosen = rng.permutation(np.flatnonzero(labels != UNLABELLED))[: self.n_rows]
+            chosen = rng.permutation(np.flatnonzero(is_labelled(labels)))[: self._row_cap()]
             return EveryPair(train.rows[chosen], labels[chosen], self.balanced)
 
         return draw

@@ -1,8 +1,10 @@
+from typing import ClassVar
+
 import numpy as np
 import scipy.optimize
 
 from evohash.hashers.anchored import KernelHasher
-from evohash.hashers.parameters import number, whole
+from evohash.hashers.parameters import number, row_count, whole
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import top_direction
@@ -10,6 +12,8 @@ from evohash.learning.rowwise import by_blocks
 from evohash.learning.similarity import PairSimilarity, Similarity, given_similarity, neighbor_pairs
 from evohash.learning.training import TrainingSet
 from evohash.runtime.progress import task
+
+MAX_ROWS = 100_000
 
 
 class KSH(KernelHasher):
@@ -26,15 +30,14 @@ class KSH(KernelHasher):
     """
 
     _uses_labels = True
+    _most_rows = MAX_ROWS
+    _published: ClassVar = {"n_anchors": 300, "bandwidth": 1.0, "ridge": 1e-6, "n_rows": 2000, "n_steps": 500}
 
     n_anchors: int = whole(500, 2, MAX_ANCHORS)
     bandwidth: float = number(0.6, 0.01, 100)
     ridge: float = number(0.1, 1e-6, 1e6)
-    n_rows: int = whole(5000, 2, 100_000)
+    n_rows: int | str = row_count(5000, 2, MAX_ROWS)
     n_steps: int = whole(30, 0)
-
-    def _sample_size(self) -> int:
-        return self.n_rows
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         self._choose_kernel(train.rows)

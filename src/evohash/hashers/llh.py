@@ -1,4 +1,5 @@
 from collections.abc import Callable, Iterator
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
@@ -6,7 +7,7 @@ from scipy.sparse import csr_array, eye_array
 
 from evohash.hashers.base import Hasher
 from evohash.hashers.llh_reconstruction import anchor_weights, sparse_weights
-from evohash.hashers.parameters import number, whole
+from evohash.hashers.parameters import number, row_count, whole
 from evohash.learning.anchors import MAX_ANCHORS, central_anchors
 from evohash.learning.axes import itq_rotation
 from evohash.learning.graphs import check_graph_bits, leading_eigenvectors, nearest_others, weight_matrix
@@ -29,6 +30,9 @@ class LLH(Hasher):
     weights fit noise. And for speed, encoding has only the ridge and no sparsity penalty.
     """
 
+    _most_rows = MAX_ROWS
+    _published: ClassVar = {"ridge": 0.0}
+
     n_neighbors: int = whole(50, 1, 200)
     sparsity: float = number(1.0, 0, 1e6)
     ridge: float = number(0.03, 0, 1e6)
@@ -36,10 +40,7 @@ class LLH(Hasher):
     n_rounds: int = whole(10, 0)
     n_anchors: int = whole(500, 2, MAX_ANCHORS)
     n_nearest_anchors: int = whole(16, 1, 64)
-    n_rows: int = whole(5000, 2, MAX_ROWS)
-
-    def _sample_size(self) -> int:
-        return self.n_rows
+    n_rows: int | str = row_count(5000, 2, MAX_ROWS)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         rows = train.rows

@@ -1,7 +1,9 @@
+from typing import ClassVar
+
 import numpy as np
 
 from evohash.hashers.base import Hasher
-from evohash.hashers.parameters import number, whole
+from evohash.hashers.parameters import choice, number, whole
 from evohash.learning.projection import project
 from evohash.learning.rowwise import by_blocks, medians
 from evohash.learning.training import TrainingSet
@@ -20,13 +22,16 @@ class RBM(Hasher):
     `n_hidden_layers` layers of `n_hidden_units` units (by default 100, or `n_bits` if that is more) lead to a
     layer of `n_bits`. Each is trained in turn by `n_steps` steps of one-step contrastive divergence; the first has
     Gaussian visible units. The paper's fine-tuning as an autoencoder is left out, as in Liu & Shao's comparison.
-    Bits are cut at their medians.
+    Bits are cut at their medians or, unless `median_cut`, at a probability of one half.
     """
+
+    _published: ClassVar = {"n_hidden_units": 100, "median_cut": False}
 
     n_hidden_layers: int = whole(2, 0, 8)
     n_hidden_units: int | None = whole(None, 1, 2048)
     n_steps: int = whole(3000, 1)
     learning_rate: float = number(0.1, 0, 10, above=True)
+    median_cut: bool = choice(True)
 
     def _sample_size(self) -> int:
         return 30_000
@@ -50,7 +55,9 @@ class RBM(Hasher):
                 inputs = by_blocks(lambda block: sigmoid(_drive(block, layers[-1])), inputs, self.n_jobs)
         self.layer_sizes_ = [int(size) for size in sizes]
         self.weights_ = np.concatenate([layer.ravel() for layer in layers])
-        self.thresholds_ = medians(self._last_drive, train.rows, self.n_jobs)
+        self.thresholds_ = np.zeros(self.n_bits, np.float32)
+        if self.median_cut:
+            self.thresholds_ = medians(self._last_drive, train.rows, self.n_jobs)
 
     def _train(
         self, machine: np.ndarray, inputs: np.ndarray, gaussian: bool, steps: range, rng: np.random.Generator

@@ -1,7 +1,7 @@
 import os
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import clone
@@ -10,7 +10,7 @@ from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.gp.evaluator import to_blocks
 from evohash.hashers.boosted import BoostedHasher, SetState
-from evohash.hashers.parameters import number, unchecked, whole
+from evohash.hashers.parameters import number, row_count, unchecked, whole
 from evohash.learning.boosting import PairList, WeightedPairs
 from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.supervision import Pairs
@@ -30,11 +30,11 @@ class BatchECE(BoostedHasher):
     `BatchECE.as_published()` has the paper's settings. The other parameters are those of `ECE`.
     """
 
-    _published = BoostedHasher._published | {"n_sets": 4, "n_pairs": None}
+    _published: ClassVar = {**BoostedHasher._published, "n_sets": 4, "n_pairs": None}
 
     n_sets: int = whole(2, 1)
     n_pairs: int | None = unchecked(100_000)
-    n_rows: int = whole(20_000, 4)
+    n_rows: int | str = row_count(20_000, 4)
     n_clusters: int | str = unchecked(1000)
     learning_rate: float = number(0.6, 0, 10)
 
@@ -66,23 +66,29 @@ class BatchECE(BoostedHasher):
         if self.n_pairs is not None:
             check_integer("n_pairs", self.n_pairs, 2, MAX_PAIRS)
 
-    def _sample_size(self) -> int:
-        return self.n_rows
-
     def _bits_per_set(self) -> list[int]:
         return [len(bits) for bits in np.array_split(range(self.n_bits), min(self.n_sets, self.n_bits))]
 
     def _pair_source(self, train: TrainingSet, labels: np.ndarray | None) -> Callable[..., WeightedPairs]:
-        blocks, n_rows = to_blocks(train.rows), len(train.rows)
+        n_rows = len(train.rows)
         n_pairs = min(self.n_pairs or n_rows, n_rows**2)
+        blocks = to_blocks(train.rows) if n_rows <= 2 * n_pairs else None
+
+        def listed(pairs: Pairs) -> PairList:
+            if blocks is not None:
+                return PairList(blocks, pairs, self.balanced)
+            # Most rows are in no pair, and trees need not be run on those.
+            used, ends = np.unique(np.concatenate([pairs.first, pairs.second]), return_inverse=True)
+            first, second = np.split(ends, 2)
+            return PairList(to_blocks(train.rows[used]), Pairs(first, second, pairs.is_neighbor), self.balanced)
 
         def draw(rng: np.random.Generator) -> WeightedPairs:
             if labels is not None:
-                return PairList(blocks, balanced_pairs(labels, n_pairs, rng), self.balanced)
+                return listed(balanced_pairs(labels, n_pairs, rng))
             assert train.pairs is not None
             given = with_negatives(train.pairs, n_rows, rng)
             halves = [rng.choice(np.flatnonzero(given.is_neighbor == near), n_pairs // 2) for near in (True, False)]
-            return PairList(blocks, Pairs(*(part[np.concatenate(halves)] for part in given)), self.balanced)
+            return listed(Pairs(*(part[np.concatenate(halves)] for part in given)))
 
         return draw
 

@@ -1,3 +1,5 @@
+from typing import ClassVar
+
 import numpy as np
 
 from evohash.hashers.base import Hasher
@@ -16,6 +18,8 @@ class SpectralHash(Hasher):
     The box leaves out `tail_share` of the rows at each end of an axis. With 0 it is the paper's, which holds every
     row: then the long tails of a large sample make all axes look equally long, and one outlier can spoil every bit.
     """
+
+    _published: ClassVar = {"tail_share": 0.0}
 
     tail_share: float = number(0.01, 0, 0.25)
 

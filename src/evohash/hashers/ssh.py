@@ -1,9 +1,12 @@
+from typing import ClassVar
+
 import numpy as np
 import scipy.linalg
 
 from evohash.hashers.base import LinearHasher
-from evohash.hashers.parameters import choice, number
+from evohash.hashers.parameters import choice, number, whole
 from evohash.learning.axes import covariance, top_eigenvectors
+from evohash.learning.graphs import MAX_GRAPH_ROWS
 from evohash.learning.label_term import label_term
 from evohash.learning.training import TrainingSet
 
@@ -14,13 +17,16 @@ class SSH(LinearHasher):
     The bits are the top eigenvectors of M, the covariance plus a term that rewards agreement with the labels.
     `label_weight` is the ratio of the two terms' largest eigenvalues. Unless `orthogonal`, a `penalty` (rho, as a
     share of M's largest eigenvalue) replaces the constraint; it is raised where the solution would not exist.
+    Without labels, near pairs among `n_paired_rows` rows stand in for them.
     """
 
     _uses_labels = True
+    _published: ClassVar = {"orthogonal": False}
 
     label_weight: float = number(10.0, 0, 1e6)
     orthogonal: bool = choice(True)
     penalty: float = number(0.01, 1e-6)
+    n_paired_rows: int = whole(3000, 2, MAX_GRAPH_ROWS)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         spread = covariance(train.rows, self.n_jobs)
@@ -32,7 +38,7 @@ class SSH(LinearHasher):
                 f"training rows of {len(spread)} feature(s), but n_bits is {self.n_bits}. Ask for fewer bits, "
                 "or use s3plh or ksh, which have no such limit."
             )
-        adjusted = spread + label_term(train, spread, self.label_weight, rng, self.n_jobs).matrix
+        adjusted = spread + label_term(train, spread, self.label_weight, self.n_paired_rows, rng, self.n_jobs).matrix
         directions = axes @ top_eigenvectors(axes.T @ adjusted @ axes, self.n_bits)[1]
         if not self.orthogonal:
             directions = relaxing_factor(adjusted, self.penalty) @ directions

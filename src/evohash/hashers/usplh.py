@@ -1,4 +1,5 @@
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,8 @@ class USPLH(Hasher):
     Patent notice: the authors' code release says that this method is patented. US 8,510,236 (Kumar and Wang,
     assigned to Google) describes it, and a patent listing shows it as active. No default of evohash uses it.
     """
+
+    _published: ClassVar = {"decay": 0.125, "region_size": 2000}
 
     decay: float | None = number(None, 0, 1)
     region_size: int = whole(100, 1)

@@ -9,8 +9,6 @@ from evohash.learning.pairs import with_negatives
 from evohash.learning.similarity import PairSimilarity, Similarity, given_similarity, neighbor_pairs
 from evohash.learning.training import TrainingSet
 
-PSEUDO_LABELLED_ROWS = 3000
-
 
 class LabelTerm(NamedTuple):
     similarity: Similarity
@@ -20,15 +18,21 @@ class LabelTerm(NamedTuple):
 
 
 def label_term(
-    train: TrainingSet, spread: np.ndarray, weight: float, rng: np.random.Generator, n_jobs: int | None
+    train: TrainingSet,
+    spread: np.ndarray,
+    weight: float,
+    n_paired_rows: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
 ) -> LabelTerm:
     """The term whose largest eigenvalue is `weight` times that of the covariance `spread`.
 
-    So a weight means the same for any number of labels, classes or pairs. Without labels, near rows are neighbours.
+    So a weight means the same for any number of labels, classes or pairs. Without labels, near rows among the
+    first `n_paired_rows` are neighbours.
     """
     similarity = given_similarity(train, rng)
     if similarity is None:
-        sample = train.rows[:PSEUDO_LABELLED_ROWS]
+        sample = train.rows[:n_paired_rows]
         similarity = PairSimilarity.of(with_negatives(neighbor_pairs(sample, n_jobs), len(sample), rng))
     rows = train.rows[similarity.members].astype(np.float64)
     scatter = similarity.scatter(rows)
