@@ -32,6 +32,7 @@ nav:
       - guides/find-duplicate-photos.md
       - guides/train-a-model.md
       - guides/compare-methods.md
+      - guides/your-own-method.md
       - guides/read-files.md
       - guides/large-inputs.md
   - Reference:

@@ -55,6 +55,9 @@ def follow(digits, tmp_path, monkeypatch, capsys):
                 continue
             if language == "text":
                 assert latest.split() == code.split()
+            elif module := re.match(r"# (\w+\.py)\n", code):  # a file that the reader saves
+                Path(module[1]).write_text(code)
+                monkeypatch.syspath_prepend(tmp_path)
             elif language == "python":
                 exec(code, names)
                 latest = capsys.readouterr().out

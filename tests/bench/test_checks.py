@@ -6,8 +6,7 @@ from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import benchmark
-from evohash.bench import plan, runs, truth
-from evohash.bench.protocols import PROTOCOLS
+from evohash.bench import runs, truth
 
 ROWS = np.random.default_rng(0).normal(size=(320, 12)).astype(np.float32) * np.geomspace(1, 9, 320, dtype="f4")[:, None]
 BASE, QUERIES = ROWS[np.arange(320) % 16 > 0], ROWS[::16]
@@ -118,7 +117,8 @@ def test_an_interrupted_benchmark_resumes(resume, work, monkeypatch):
     results = resume(methods=["usplh", "itq"])
     assert resume(methods=["usplh", "itq"], n_jobs=1) == results
     assert work == ["truth", "usplh at 8 bits", "itq at 8 bits", "itq at 8 bits"]
-    resume(methods=["usplh", "itq"], target_recall=0.5, protocol="ece", shortlist=33)
+    with pytest.warns(UserWarning, match="flatters"):
+        resume(methods=["usplh", "itq"], target_recall=0.5, protocol="ece", shortlist=33)
     assert len(work) == 4
 
 
@@ -170,10 +170,3 @@ def test_files_that_are_not_ours_stay(resume, tmp_path):
     with pytest.raises(FileExistsError, match="--force"):
         resume()
     assert (tmp_path / "results.csv").read_text() == "mine"
-
-
-def test_the_published_settings_can_be_the_starting_point():
-    params = plan.params_by_method({"as_published": True, "ece": {"n_generations": 3}}, ["ece", "lsh"])
-    (ece, lsh), _ = plan.plan_entries(PROTOCOLS["ece"], ["ece", "lsh"], [8], range(1), ["hamming"], params, [])
-    assert ece.params.items() < evohash.ECE.as_published().set_params(n_generations=3).get_params().items()
-    assert lsh.params == {}

@@ -29,11 +29,12 @@ def folder(digits, tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("report"), digits[0][:500]
     codes = {ODD_NAME: rows[:, 20:28] > 4} | {f"tool {n}": rows[:, n : n + 8] > 4 for n in range(6)}
     options = {"n_bits": [8, 80], "n_runs": 2, "protocol": "poster-sift", "target_recall": 0.8}
-    with pytest.warns(UserWarning, match="pcah at 80 bits"):
+    with pytest.warns(UserWarning, match="pcah at 80 bits|flatters"):
         benchmark(rows, methods=["lsh", "pcah"], codes=codes, output=folder, **options)
     return folder
 
 
+@pytest.mark.slow
 def test_the_files_carry_the_scores_and_their_protocol(folder):
     rows, setup = read_csv(folder), json.loads((folder / "setup.json").read_text())
     lsh = [row for row in rows if row["method"] == "lsh"]
@@ -46,15 +47,21 @@ def test_the_files_carry_the_scores_and_their_protocol(folder):
     mean, spread = f"{np.mean(scores):.3f}", f"{np.std(scores, ddof=1):.3f}"
     assert f"| {mean} ± {spread} |" in (folder / "tables.md").read_text(encoding="utf-8")
     assert f"& {mean} $\\pm$ {spread} \\\\" in (folder / "tables.tex").read_text()
-    assert len([path for path in folder.glob("*.png") if path.read_bytes().startswith(b"\x89PNG")]) == 5
+    plots = ["map", "radius-precision", "recall", "shortlist", "train-time", "encode-time", "precision-recall"]
+    for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
+        found = {path.stem for path in folder.glob(f"*.{suffix}") if path.read_bytes().startswith(start)}
+        assert found == {*plots, "precision-recall-8", "precision-recall-80"}
+    assert b"/Type3" not in (folder / "map.pdf").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_name_stays_text_in_every_format(folder):
     assert f"'{ODD_NAME}" in [row["method"] for row in read_csv(folder)]
     assert r"| =\<b\>\$x\_1\$\[red\]\|\& |" in (folder / "tables.md").read_text(encoding="utf-8")
     assert r"=\textless{}b\textgreater{}\$x\_1\${[}red]\textbar{}\& &" in (folder / "tables.tex").read_text()
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_in_a_browser(folder, tmp_path):
     playwright = pytest.importorskip("playwright.sync_api")
     if not shutil.which("chromium"):
@@ -67,7 +74,7 @@ def test_the_report_stands_alone_in_a_browser(folder, tmp_path):
         page.set_viewport_size({"width": 400, "height": 800})
         page.on("request", lambda request: requests.append(request.url))
         page.goto(alone.as_uri())
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert ODD_NAME in page.locator("table").first.locator("tbody th").all_inner_texts()
         assert "Fewest bits for a recall of 0.8" in page.inner_text(".verdict")

@@ -72,7 +72,7 @@ def test_each_rank_has_its_row_and_the_target_is_the_least_that_reaches_it(vecto
 
 
 def test_a_target_out_of_reach_is_said_to_be(vectors):
-    results = benchmark(vectors[0], methods="lsh", n_bits=2, target_recall=0.99, shortlist=10)
+    results = benchmark(vectors[0], queries=vectors[1], methods="lsh", n_bits=2, target_recall=0.99, shortlist=10)
     assert results.target is None
     assert "none of those tried" in str(results)
 
@@ -80,7 +80,7 @@ def test_a_target_out_of_reach_is_said_to_be(vectors):
 def test_map_equals_the_independent_scorer(judge, vectors):
     split = judge.Split.of(np.concatenate(vectors[::-1]), n_queries=40)
     codes = judge.itq_codes(split, 20)
-    (row,) = benchmark(split.base, queries=split.queries, methods=[], codes={"theirs": codes})
+    (row,) = benchmark(split.base, queries=split.queries, methods=[], codes={"theirs": codes}, n_bits=20)
     assert (row["bits"], row["map"]) == (20, pytest.approx(split.map(*codes), abs=1e-9))
 
 
@@ -132,7 +132,7 @@ def test_given_codes_score_alike_in_every_form(vectors, tmp_path):
         packed.view(np.int8),
         packed.astype(int) - 128,
     ]
-    results = benchmark(vectors[0], methods=[], codes={f"form {n}": form for n, form in enumerate(forms)})
+    results = benchmark(vectors[0], methods=[], codes={f"form {n}": form for n, form in enumerate(forms)}, n_bits=12)
     assert len(results) == len(forms)
     assert {(row["bits"], row["map"]) for row in results} == {(12, results[0]["map"])}
 

@@ -20,13 +20,16 @@ from evohash.bench.cache import digest, fingerprint, kept_array, row_blocks, wri
 from evohash.bench.experiment import Experiment
 from evohash.bench.given_codes import read_given_codes
 from evohash.bench.inputs import Inputs, read_inputs
-from evohash.bench.references import REFERENCE_RANKS, import_faiss
+from evohash.bench.methods import Method, check_methods, with_params
+from evohash.bench.references import import_faiss
 from evohash.bench.results import Results
 from evohash.bench.runs import Run, codes_path
 from evohash.bench.split import Split, draw_split
+from evohash.bench.summary import FLATTERED
 from evohash.bench.truth import IS_IN_BASE, check_given, truth_blocks
 from evohash.files.shared import SharedFiles
 from evohash.files.writing import write_npy
+from evohash.learning.supervision import is_labelled
 from evohash.metrics.precision import nearest_two_percent
 from evohash.runtime.executor import Executor, executor_of, map_here
 from evohash.runtime.parameters import check_flag, check_integer, check_number
@@ -36,7 +39,7 @@ from evohash.runtime.threads import thread_count
 def benchmark(
     X: Any,
     *,
-    methods: str | Iterable[str] | None = None,
+    methods: Any = None,
     n_bits: int | Iterable[int] | None = None,
     n_runs: int = 1,
     random_state: int = 0,
@@ -46,6 +49,7 @@ def benchmark(
     ranks: str | Iterable[str] | None = None,
     queries: Any = None,
     n_queries: int | None = None,
+    train: Any = None,
     labels: Any = None,
     query_labels: Any = None,
     n_labels: int = 1000,
@@ -55,6 +59,7 @@ def benchmark(
     shortlist: int | None = None,
     target_recall: float | None = None,
     map_at: int = 1000,
+    precision_at: int = 100,
     radius: int = 2,
     output: str | os.PathLike[str] | None = None,
     force: bool = False,
@@ -65,23 +70,30 @@ def benchmark(
 
     Args:
         X: vectors, as an array, a file, a list of files or the name of a known data set.
-        methods: names from `METHODS`, "faiss-itq", "faiss-pq", "faiss-opq" or "all". Default: rank-hash, itq, lsh.
-        n_bits: code lengths. Default: those of `codes`, else the protocol's.
+        methods: names from `METHODS`, "faiss-itq", "faiss-pq", "faiss-opq" or "all"; classes and configured
+            instances, ours or any with `n_bits`, `fit` and a `transform` to packed codes; "module:Class";
+            "itq(n_rounds=5)"; or a dict of these by name. Default: rank-hash, itq, lsh, and under "recall" sign.
+        n_bits: code lengths. Default: those of `codes` and of the instances, else the protocol's.
         n_runs: runs of each method and length. Their seeds count up from `random_state`, which also draws the queries.
-        protocol: "ece", "poster-mnist", "poster-sift" or "recall". Default: "recall" with ground truth,
-            "poster-mnist" with labels, "recall" with a target recall, else "ece".
+        protocol: "ece", "poster-mnist", "poster-sift", "multi-label" or "recall". Default: "recall" with ground truth,
+            "poster-mnist" with classes, "multi-label" with several labels a row,
+            "recall" with a target recall, else "ece".
         metric: "euclidean", "cosine" or "dot", of the methods and the ground truth. Default: the file's, or Euclidean.
         params: {"itq": {"name": value}} for one method, or {"name": value} for all the methods that have it.
-        ranks: of "hamming", "weighted", "asymmetric" and "own" (the distance in the method's paper). Each gets a row.
+        ranks: of "hamming", "weighted", "asymmetric", "planes" and "own" (the distance in the method's paper).
+            Each gets a row.
         queries: an array or a file. Without it, `n_queries` random rows of `X` leave the base to be the queries.
-        labels, query_labels: a class for each row and each given query. Methods see `n_labels` of the former.
+        train: the rows to learn from, as numbers or a mask, or training vectors; an array or a file. Default: the base.
+        labels, query_labels: a class, or several labels, for each row and each given query.
+            Methods see `n_labels` of the former.
         ground_truth: for each given query, the numbers of its nearest rows, from 0 and nearest first.
         codes: another tool's codes by name: an array or a file with a code for each row, a (rows, queries) tuple
-            of two, or a list of these for several lengths.
+            of two, or a list of these for several lengths and seeds.
         k, shortlist: recall is the share of the `k` nearest rows among the `shortlist` nearest codes.
             The default shortlist is 1% of the base, from 100 to 1,000.
-        target_recall: find the fewest bits that reach this recall within the shortlist.
-        map_at: the k of MAP@k.
+        target_recall: find the fewest bits that reach this recall within the shortlist, for each rank.
+        map_at: the k of both kinds of MAP@k.
+        precision_at: the N of precision at N.
         radius: the inclusive Hamming radius of `radius_precision`.
         output: a folder for the reports. Ground truth and finished runs are kept there and never repeated.
         force: replace the reports of another experiment in `output`.
@@ -89,13 +101,13 @@ def benchmark(
         client: a Dask client, whose workers find the ground truth and make the runs. They must see `output`.
 
     Returns:
-        A list with a dict for each method, length, seed and rank. It also has `setup`, `failures` and `target`.
+        A list with a dict for each method, length, seed and rank.
+        It also has `setup`, `failures`, `target` and `targets`.
     """
-    names = plan.check_methods(methods)
-    method_params = plan.params_by_method(params or {}, names)
+    chosen = None if methods is None else with_params(check_methods(methods), params or {})
     lengths = None if n_bits is None else plan.check_lengths(n_bits)
     ranks = None if ranks is None else plan.check_ranks(ranks)
-    counts = {"n_runs": n_runs, "n_labels": n_labels, "k": k, "map_at": map_at}
+    counts = {"n_runs": n_runs, "n_labels": n_labels, "k": k, "map_at": map_at, "precision_at": precision_at}
     counts |= {name: n for name, n in {"n_queries": n_queries, "shortlist": shortlist}.items() if n is not None}
     for name, count in counts.items():
         check_integer(name, count, 1)
@@ -119,14 +131,22 @@ def benchmark(
         labels=labels,
         query_labels=query_labels,
         ground_truth=ground_truth,
+        train=train,
         k=k,
         asks_for_recall=target_recall is not None,
     )
-    given = read_given_codes(codes or {}, inputs)
+    given = read_given_codes(codes or {}, inputs, lengths or [])
+    if chosen is None:  # given codes of a default method's name take its place
+        usual = [name for name in inputs.protocol.methods if name not in (codes or {})]
+        chosen = with_params(check_methods(usual), params or {})
     if lengths is None:
-        lengths = sorted({one.n_bits for one in given} or inputs.protocol.n_bits)
-    ranks = ranks or list(inputs.protocol.ranks)
-    entries, failures = plan.plan_entries(inputs.protocol, names, lengths, seeds, ranks, method_params, given)
+        stated = {one.n_bits for one in given} | {bits for method in chosen for bits in method.lengths}
+        lengths = plan.check_lengths(stated or inputs.protocol.n_bits)
+    ranks = ranks or [
+        *inputs.protocol.ranks,
+        *["planes"] * (target_recall is not None and inputs.protocol.name == "recall"),
+    ]
+    entries, failures = plan.plan_entries(inputs, chosen, lengths, seeds, ranks, given)
     if workers and inputs.files is not None:
         inputs.files = SharedFiles.of(inputs.files, workers)
     split = draw_split(inputs, n_queries, n_labels, random_state)
@@ -135,12 +155,15 @@ def benchmark(
         "shortlist": min(shortlist or max(min(setup["base_rows"] // 100, 1000), 100, k), setup["base_rows"]),
         "target_recall": target_recall,
         "map_at": map_at,
+        "precision_at": min(precision_at, setup["base_rows"]),
         "radius": radius,
         "seeds": list(seeds),
-        **_environment(names, n_jobs),
+        **_environment(chosen, n_jobs),
     }
     for run, reason in failures.items():
         warnings.warn(f"{run} cannot run: {reason}", stacklevel=2)
+    if target_recall is not None and inputs.queries is None:
+        warnings.warn(FLATTERED, stacklevel=2)
 
     with ExitStack() as cleanup:
         home = folder or Path(cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
@@ -148,7 +171,8 @@ def benchmark(
         draw = folder is not None and report.can_draw()
         cache = home.resolve() / report.CACHE / setup["split"]
         cache.mkdir(exist_ok=True)
-        experiment = Experiment(inputs.rows, cache, inputs.metric, setup["relevant_rows"], k, map_at, radius, n_jobs)
+        measures = setup["relevant_rows"], k, map_at, setup["precision_at"], radius
+        experiment = Experiment(inputs.rows, cache, inputs.metric, *measures, n_jobs)
         experiment.keep_split(split)
         for one in given:
             write_array(codes_path(experiment, digest(one.codes)), one.codes)
@@ -158,7 +182,7 @@ def benchmark(
         records = _make_runs([Run(experiment, entry) for entry in entries], failures, workers)
     results = Results(records, setup, failures, inputs.protocol.headline)
     if folder is not None:
-        report.write_reports(folder, results, draw=draw)
+        report.write_reports(folder, results, split.row_numbers(len(inputs.rows)), draw=draw)
     return results
 
 
@@ -170,16 +194,18 @@ def _describe(inputs: Inputs, split: Split, k: int) -> tuple[dict[str, Any], np.
     n_relevant, rule = {
         "two percent": (two_percent, f"the nearest 2% ({two_percent:,} a query, {inputs.metric})"),
         "k nearest": (k, f"the {k:,} nearest ({inputs.metric})"),
-        "label": (None, "the same label"),
+        "label": (None, "the same label" if split.base_labels.ndim == 1 else "a shared label"),
     }[relevance]
     data, truth = fingerprint(inputs.rows), None
     if inputs.ground_truth is not None and inputs.queries is not None:
         truth = check_given(inputs.ground_truth, base, inputs.queries, max(n_relevant or 0, k), inputs.metric)
+    # Without a training set, the digest is the one that release 0.1 gave, whose folders may go on.
+    parts = list(vars(split).values())[: None if inputs.training_rows is not None else -2]
     setup = {
         "data": inputs.name,
         "data_sha256": data,
         "protocol": inputs.protocol.name,
-        "split": digest(data, *vars(split).values(), inputs.metric, n_relevant, truth),
+        "split": digest(data, *parts, inputs.metric, n_relevant, truth),
         "base_rows": len(base),
         "dimensions": base.shape[1],
         "queries": len(split.queries),
@@ -188,16 +214,18 @@ def _describe(inputs: Inputs, split: Split, k: int) -> tuple[dict[str, Any], np.
         "relevant": rule,
         "relevant_rows": n_relevant,
         "ground_truth": "computed" if truth is None else "given",
-        "training_labels": int(np.count_nonzero(split.training_labels >= 0)),
+        "training_rows": len(split.training(inputs.rows)),
+        "training_source": "base" if inputs.training_rows is None else "given",
+        "training_labels": int(is_labelled(split.training_labels).sum()),
         "k": k,
     }
     return setup, truth
 
 
-def _environment(methods: list[str], n_jobs: int | None) -> dict[str, Any]:
+def _environment(methods: list[Method], n_jobs: int | None) -> dict[str, Any]:
     versions = {"evohash": __version__, "python": platform.python_version()}
     versions |= {name: version(name) for name in ("numpy", "scipy", "scikit-learn", "numba")}
-    if REFERENCE_RANKS.keys() & methods:
+    if any(method.kind is None for method in methods):
         versions["faiss"] = import_faiss().__version__
     return {"platform": platform.platform(), "threads": thread_count(n_jobs), "versions": versions}
 
@@ -230,7 +258,7 @@ def _find_truth(
     if setup["queries_in_base"]:
         warnings.warn(
             f"{setup['queries_in_base']:,} of the {setup['queries']:,} queries also occur in the base, "
-            "which the methods are trained on. That flatters every score.",
+            "which the methods may be trained on. That flatters every score.",
             stacklevel=3,
         )
 
@@ -242,11 +270,7 @@ def _make_runs(runs: list[Run], failures: dict[str, str], workers: Executor | No
         if reason is not None:
             failures[str(run.entry)] = reason
             warnings.warn(f"{run.entry} failed: {reason}", stacklevel=3)
-    records = [
-        record | {"params": run.entry.params, "uses_labels": run.entry.uses_labels}
-        for run in runs
-        for record in run.records().values()
-    ]
+    records = [record | run.entry.facts for run in runs for record in run.records().values()]
     if not records:
         raise ValueError("Every run failed. {}: {}".format(*next(iter(failures.items()))))
     return records

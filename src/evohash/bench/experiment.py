@@ -18,9 +18,10 @@ class Experiment:
     vectors: Rows | SharedFiles
     folder: Path  # named by a digest of the vectors, the split, the metric and the relevance rule
     metric: str
-    n_relevant: int | None  # the nearest so many rows are relevant; None where equal labels are
+    n_relevant: int | None  # the nearest so many rows are relevant; None where labels decide
     k: int
     map_at: int
+    precision_at: int
     radius: int
     n_jobs: int | None
 

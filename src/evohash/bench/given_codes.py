@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from evohash.bench.inputs import Inputs, names_files
+from evohash.bench.methods import check_name_text
 from evohash.files.read import read_vectors
+from evohash.files.table import note
 from evohash.search.codes import MAX_BITS
 from evohash.vectors.rows import as_rows
-
-MAX_NAME_LENGTH = 60
 
 
 @dataclass(frozen=True)
@@ -21,22 +21,24 @@ class GivenCodes:
     codes: np.ndarray  # packed; a row for each input row, then one for each given query
 
 
-def read_given_codes(codes: Mapping[str, Any], inputs: Inputs) -> list[GivenCodes]:
-    """A name has one set of codes, or a list with a set per length. A set may be a (rows, queries) tuple."""
+def read_given_codes(codes: Mapping[str, Any], inputs: Inputs, lengths: list[int]) -> list[GivenCodes]:
+    """A name has one set of codes, or a list of sets for several lengths and seeds. A set may be (rows, queries).
+
+    `lengths` are those that the user stated.
+    """
     if not isinstance(codes, Mapping):
         raise ValueError("codes must map a name to its codes, such as {'my-method': array}.")
     given = []
     for name, sets in codes.items():
-        if not (isinstance(name, str) and name.strip() and name.isprintable() and len(name) <= MAX_NAME_LENGTH):
-            raise ValueError(f"Name given codes with 1 to {MAX_NAME_LENGTH} printable characters, not {name!r}.")
-        own = [_read(name, one, inputs) for one in (sets if isinstance(sets, list) else [sets])]
-        if len({one.n_bits for one in own}) < len(own):
-            raise ValueError(f"Two sets of codes named {name!r} have one length. Give them different names.")
+        check_name_text(name, "given codes")
+        own = [_read(name, one, inputs, lengths) for one in (sets if isinstance(sets, list) else [sets])]
+        if len({(one.n_bits, one.codes.tobytes()) for one in own}) < len(own):
+            raise ValueError(f"Two sets of codes named {name!r} are the same. Each seed needs its own.")
         given += own
     return given
 
 
-def _read(name: str, source: Any, inputs: Inputs) -> GivenCodes:
+def _read(name: str, source: Any, inputs: Inputs, lengths: list[int]) -> GivenCodes:
     what = f"The code set {name!r}"
     parts = [
         np.asarray(as_rows(read_vectors(part).vectors if names_files(part) else part, what)[:])
@@ -49,13 +51,13 @@ def _read(name: str, source: Any, inputs: Inputs) -> GivenCodes:
         raise ValueError(f"{what} has {found} codes. It needs one for each of the {needs}.")
     if len({(part.shape[1], part.dtype) for part in parts}) > 1:
         raise ValueError(f"{what} has one width or number type for the rows and another for the queries.")
-    codes, n_bits = _packed(np.concatenate(parts), what)
+    codes, n_bits = _packed(np.concatenate(parts), what, lengths)
     if n_bits > MAX_BITS:
         raise ValueError(f"{what} has {n_bits:,} bits; the limit is {MAX_BITS:,}.")
     return GivenCodes(name, n_bits, np.ascontiguousarray(codes))
 
 
-def _packed(values: np.ndarray, what: str) -> tuple[np.ndarray, int]:
+def _packed(values: np.ndarray, what: str, lengths: list[int]) -> tuple[np.ndarray, int]:
     if ((values == 1) | (values == 0) | (values == -1)).all():  # MATLAB's sign() gives all three
         return np.packbits(values > 0, axis=1), values.shape[1]
     # Signed bytes are two's complement or offset by 128. The two differ in one bit that no Hamming distance sees.
@@ -63,5 +65,20 @@ def _packed(values: np.ndarray, what: str) -> tuple[np.ndarray, int]:
     if not ((values >= lowest) & (values <= highest) & (values == np.round(values))).all():
         raise ValueError(f"{what} must hold packed bytes, or one bit a column as 0 and 1 or as -1 and 1.")
     codes = values.astype(np.int16).astype(np.uint8)
-    used = int(np.bitwise_or.reduce(codes[:, -1]))
-    return codes, 8 * codes.shape[1] - ((used & -used).bit_length() - 1 if used else 0)  # less numpy.packbits' padding
+    return codes, _length(codes, what, lengths)
+
+
+def _length(codes: np.ndarray, what: str, stated: list[int]) -> int:
+    """Bytes cannot tell padding from a bit that is always 0, so they count in full unless a length is stated."""
+    full, used = 8 * codes.shape[1], int(np.bitwise_or.reduce(codes[:, -1]))
+    lowest_unused, highest_unused = (used & -used).bit_length() - 1 if used else 8, 8 - used.bit_length()
+    fitting = [bits for bits in stated if 0 <= full - bits <= min(max(lowest_unused, highest_unused), 7)]
+    n_bits = min(fitting, default=full)
+    if len(fitting) != 1 and max(lowest_unused, highest_unused):
+        note(
+            f"{what} never sets {8 - used.bit_count()} of the bits in its last byte, and counts as {n_bits} bits. "
+            "If that is wrong, state its one length with --bits (in Python, n_bits), or give a column for each bit."
+        )
+    if full - n_bits > lowest_unused:  # packed from the lowest bit up, as Faiss does
+        codes[:, -1] <<= full - n_bits
+    return n_bits

@@ -7,12 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from evohash.bench.protocols import Protocol, choose_protocol
+from evohash.bench.protocols import PROTOCOLS, Protocol, choose_protocol
+from evohash.bench.training_rows import check_row_numbers, find_among
 from evohash.files.datasets import dataset_name, load_dataset
 from evohash.files.labels import read_ground_truth, read_labels
 from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, stored_metric
+from evohash.files.row_numbers import read_row_numbers
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
+from evohash.learning.label_sets import holds_label_sets, label_table
 from evohash.learning.supervision import check_labels
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, as_rows, column_names
@@ -26,8 +29,10 @@ class Inputs:
     rows: Rows
     files: SharedFiles | None  # where `rows` lie, if they came from files
     queries: np.ndarray | None = None
-    labels: np.ndarray | None = None  # of the rows, then of the given queries; classes from 0, or -1
+    labels: np.ndarray | None = None  # of the rows, then of the given queries; see `check_labels`
     ground_truth: np.ndarray | None = None
+    training_rows: np.ndarray | None = None  # ascending numbers of the rows that are in a given training set
+    training_vectors: np.ndarray | None = None  # that set, if it is not just those rows
 
 
 def names_files(source: Any) -> bool:
@@ -44,6 +49,7 @@ def read_inputs(
     labels: Any,
     query_labels: Any,
     ground_truth: Any,
+    train: Any,
     k: int,
     asks_for_recall: bool,
 ) -> Inputs:
@@ -79,32 +85,58 @@ def read_inputs(
     name = known or (paths[0].name + f" and {len(paths) - 1} more" * (len(paths) > 1) if paths else "Vectors")
     inputs = Inputs(name, chosen, metric, as_rows(source), files)
     if queries is not None:
-        inputs.queries = _read_queries(queries, inputs.rows.shape[1], column_names(source))
+        inputs.queries = _read_beside(queries, inputs.rows.shape[1], column_names(source), "queries", "test")
     if chosen.relevance == "label":
         inputs.labels = _read_labels(labels, query_labels, inputs, None if table is None else table.ids)
+        if protocol is None and inputs.labels.ndim == 2:
+            inputs.protocol = PROTOCOLS["multi-label"]
     elif labels is not None or query_labels is not None:
         raise ValueError(f"The {chosen.name} protocol uses no labels. Leave them out, or choose poster-mnist.")
     if ground_truth is not None:
         if queries is None:
             raise ValueError("Ground truth needs the queries that it was made for. Give them too.")
         inputs.ground_truth = read_ground_truth(ground_truth) if names_files(ground_truth) else np.asarray(ground_truth)
+    if train is not None:
+        _read_training_set(train, inputs, column_names(source))
     return inputs
 
 
-def _read_queries(source: Any, n_dimensions: int, columns: list[str] | None) -> np.ndarray:
+def _read_training_set(train: Any, inputs: Inputs, columns: list[str] | None) -> None:
+    n_rows, n_dimensions = inputs.rows.shape
+    numbers = None
+    if isinstance(train, SharedFiles) and len(train.paths) == 1 and not train.key:
+        numbers = read_row_numbers(train.paths[0], n_dimensions)
+    elif isinstance(train, str | os.PathLike):
+        numbers = read_row_numbers(train, n_dimensions)
+    elif not (isinstance(train, SharedFiles) or names_files(train)):
+        train = sorted(train) if isinstance(train, set) else train
+        numbers = np.ravel(train) if np.shape(train)[1:] in ((), (1,)) else None
+    if numbers is not None:
+        inputs.training_rows = check_row_numbers(numbers, n_rows)
+        return
+    vectors = _read_beside(train, n_dimensions, columns, "training vectors", None)
+    inputs.training_rows, are_all_rows = find_among(vectors, inputs.rows)
+    if not are_all_rows:
+        inputs.training_vectors = vectors
+        if inputs.labels is not None:
+            raise ValueError("Training vectors that are not among the rows have no labels. Give row numbers instead.")
+
+
+def _read_beside(source: Any, n_dimensions: int, columns: list[str] | None, what: str, key: str | None) -> np.ndarray:
+    """More vectors with the columns of the rows. `key` names them in an ann-benchmarks file."""
     if isinstance(source, SharedFiles):
         source = named_rows(source.read())
     elif names_files(source):
         is_packaged = is_ann_benchmarks(path_list(source)[0])
-        source = named_rows(read_vectors(source, key="test" if is_packaged else None))
-    queries, names = np.asarray(as_rows(source, "The query set")[:]), column_names(source)
+        source = named_rows(read_vectors(source, key=key if is_packaged else None))
+    queries, names = np.asarray(as_rows(source, f"The set of {what}")[:]), column_names(source)
     if queries.shape[1] != n_dimensions:
-        raise ValueError(f"The queries have {queries.shape[1]} dimensions, but the vectors have {n_dimensions}.")
+        raise ValueError(f"The {what} have {queries.shape[1]} dimensions, but the vectors have {n_dimensions}.")
     if not len(queries):
-        raise ValueError("The query set has no rows.")
+        raise ValueError(f"The set of {what} has no rows.")
     if names and columns and names != columns:
         if sorted(names) != sorted(columns):
-            raise ValueError(f"Only the queries or only the vectors have the columns {sorted({*names} ^ {*columns})}.")
+            raise ValueError(f"Only the {what} or only the vectors have the columns {sorted({*names} ^ {*columns})}.")
         return queries[:, [names.index(name) for name in columns]]
     return queries
 
@@ -112,7 +144,7 @@ def _read_queries(source: Any, n_dimensions: int, columns: list[str] | None) -> 
 def _read_labels(labels: Any, query_labels: Any, inputs: Inputs, ids: np.ndarray | None) -> np.ndarray:
     n_rows = len(inputs.rows)
     if labels is None:
-        raise ValueError("The poster-mnist protocol needs labels: a class for each row.")
+        raise ValueError(f"The {inputs.protocol.name} protocol needs labels: a class, or several labels, for each row.")
     if (inputs.queries is None) != (query_labels is None):
         raise ValueError("With labels, queries and query labels go together. Give both or neither.")
     is_file = isinstance(labels, str | os.PathLike)  # a list of strings holds classes, not paths
@@ -124,7 +156,25 @@ def _read_labels(labels: Any, query_labels: Any, inputs: Inputs, ids: np.ndarray
         read_labels(labels, n_rows=n_rows)
         # In one call, so that classes named by text get the same numbers in both files.
         labels, query_labels = np.split(read_labels([labels, query_labels]), [n_rows])
+    if holds_label_sets(labels) or holds_label_sets(query_labels):
+        return _joined_label_sets(labels, query_labels, n_rows, len(inputs.queries))
     for given, count, what in ((labels, n_rows, "rows"), (query_labels, len(inputs.queries), "queries")):
         if np.shape(given) not in ((count,), (count, 1)):
             raise ValueError(f"There are {count:,} {what}, but their labels have the shape {np.shape(given)}.")
     return check_labels(np.concatenate([np.ravel(labels), np.ravel(query_labels)]), n_rows + len(inputs.queries))
+
+
+def _joined_label_sets(labels: Any, query_labels: Any, n_rows: int, n_queries: int) -> np.ndarray:
+    parts = [
+        label_table(part) if len(getattr(part, "shape", ())) == 2 else list(part) for part in (labels, query_labels)
+    ]
+    if [len(part) for part in parts] != [n_rows, n_queries]:
+        raise ValueError(
+            f"There are {n_rows:,} rows and {n_queries:,} queries, "
+            f"but labels for {len(parts[0]):,} and {len(parts[1]):,}."
+        )
+    if all(isinstance(part, list) for part in parts):
+        return check_labels([*parts[0], *parts[1]], n_rows + n_queries)
+    if len({getattr(part, "shape", ())[1:] for part in parts}) > 1:
+        raise ValueError("The labels and the query labels must have the same columns, or both be lists.")
+    return check_labels(np.vstack(parts), n_rows + n_queries)

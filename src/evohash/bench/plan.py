@@ -1,141 +1,159 @@
 """From methods, lengths, seeds and parameters to the list of runs, with every mistake caught before the first."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from evohash.bench import foreign
 from evohash.bench.cache import digest
 from evohash.bench.given_codes import GivenCodes
+from evohash.bench.inputs import Inputs
+from evohash.bench.methods import SET_BY_THE_BENCHMARK, Method, listed
+from evohash.bench.own_source import source_digest
 from evohash.bench.protocols import Protocol
-from evohash.bench.references import REFERENCE_RANKS, import_faiss
+from evohash.bench.references import REFERENCE_RANKS
 from evohash.hashers.base import Hasher
-from evohash.hashers.boosted import BoostedHasher
 from evohash.hashers.ranking import CODE_RANKS, warn_if_hamming_misleads
-from evohash.hashers.registry import CLASS_NAMES, DEFAULT_METHOD, METHODS, make_hasher
-from evohash.hashers.traits import check_params, uses_labels
-from evohash.runtime.parameters import check_choice, check_integer, check_name, did_you_mean
+from evohash.hashers.traits import check_params, published_params, takes_any_row_count, uses_labels
+from evohash.runtime.parameters import check_choice, check_integer, check_name
 from evohash.search.codes import MAX_BITS
 
-DEFAULT_METHODS = (DEFAULT_METHOD, "itq", "lsh")
-OWN_DISTANCE = ("spherical", "bssc", "ece", "rbpl-ece")  # their papers rank by what we call "weighted"
-_SET_BY_THE_BENCHMARK = ("n_bits", "metric", "random_state", "n_jobs")
+RANKS = (*CODE_RANKS, "planes", "own")
+OWN_DISTANCE = {"spherical": "weighted", "bssc": "weighted", "cell-hash": "asymmetric"}  # the others' is Hamming's
 
 
 @dataclass(frozen=True)
 class PlannedRun:
-    method: str
+    method: Method  # its `params` are all of them, so that a changed default is another run
     n_bits: int
     seed: int | None
     ranks: tuple[str, ...]
-    params: dict[str, Any] = field(default_factory=dict)  # all of them, so that a changed default is another run
     codes_digest: str | None = None
+    source_digest: str | None = None
     uses_labels: bool = False
+    shown_params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the reports need beside a kept record."""
+        is_users = self.method.is_users or self.codes_digest is not None
+        return {
+            "method": self.method.name,
+            "params": self.shown_params,
+            "uses_labels": self.uses_labels,
+            "is_users": is_users,
+        }
 
     def __str__(self) -> str:
-        return f"{self.method} at {self.n_bits} bits" + (f", seed {self.seed}" if self.seed else "")
-
-
-def _listed(values: Any) -> list[Any]:
-    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-
-
-def check_methods(methods: Any) -> list[str]:
-    names: list[str] = []
-    for word in DEFAULT_METHODS if methods is None else _listed(methods):
-        name = check_name("method", word, [*CLASS_NAMES, *REFERENCE_RANKS, "all"])
-        names += CLASS_NAMES if name == "all" else [name]
-        if name in REFERENCE_RANKS:
-            import_faiss()
-    return list(dict.fromkeys(names))
+        return f"{self.method.name} at {self.n_bits} bits" + (f", seed {self.seed}" if self.seed else "")
 
 
 def check_lengths(n_bits: Any) -> list[int]:
-    return sorted({check_integer("n_bits", length, 1, MAX_BITS) for length in _listed(n_bits)})
+    return sorted({check_integer("n_bits", length, 1, MAX_BITS) for length in listed(n_bits)})
 
 
 def check_ranks(ranks: Any) -> list[str]:
-    return list(dict.fromkeys(check_name("rank", rank, [*CODE_RANKS, "own"]) for rank in _listed(ranks)))
-
-
-def _has_published_settings(method: str) -> bool:
-    return issubclass(METHODS[method], BoostedHasher)
-
-
-def _parameter_names(method: str) -> list[str]:
-    return [*make_hasher(method).get_params(), *["as_published"] * _has_published_settings(method)]
-
-
-def _hasher(method: str, params: Mapping[str, Any]) -> Hasher:
-    """`as_published` starts from the paper's settings, where the class has them, instead of the defaults."""
-    own = dict(params)
-    if _has_published_settings(method) and check_choice("as_published", own.pop("as_published", False), (True, False)):
-        own = METHODS[method].as_published().get_params() | own
-    return make_hasher(method, **own)
-
-
-def params_by_method(params: Mapping[str, Any], methods: list[str]) -> dict[str, dict[str, Any]]:
-    """A mapping under a method's name is for that method. Any other value is for every method that has it."""
-    if not isinstance(params, Mapping):
-        raise ValueError(f"params must be a dict such as {{'itq': {{'name': value}}}}, not {params!r}.")
-    known = {method: _parameter_names(method) for method in methods if method in CLASS_NAMES}
-    chosen: dict[str, dict[str, Any]] = {method: {} for method in known}
-    for name, value in sorted(params.items(), key=lambda item: isinstance(item[1], Mapping)):
-        if isinstance(value, Mapping):
-            method = check_name("method", name, [*CLASS_NAMES, *REFERENCE_RANKS])
-            if method not in known:
-                raise ValueError(f"There are parameters for {method}, which takes none or is not among the methods.")
-            _hasher(method, value)
-            chosen[method] |= value
-        elif takers := [method for method in known if name in known[method]]:
-            for method in takers:
-                chosen[method][name] = value
-        else:
-            choices = sorted({other for names in known.values() for other in names} - {*_SET_BY_THE_BENCHMARK})
-            hint = did_you_mean(name, choices) if choices else ""
-            raise ValueError(f"None of the methods has a parameter {name!r}. {hint}")
-    for name in _SET_BY_THE_BENCHMARK:
-        if any(name in own for own in chosen.values()):
-            raise ValueError(f"{name} is set for the whole benchmark, not as a method's parameter.")
-    return chosen
+    return list(dict.fromkeys(check_name("rank", rank, RANKS) for rank in listed(ranks)))
 
 
 def plan_entries(
-    protocol: Protocol,
-    methods: list[str],
-    lengths: list[int],
-    seeds: range,
-    ranks: list[str],
-    params: dict[str, dict[str, Any]],
-    given: list[GivenCodes],
+    inputs: Inputs, methods: list[Method], lengths: list[int], seeds: range, ranks: list[str], given: list[GivenCodes]
 ) -> tuple[list[PlannedRun], dict[str, str]]:
     """The runs that can start, and why each of the others cannot."""
     entries: list[PlannedRun] = []
     refused: dict[str, str] = {}
     for method in methods:
-        if method in REFERENCE_RANKS:
-            entries += [
-                PlannedRun(method, bits, seed, (REFERENCE_RANKS[method],)) for bits in lengths for seed in seeds
-            ]
-            continue
-        own = "asymmetric" if method == "cell-hash" else "weighted" if method in OWN_DISTANCE else "hamming"
-        own_ranks = tuple(dict.fromkeys(own if rank == "own" else rank for rank in ranks))
-        hasher = _hasher(method, protocol.params.get(method, {}) | params[method])
-        if own_ranks != ("asymmetric",):
-            warn_if_hamming_misleads(hasher, 'Judge it by the rank "asymmetric".')
-        settings = {name: value for name, value in hasher.get_params().items() if name not in _SET_BY_THE_BENCHMARK}
-        sees_labels = uses_labels(hasher) and protocol.relevance == "label"
-        for bits in lengths:
-            runs = [PlannedRun(method, bits, seed, own_ranks, settings, None, sees_labels) for seed in seeds]
+        if method.kind is None:
+            run = PlannedRun(method, 0, None, (REFERENCE_RANKS[method.family],))
+        else:
+            run = _foreign_run(method, inputs, lengths) if method.is_foreign else _hasher_run(method, inputs, ranks)
+        for bits in _lengths_of(method, lengths, inputs.rows.shape[1]):
+            runs = [replace(run, n_bits=bits, seed=seed) for seed in seeds]
             try:
-                check_params(hasher.set_params(n_bits=bits))
+                if method.kind is not None and not method.is_foreign:
+                    check_params(method.kind(n_bits=bits, **run.method.params))
                 entries += runs
             except ValueError as error:
                 refused |= {str(run): str(error) for run in runs}
-    for codes in given:
-        if codes.name in methods or codes.name in REFERENCE_RANKS:
-            raise ValueError(f"The given codes {codes.name!r} are named like a method. Choose another name.")
-        entries.append(PlannedRun(codes.name, codes.n_bits, None, ("hamming",), codes_digest=digest(codes.codes)))
+    entries += _given_runs(given, [*(method.name for method in methods), *REFERENCE_RANKS])
     if not entries:
         reasons = " ".join(f"{run}: {reason}" for run, reason in list(refused.items())[:1])
         raise ValueError(reasons or "There is nothing to run. Name a method and a code length, or give codes.")
     return entries, refused
+
+
+def _lengths_of(method: Method, lengths: list[int], n_dimensions: int) -> list[int]:
+    if method.family != "sign" or n_dimensions > MAX_BITS:
+        return lengths
+    return [bits for bits in lengths if bits < n_dimensions] + [n_dimensions]  # what a database's own signs take
+
+
+def settings_of(method: Method, protocol: Protocol) -> dict[str, Any]:
+    """Each of these overrides the one before: the protocol's, the paper's if `as_published`, and the user's."""
+    assert method.kind is not None
+    own, settings = dict(method.params), {}
+    if protocol.trains_on_all and takes_any_row_count(method.kind):
+        settings["n_rows"] = "all"
+    if method.instance is None and not method.is_users:
+        settings |= protocol.params.get(method.family, {})
+    if check_choice("as_published", own.pop("as_published", False), (True, False)):
+        settings |= published_params(method.kind)
+    return settings | own
+
+
+def _hasher_run(method: Method, inputs: Inputs, ranks: list[str]) -> PlannedRun:
+    assert method.kind is not None
+    if getattr(method.instance, "metric", inputs.metric) not in (inputs.metric, "euclidean"):
+        raise ValueError(
+            f"{method.name} has the metric {method.instance.metric}, but the benchmark's is {inputs.metric}. "
+            "The metric is set for the whole benchmark."
+        )
+    try:
+        hasher: Hasher = method.kind(n_bits=8, **settings_of(method, inputs.protocol))
+    except TypeError as error:
+        raise ValueError(f"Cannot make a {method.family} for each run: {error}.") from error
+    own = OWN_DISTANCE.get(method.family, "hamming")
+    own_ranks = tuple(dict.fromkeys(own if rank == "own" else rank for rank in ranks))
+    if own_ranks != ("asymmetric",):
+        warn_if_hamming_misleads(hasher, 'Judge it by the rank "asymmetric".')
+    params = {name: value for name, value in hasher.get_params(deep=False).items() if name not in SET_BY_THE_BENCHMARK}
+    return PlannedRun(
+        replace(method, params=params, instance=None),
+        0,
+        None,
+        own_ranks,
+        source_digest=source_digest(method.kind, params) if method.is_users else None,
+        uses_labels=uses_labels(hasher) and inputs.labels is not None,
+        shown_params={
+            name: value if isinstance(value, tuple) else foreign.shown(value) for name, value in params.items()
+        },
+    )
+
+
+def _foreign_run(method: Method, inputs: Inputs, lengths: list[int]) -> PlannedRun:
+    assert method.kind is not None
+    model = foreign.fresh_model(method.kind, method.instance, method.params, min(lengths, default=8), 0)
+    return PlannedRun(
+        method,
+        0,
+        None,
+        ("hamming",),
+        source_digest=source_digest(method.kind, [method.instance, method.params]),
+        uses_labels=inputs.labels is not None and foreign.takes_labels(model),
+        shown_params={name: foreign.shown(getattr(model, name)) for name in foreign.parameter_names(method.kind, model)}
+        | {name: foreign.shown(value) for name, value in method.params.items()},
+    )
+
+
+def _given_runs(given: list[GivenCodes], taken_names: list[str]) -> list[PlannedRun]:
+    """Sets with one name and one length are that method's seeds."""
+    counts, runs = Counter((codes.name, codes.n_bits) for codes in given), []
+    for place, codes in enumerate(given):
+        if codes.name in taken_names:
+            raise ValueError(f"The given codes {codes.name!r} are named like a method. Choose another name.")
+        seed = sum((other.name, other.n_bits) == (codes.name, codes.n_bits) for other in given[:place])
+        own_seed = seed if counts[codes.name, codes.n_bits] > 1 else None
+        runs.append(
+            PlannedRun(Method(codes.name, codes.name), codes.n_bits, own_seed, ("hamming",), digest(codes.codes))
+        )
+    return runs

@@ -1,125 +1,125 @@
-"""Plots that stay readable with many methods: at most seven coloured lines a panel, the others grey behind them."""
+"""What the plots of a benchmark show."""
 
-import io
-import textwrap
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
+from evohash.bench.drawing import Line, draw
 from evohash.bench.scoring import RECALL_PERCENTS
+from evohash.bench.styles import styles_of
 from evohash.bench.summary import Series, Summary
 
-# Okabe and Ito's colours, which colour-blind readers can tell apart; the markers do the same in print.
-_COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
-_MARKERS = "os^Dv<P"
-_PANELS_ACROSS = 3
-_STYLE: Any = {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
+_AXIS_NAMES = {"recall": "Recall", "map": "MAP", "train_seconds": "Seconds to train"}
+_AXIS_NAMES |= {"encode_microseconds": "Microseconds to encode a vector"}
+_COSTS = {"train_seconds": ("train-time", "Time to train"), "encode_microseconds": ("encode-time", "Time to encode")}
 
 
-@dataclass(frozen=True)
-class Line:
-    label: str
-    x: Any
-    y: Any
-    spread: Any = None
+class Plot(NamedTuple):
+    names: list[str]  # without a suffix
+    title: str
+    files: dict[str, bytes]  # by suffix
 
 
-def plots(summary: Summary) -> Iterator[tuple[str, str, bytes]]:
-    """The file name, title and PNG of each plot, the protocol's own first."""
-    for measure in dict.fromkeys([*summary.headline, "map", "recall"]):
-        if summary.ranked(measure):
-            yield f"{measure.replace('_', '-')}.png", summary.titles[measure], by_length(summary, measure)
-    bits = summary.fullest_length(near=48)
-    yield "precision-recall.png", f"Precision and recall at {bits} bits", _precision_recall(summary, bits)
-    bits = (summary.target() or {"bits": bits})["bits"]
-    yield "shortlist.png", f"Recall by shortlist at {bits} bits", _by_shortlist(summary, bits)
+class Plotter:
+    def __init__(self, summary: Summary) -> None:
+        self.summary, self.styles = summary, styles_of(summary.series)
 
+    def plots(self) -> Iterator[Plot]:
+        """The protocol's own first."""
+        summary = self.summary
+        for measure in dict.fromkeys([*summary.headline, "map", "recall"]):
+            if ranked := summary.ranked(measure):
+                yield self._by_length(measure.replace("_", "-"), summary.titles[measure], ranked, measure)
+        fullest = summary.fullest_length(near=48)
+        yield from (self._precision_recall(bits, is_main=bits == fullest) for bits in summary.lengths)
+        yield self._by_shortlist((summary.target() or {"bits": fullest})["bits"])
+        for measure, (name, title) in _COSTS.items():  # as on Wang, Kumar and Chang's poster
+            if ranked := _one_rank_each(summary.ranked(measure)):
+                yield self._by_length(name, title, ranked, measure)
+        if boosted := _one_rank_each([one for one in summary.series if one.first.get("ensemble_losses")]):
+            yield self._ensemble_loss(boosted)
 
-def by_length(summary: Summary, measure: str) -> bytes:
-    """Like figure 5 of the ECE paper."""
+    def _line(self, series: Series, x: Any, y: Any, spread: Any = None, *, ignores_rank: bool = False) -> Line:
+        style = self.styles[series.method, series.rank]
+        if ignores_rank:
+            return Line(series.method, style._replace(dashes="-"), x, y, spread)
+        return Line(series.label, style, x, y, spread)
 
-    def line(series: Series) -> Line:
-        lengths = sorted(series.records)
-        spreads = [series.spread(bits, measure) or 0 for bits in lengths]
-        means = [series.mean(bits, measure) for bits in lengths]
-        return Line(series.label, lengths, means, spreads if any(spreads) else None)
+    def _plot(self, names: list[str], title: str, lines: list[Line], axis_names: tuple[str, str], arrange: Any) -> Plot:
+        return Plot(names, title, draw(lines, title, self.summary.caption, axis_names, arrange))
 
-    def arrange(axes: Any) -> None:
-        if summary.lengths[-1] >= 8 * summary.lengths[0]:
+    def _by_length(self, name: str, title: str, ranked: list[Series], measure: str) -> Plot:
+        """Like figure 5 of the ECE paper."""
+        lengths, is_cost = self.summary.lengths, measure in _COSTS
+
+        def line(series: Series) -> Line:
+            own = sorted(series.records)
+            spreads = [series.spread(bits, measure) or 0 for bits in own]
+            means = [series.mean(bits, measure) for bits in own]
+            return self._line(
+                series, own, means, spreads if any(spreads) and not is_cost else None, ignores_rank=is_cost
+            )
+
+        def arrange(axes: Any) -> None:
+            if lengths[-1] >= 8 * lengths[0]:
+                axes.set_xscale("log")
+                axes.minorticks_off()
+            ticks = lengths[:: ceil(len(lengths) / 7)]
+            axes.set_xticks(ticks, list(map(str, ticks)))
+            if is_cost:
+                axes.set_yscale("log")
+                low, high = axes.get_ylim()
+                axes.set_ylim(10 ** np.floor(np.log10(low)), 10 ** np.ceil(np.log10(high)), auto=None)
+                axes.yaxis.set_major_locator(LogLocator())
+                axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
+                axes.yaxis.set_minor_formatter(NullFormatter())
+
+        axis = _AXIS_NAMES.get(measure) or title.replace("divided by the hits found", "by hits")
+        return self._plot([name], title, list(map(line, ranked)), ("Bits", axis), arrange)
+
+    def _precision_recall(self, bits: int, *, is_main: bool) -> Plot:
+        """Like its figure 6."""
+        ranked = self.summary.ranked("pr_area", bits)
+        lines = [self._line(one, RECALL_PERCENTS / 100, one.mean(bits, "precision_curve")) for one in ranked]
+        names, title = (
+            [f"precision-recall-{bits}", *["precision-recall"] * is_main],
+            f"Precision and recall at {bits} bits",
+        )
+        return self._plot(names, title, lines, ("Recall", "Precision"), lambda axes: axes.set_xlim(0, 1))
+
+    def _by_shortlist(self, bits: int) -> Plot:
+        shortlists, setup = self.summary.shortlists, self.summary.setup
+        shown = np.unique(np.searchsorted(shortlists, np.geomspace(1, shortlists[-1], 100).round()))
+        ranked = self.summary.ranked("recall", bits)
+        lines = [self._line(one, shortlists[shown], one.mean(bits, "recall_curve")[shown]) for one in ranked]
+
+        def arrange(axes: Any) -> None:
             axes.set_xscale("log")
+            axes.xaxis.set_major_formatter(lambda length, _: f"{length:,.0f}")
             axes.minorticks_off()
-        ticks = summary.lengths[:: ceil(len(summary.lengths) / 10)]
-        axes.set_xticks(ticks, list(map(str, ticks)))
+            if setup["target_recall"]:
+                axes.axhline(setup["target_recall"], color="0.4", linestyle=":", linewidth=1)
 
-    name = {"recall": "Recall", "radius_precision": "Precision"}.get(measure, "MAP")
-    lines = list(map(line, summary.ranked(measure)))
-    return _draw(lines, summary.titles[measure], summary.caption, ("Bits", name), arrange)
+        title = f"Recall of the {setup['k']:,} nearest at {bits} bits"
+        return self._plot(["shortlist"], title, lines, ("Shortlist", "Recall"), arrange)
 
+    def _ensemble_loss(self, boosted: list[Series]) -> Plot:
+        losses = [one.mean(max(one.records), "ensemble_losses") for one in boosted]
+        lines = [
+            self._line(one, np.arange(len(own)) + 1, own, ignores_rank=True)
+            for one, own in zip(boosted, losses, strict=True)
+        ]
+        names = "Bits learned", "Share of the training pairs that are wrong"
 
-def _precision_recall(summary: Summary, bits: int) -> bytes:
-    """Like its figure 6."""
-    ranked = summary.ranked("pr_area", bits)
-    lines = [Line(one.label, RECALL_PERCENTS / 100, one.mean(bits, "precision_curve")) for one in ranked]
-    title = f"Precision and recall at {bits} bits"
-    return _draw(lines, title, summary.caption, ("Recall", "Precision"), lambda axes: axes.set_xlim(0, 1))
+        def arrange(axes: Any) -> None:
+            axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
 
-
-def _by_shortlist(summary: Summary, bits: int) -> bytes:
-    shown = np.unique(np.searchsorted(summary.shortlists, np.geomspace(1, summary.shortlists[-1], 100).round()))
-    ranked = summary.ranked("recall", bits)
-    lines = [Line(one.label, summary.shortlists[shown], one.mean(bits, "recall_curve")[shown]) for one in ranked]
-
-    def arrange(axes: Any) -> None:
-        axes.set_xscale("log")
-        axes.xaxis.set_major_formatter(lambda length, _: f"{length:,.0f}")
-        axes.minorticks_off()
-        if summary.setup["target_recall"]:
-            axes.axhline(summary.setup["target_recall"], color="0.4", linestyle=":", linewidth=1)
-
-    title = f"Recall of the {summary.setup['k']:,} nearest at {bits} bits"
-    return _draw(lines, title, summary.caption, ("Shortlist", "Recall"), arrange)
+        return self._plot(["ensemble-loss"], "Ensemble loss, bit by bit", lines, names, arrange)
 
 
-def _draw(lines: list[Line], title: str, caption: str, names: tuple[str, str], arrange: Callable[[Any], None]) -> bytes:
-    """`lines` come best first, and fill the panels in that order."""
-    n_panels = ceil(len(lines) / len(_COLOURS))
-    across = 2 if n_panels == 4 else min(n_panels, _PANELS_ACROSS)
-    down, width = ceil(n_panels / across), 7.0 if n_panels == 1 else 11.5
-    with matplotlib.rc_context(_STYLE):
-        figure = Figure(figsize=(width, 0.5 + 3.9 * down + 0.5 * (across == 3)), layout="constrained")
-        panels = list(figure.subplots(down, across, sharey=True, squeeze=False).flat)
-        for axes, places in zip(panels, np.array_split(np.arange(len(lines)), n_panels), strict=False):
-            for other in lines if n_panels > 1 else ():
-                axes.plot(other.x, other.y, color="0.86", linewidth=0.8, marker="." if len(other.x) == 1 else "")
-            own = [lines[place] for place in places]
-            handles = [_draw_line(axes, line, order) for order, line in enumerate(own)]
-            beside = {"loc": "upper left", "bbox_to_anchor": (1, 1)}
-            below = {"loc": "upper center", "bbox_to_anchor": (0.5, -0.14), "ncols": 2, "columnspacing": 1}
-            labels = [textwrap.fill(line.label, 26) for line in own]
-            axes.legend(handles, labels, frameon=False, **(below if across == 3 else beside))
-            axes.set(xlabel=names[0], ylabel=names[1] if axes.get_subplotspec().is_first_col() else "")
-            if n_panels > 1:
-                axes.set_title(f"Places {places[0] + 1} to {places[-1] + 1}", fontsize=9, color="0.3")
-            axes.grid(color="0.94")
-            arrange(axes)
-        panels[0].set_ylim(bottom=0)
-        for unused in panels[n_panels:]:
-            unused.remove()
-        figure.suptitle(title, fontsize=12, fontweight="bold")
-        figure.supxlabel(textwrap.fill(caption, int(width * 16)), fontsize=8, color="0.3")
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=130)
-    return png.getvalue()
-
-
-def _draw_line(axes: Any, line: Line, order: int) -> Any:
-    style = {"color": _COLOURS[order], "zorder": 10 - order}
-    if line.spread is not None:
-        axes.errorbar(line.x, line.y, line.spread, linestyle="", linewidth=1, capsize=2, **style)
-    marks = (order + 2, 12) if len(line.x) > 24 else None
-    return axes.plot(line.x, line.y, marker=_MARKERS[order], markersize=4.5, markevery=marks, linewidth=1.5, **style)[0]
+def _one_rank_each(series: list[Series]) -> list[Series]:
+    """For what the fit decides, which is the same under every rank."""
+    return list({one.method: one for one in series}.values())

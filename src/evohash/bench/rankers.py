@@ -12,13 +12,15 @@ from evohash.bench.split import Split
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
-from evohash.hashers.traits import has_query_bits
+from evohash.hashers.traits import has_query_bits, packed_codes, rows_learned_from
 from evohash.metrics.rankings import spherical_distances, weighted_distances
 from evohash.search.cell_codes.searching import CellQueries, scorer
 from evohash.search.lookup import nearest
 from evohash.search.queries import Queries
 from evohash.search.segments import Selection
 from evohash.vectors.rows import Rows
+
+N_PLANES = 4  # the default of `query_planes`
 
 
 class Ranker(Protocol):
@@ -39,6 +41,8 @@ class EncodedBase:
     train_seconds: float | None = None
     encode_seconds: float | None = None  # per vector
     has_query_bits: bool = False
+    training_rows: int | None = None
+    ensemble_losses: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -90,17 +94,28 @@ def _warm_up() -> None:
 def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
     _warm_up()
     labels = np.array(split.training_labels) if len(split.training_labels) else None
-    _, train_seconds = timed(lambda: hasher.fit(split.base(rows), labels))
-    hasher.transform(rows[:2])
-    codes, encode_seconds = timed(lambda: hasher.transform(rows))
+    _, train_seconds = timed(lambda: hasher.fit(split.training(rows), labels))
+    packed_codes(hasher, rows[:2])
+    codes, encode_seconds = timed(lambda: packed_codes(hasher, rows))
     base_codes = np.delete(codes, split.held_out, axis=0)
 
     def ranker(rank: str) -> Ranker:
+        if rank == "planes":
+            return BitRanker(
+                base_codes, hasher.n_bits, _as_weights(hasher.query_planes(split.queries, N_PLANES), hasher.n_bits)
+            )
         if isinstance(queries := prepare_queries(hasher, split.queries, rank), CellQueries):
             return ReconstructionRanker(base_codes, queries)
         return BitRanker(base_codes, hasher.n_bits, queries)
 
-    return EncodedBase(ranker, train_seconds, encode_seconds / len(rows), has_query_bits(hasher))
+    facts = has_query_bits(hasher), rows_learned_from(hasher), getattr(hasher, "ensemble_losses_", None)
+    return EncodedBase(ranker, train_seconds, encode_seconds / len(rows), *facts)
+
+
+def _as_weights(planes: np.ndarray, n_bits: int) -> Queries:
+    """Queries that rank exactly as the sum over j of 2 ** j * hamming(plane j, code) does."""
+    votes = 2.0 ** np.arange(planes.shape[1]) @ (2.0 * np.unpackbits(planes, axis=2, count=n_bits) - 1)
+    return Queries(np.packbits(votes > 0, axis=1), np.abs(votes).astype(np.float32))
 
 
 def split_codes(codes: np.ndarray, n_bits: int, split: Split, n_rows: int) -> Ranker:

@@ -65,17 +65,19 @@ def _on_threads(n_jobs: int | None, work: Callable[[], Any]) -> Any:
 def code_with_faiss(
     method: str, n_bits: int, seed: int, metric: Metric, rows: Rows, split: Split, n_jobs: int | None
 ) -> EncodedBase:
-    faiss, base, n_bytes = import_faiss(), split.base(rows), n_bits // 8
-    numbers = np.sort(np.random.default_rng(seed).choice(len(base), min(len(base), _TRAINING_ROWS), replace=False))
+    faiss, base, training, n_bytes = import_faiss(), split.base(rows), split.training(rows), n_bits // 8
+    numbers = np.sort(
+        np.random.default_rng(seed).choice(len(training), min(len(training), _TRAINING_ROWS), replace=False)
+    )
     faiss_metric = {EUCLIDEAN: faiss.METRIC_L2, COSINE: faiss.METRIC_L2, DOT: faiss.METRIC_INNER_PRODUCT}[metric.opcode]
     # Faiss has no ITQ for the inner product, so it gets the hashers' extra coordinate.
-    scaling = Scaling.fit(base[numbers], metric) if metric.is_inner_product and method == "faiss-itq" else None
+    scaling = Scaling.fit(training[numbers], metric) if metric.is_inner_product and method == "faiss-itq" else None
     width = rows.shape[1] if scaling is None else len(scaling.mean)
-    if method == "faiss-itq" and n_bits > min(width, len(base)):
-        raise ValueError(f"faiss-itq gives at most {min(width, len(base))} bits on these vectors.")
+    if method == "faiss-itq" and n_bits > min(width, len(training)):
+        raise ValueError(f"faiss-itq gives at most {min(width, len(training))} bits on these vectors.")
     if method != "faiss-itq":
-        if n_bits % 8 or n_bytes > width or len(base) < _CENTROIDS:
-            raise ValueError(f"{method} needs whole bytes, at most one a dimension, and {_CENTROIDS} base rows.")
+        if n_bits % 8 or n_bytes > width or len(training) < _CENTROIDS:
+            raise ValueError(f"{method} needs whole bytes, at most one a dimension, and {_CENTROIDS} training rows.")
         width += -width % n_bytes  # each byte takes an equal share of the dimensions
 
     def floats(block: np.ndarray, are_queries: bool = False) -> np.ndarray:
@@ -97,13 +99,18 @@ def code_with_faiss(
         def signs(block: np.ndarray) -> np.ndarray:
             return np.packbits(itq.apply(block) > 0, axis=1)
 
-        _, train_seconds = _on_threads(n_jobs, lambda: timed(lambda: itq.train(floats(base[numbers]))))
+        _, train_seconds = _on_threads(n_jobs, lambda: timed(lambda: itq.train(floats(training[numbers]))))
         codes, seconds = _on_threads(n_jobs, lambda: timed(lambda: encode(signs)))
         if scaling is not None:
-            sample = floats(sample_of(np.random.default_rng(seed).permutation(base[numbers])))
+            sample = floats(sample_of(np.random.default_rng(seed).permutation(training[numbers])))
             scaling = place_queries(TrainingSet(sample), scaling, itq.apply, itq.apply)
         queries = Queries(signs(floats(split.queries, are_queries=True)))
-        return EncodedBase(lambda rank: BitRanker(codes, n_bits, queries), train_seconds, seconds / len(base))
+        return EncodedBase(
+            lambda rank: BitRanker(codes, n_bits, queries),
+            train_seconds,
+            seconds / len(base),
+            training_rows=len(numbers),
+        )
 
     index, rotation = faiss.IndexPQ(width, n_bytes, 8, faiss_metric), faiss.OPQMatrix(width, n_bytes)
     rotation.pq = rotation_quantizer = faiss.ProductQuantizer(width, n_bytes, 8)
@@ -112,7 +119,7 @@ def code_with_faiss(
     rotate = rotation.apply if method == "faiss-opq" else lambda block: block
 
     def train() -> None:
-        sample = floats(base[numbers])
+        sample = floats(training[numbers])
         if method == "faiss-opq":
             rotation.train(sample)
         index.train(rotate(sample))
@@ -122,4 +129,4 @@ def code_with_faiss(
     index.add_sa_codes(codes)
     centroids = faiss.vector_to_array(index.pq.centroids).reshape(n_bytes, _CENTROIDS, -1)
     ranker = _ProductRanker(index, codes, centroids, rotate(floats(split.queries)), metric.is_inner_product)
-    return EncodedBase(lambda rank: ranker, train_seconds, seconds / len(base))
+    return EncodedBase(lambda rank: ranker, train_seconds, seconds / len(base), training_rows=len(numbers))

@@ -3,31 +3,52 @@
 import base64
 import csv
 import io
+import re
 import warnings
+from collections.abc import Iterable
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evohash.bench import tables
 from evohash.bench.cache import kept_record, write_text
+from evohash.bench.latex import latex
 from evohash.bench.results import COLUMNS, Results, summary_of
+from evohash.bench.summary import Summary
 from evohash.files.spreadsheet import as_text
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.json_text import to_json
+from evohash.runtime.threads import spans
 
 CACHE = "cache"
-_PLOTS = ("map.png", "radius-precision.png", "recall.png", "precision-recall.png", "shortlist.png")
-_OUTPUTS = ("results.csv", "setup.json", "tables.md", "tables.tex", "report.html", *_PLOTS)
+_PLOTS = r"map(-at-k(-by-hits)?)?|precision-at-n|radius-precision|recall|precision-recall(-\d+)?|shortlist"
+_OUTPUT = re.compile(
+    r"results\.csv|setup\.json|tables\.(md|tex)|report\.html|ensemble-loss\.csv|split/(queries|train|labelled)\.txt"
+    rf"|({_PLOTS}|(train|encode)-time|ensemble-loss)\.(png|pdf|svg)"
+)
+_FILES_OF_0_1 = ["results.csv", "setup.json", "tables.md", "tables.tex", "report.html", "map.png", "recall.png"]
+_FILES_OF_0_1 += ["radius-precision.png", "precision-recall.png", "shortlist.png"]
 _REMEDY = "Choose another folder, or give --force (in Python, force=True) to replace"
+
+
+def _outputs_in(folder: Path) -> list[str]:
+    names = (path.relative_to(folder).as_posix() for pattern in ("*", "split/*") for path in folder.glob(pattern))
+    return sorted(filter(_OUTPUT.fullmatch, names))
 
 
 def check_folder(folder: Path, force: bool) -> None:
     """Refuse a folder that we cannot make, or whose files of our names are not ours."""
     if folder.exists() and not folder.is_dir():
         raise NotADirectoryError(f"{folder} is a file. Name a folder for the results.")
-    taken = [name for name in _OUTPUTS if (folder / name).exists()]
-    if taken and not force and "split" not in (kept_record(folder / "setup.json") or {}):
+    if (folder / "split").is_file():
+        raise NotADirectoryError(f"{folder / 'split'} is a file, where the results need a folder. Move it.")
+    taken, setup = _outputs_in(folder), kept_record(folder / "setup.json") or {}
+    if "split" in setup:  # a folder of release 0.1 does not list its files
+        taken = [name for name in taken if name not in setup.get("files", _FILES_OF_0_1)]
+    if taken and not force:
         raise FileExistsError(f"{folder / taken[0]} exists. {_REMEDY} it.")
 
 
@@ -37,7 +58,7 @@ def claim_folder(folder: Path, setup: dict[str, Any], force: bool) -> None:
     if not force and (folder / "results.csv").exists():
         changed = [key for key in ("data_sha256", "protocol", "metric", "split") if earlier.get(key) != setup[key]]
         if changed:
-            what = {"data_sha256": "other data", "split": "other queries, labels or relevant rows"}
+            what = {"data_sha256": "other data", "split": "other queries, training rows, labels or relevant rows"}
             other = what.get(changed[0], f"another {changed[0]}")
             raise FileExistsError(f"{folder} holds results for {other}. {_REMEDY} them.")
     (folder / CACHE).mkdir(parents=True, exist_ok=True)
@@ -53,44 +74,61 @@ def can_draw() -> bool:
     return True
 
 
-def write_reports(folder: Path, results: Results, *, draw: bool) -> None:
+def write_reports(folder: Path, results: Results, split: dict[str, np.ndarray], *, draw: bool) -> None:
     summary = summary_of(results)
     leading, further = tables.headline_tables(summary), tables.further_tables(summary)
-    for name in _OUTPUTS:  # none may stay behind from an earlier benchmark
-        (folder / name).unlink(missing_ok=True)
-    write_text(folder / "setup.json", to_json(results.setup | {"failures": results.failures}, indent=2) + "\n")
-    write_text(folder / "results.csv", _csv(results))
     failures = [f"Failed: {run}: {reason}" for run, reason in results.failures.items()]
     sections = [f"{tables.markdown_text(line)}\n" for line in [f"{summary.caption}.", *summary.verdict(), *failures]]
     sections += [f"## {tables.markdown_text(table.title)}\n\n{tables.markdown(table)}" for table in leading + further]
-    write_text(folder / "tables.md", "\n".join(["# evohash benchmark\n", *sections]))
-    write_text(folder / "tables.tex", "\n".join(tables.latex(table, summary.caption) for table in leading + further))
-    if not draw:
-        return
+    contents: dict[str, str | bytes] = {
+        "results.csv": _csv(COLUMNS, [(row | {"params": to_json(row["params"])}).values() for row in results]),
+        "tables.md": "\n".join(["# evohash benchmark\n", *sections]),
+        "tables.tex": latex(leading + further, summary.caption, Path(summary.setup["data"]).stem),
+    }
+    if losses := _ensemble_losses(summary):
+        contents["ensemble-loss.csv"] = _csv(("method", "bits", "seed", "bit", "loss"), losses)
+    if draw:
+        contents |= _plots_and_page(results, leading, further)
+    lists = {f"split/{name}.txt": numbers for name, numbers in split.items()}
+    for name in _outputs_in(folder):  # none may stay behind from an earlier benchmark
+        (folder / name).unlink()
+    setup = results.setup | {"failures": results.failures, "files": ["setup.json", *contents, *lists]}
+    write_text(folder / "setup.json", to_json(setup, indent=2) + "\n")
+    for name, content in contents.items():
+        with atomic_path(folder / name) as scratch:
+            scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    for name, numbers in lists.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        with atomic_path(folder / name) as scratch, scratch.open("w", newline="") as file:
+            file.writelines("\n".join(map(str, numbers[span].tolist())) + "\n" for span in spans(len(numbers), 2**16))
+
+
+def _plots_and_page(results: Results, leading: list[tables.Table], further: list[tables.Table]) -> dict[str, Any]:
     import jinja2
 
-    from evohash.bench.plots import plots
+    from evohash.bench.plots import Plotter
 
-    pictures = []
-    for name, title, png in plots(summary):
-        with atomic_path(folder / name) as scratch:
-            scratch.write_bytes(png)
-        pictures.append((title, base64.b64encode(png).decode()))
+    plots = list(Plotter(summary_of(results)).plots())
     source = files("evohash.bench").joinpath("report.html.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        summary=summary,
+        summary=summary_of(results),
         failures=results.failures,
         leading=leading,
         further=further,
-        pictures=pictures,
+        pictures=[(plot.title, base64.b64encode(plot.files["png"]).decode()) for plot in plots],
         params={row["method"]: to_json(row["params"]) for row in results if row["params"]},
     )
-    write_text(folder / "report.html", page)
+    drawn = {f"{name}.{suffix}": data for plot in plots for name in plot.names for suffix, data in plot.files.items()}
+    return drawn | {"report.html": page}
 
 
-def _csv(results: Results) -> str:
+def _ensemble_losses(summary: Summary) -> list[tuple[Any, ...]]:
+    records = [record for series in summary.series for own in series.records.values() for record in own]
+    runs = {(record["method"], record["bits"], record["seed"]): record["ensemble_losses"] for record in records}
+    return [(*run, bit, loss) for run, losses in runs.items() for bit, loss in enumerate(losses or ())]
+
+
+def _csv(header: Iterable[str], rows: Iterable[Iterable[Any]]) -> str:
     text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(COLUMNS)
-    writer.writerows(map(as_text, (row | {"params": to_json(row["params"])}).values()) for row in results)
+    csv.writer(text, lineterminator="\n").writerows([header, *(map(as_text, row) for row in rows)])
     return text.getvalue()

@@ -13,6 +13,7 @@ COLUMNS = (
     *("map", "map_at_k", "pr_area", "radius_precision", "empty_share", "recall"),
     *("train_seconds", "encode_microseconds", "search_milliseconds"),
     *("uses_labels", "params", "protocol", "split"),
+    *("map_at_k_by_hits", "precision_at_n", "training_rows"),
 )
 
 
@@ -23,6 +24,8 @@ class Results(list[dict[str, Any]]):
         setup: the protocol, the data's fingerprint, the settings and the versions, as in setup.json.
         failures: why each run that has no row failed, by the name of the run.
         target: for `target_recall`, the `method`, `rank`, `bits` and `shortlist` with the fewest bits, or None.
+            Its rank is one that `Collection.search` takes.
+        targets: the same for each rank on its own, "planes" too, by the name of the rank.
     """
 
     def __init__(
@@ -36,6 +39,7 @@ class Results(list[dict[str, Any]]):
         super().__init__({column: record.get(column) for column in COLUMNS} for record in records)
         self._summary = Summary(records, setup, headline)
         self.setup, self.failures, self.target = setup, failures, self._summary.target()
+        self.targets = {rank: self._summary.target(rank) for rank in self._summary.ranks if setup["target_recall"]}
 
     def __str__(self) -> str:
         tables = [f"{table.title}\n\n{markdown(table)}" for table in headline_tables(self._summary)]

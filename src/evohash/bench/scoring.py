@@ -1,6 +1,6 @@
 """Every measure of one ranking, as a mean over the queries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ from evohash.bench.experiment import Experiment
 from evohash.bench.rankers import Ranker
 from evohash.bench.split import Split
 from evohash.bench.truth import FIRST_ID, N_AS_NEAR, N_NEARER, truth_blocks
-from evohash.metrics.precision import rows_with_equal_label
+from evohash.metrics.precision import rows_with_equal_label, rows_with_shared_label
 from evohash.metrics.rankings import BLOCK_QUERIES, HammingRanking, groups_by_distance, word_columns
 from evohash.metrics.ties import TieGroups
 from evohash.runtime.progress import task
@@ -29,6 +29,7 @@ def shortlist_lengths(n_base: int) -> np.ndarray:
 
 def score(ranker: Ranker, experiment: Experiment, split: Split, n_base: int) -> dict[str, Any]:
     lengths, pieces = shortlist_lengths(n_base), _pieces(experiment, split, n_base)
+    by_label = _relevant_by_label(split)
     words = ranker.hamming_codes and [word_columns(codes) for codes in ranker.hamming_codes]
 
     def sums(relevant: TieGroups, nearer: TieGroups, as_near: TieGroups) -> dict[str, Any]:
@@ -37,12 +38,16 @@ def score(ranker: Ranker, experiment: Experiment, split: Split, n_base: int) -> 
         return {
             "map": relevant.average_precision().sum(),
             "map_at_k": relevant.average_precision(experiment.map_at).sum(),
+            "map_at_k_by_hits": relevant.average_precision_by_hits(experiment.map_at).sum(),
+            "precision_at_n": relevant.hits_within(np.array([experiment.precision_at])).sum() / experiment.precision_at,
             "precision_curve": relevant.precision_at_recall(RECALL_PERCENTS).sum(axis=0),
             "recall_curve": (nearer.hits_within(lengths) + filled).sum(axis=0) / experiment.k,
         }
 
     def score_piece(piece: tuple[slice, Wanted]) -> dict[str, Any]:
         span, wanted = piece
+        if not experiment.n_relevant:
+            wanted = (by_label(span), *wanted[1:])
         if not words:
             each = zip(range(span.start, span.stop), *wanted, strict=True)
             return _added([sums(*groups_by_distance(ranker.distances(query), sets)) for query, *sets in each])
@@ -63,9 +68,16 @@ def _added(parts: list[dict[str, Any]]) -> dict[str, Any]:
     return {name: np.sum([part[name] for part in parts], axis=0) for name in parts[0]}
 
 
+def _relevant_by_label(split: Split) -> Callable[[slice], Sequence[np.ndarray]]:
+    """For a block of queries. With several labels a row, the lists of all queries would not fit in memory."""
+    if split.base_labels.ndim == 1:
+        return rows_with_equal_label(split.base_labels, split.query_labels).__getitem__
+    by_column = np.asfortranarray(split.base_labels)
+    return lambda span: rows_with_shared_label(by_column, split.query_labels[span])
+
+
 def _pieces(experiment: Experiment, split: Split, n_base: int) -> list[tuple[slice, Wanted]]:
     """Blocks of queries with views of their ground truth, which stays mapped."""
-    same_label = rows_with_equal_label(split.base_labels, split.query_labels)
     pieces: list[tuple[slice, Wanted]] = []
     for block in truth_blocks(experiment, n_base, len(split.queries)):
         kept = block.rows()
@@ -74,5 +86,5 @@ def _pieces(experiment: Experiment, split: Split, n_base: int) -> list[tuple[sli
             relevant = [row[FIRST_ID:][: experiment.n_relevant] for row in rows]
             nearer = [row[FIRST_ID:][: row[N_NEARER]] for row in rows]
             as_near = [row[FIRST_ID:][row[N_NEARER] : row[N_AS_NEAR]] for row in rows]
-            pieces.append((span, (relevant if experiment.n_relevant else same_label[span], nearer, as_near)))
+            pieces.append((span, (relevant, nearer, as_near)))
     return pieces

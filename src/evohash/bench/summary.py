@@ -6,7 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from evohash.bench.rankers import N_PLANES
 from evohash.bench.scoring import shortlist_lengths
+
+FLATTERED = (
+    "The queries are stored rows, which flatters the recall: real queries, such as questions, may find far fewer. "
+    "Give a sample of them with --queries (in Python, queries)."
+)
+_RANKED_BY = {
+    "hamming": "Hamming distance",
+    "planes": f"the Hamming distances to {N_PLANES} planes",
+    "weighted": "weighted distance",
+    "asymmetric": "asymmetric distance",
+}
 
 
 @dataclass(frozen=True)
@@ -18,8 +30,13 @@ class Series:
     records: dict[int, list[dict[str, Any]]]
 
     @property
+    def first(self) -> dict[str, Any]:
+        """A record, for what they all share."""
+        return next(iter(self.records.values()))[0]
+
+    @property
     def label(self) -> str:
-        record = next(iter(self.records.values()))[0]
+        record = self.first
         notes = [self.rank] * (self.rank != "hamming") + ["labels"] * record["uses_labels"]
         notes += ["separate queries"] * record.get("has_query_bits", False)
         return self.method + (f" ({', '.join(notes)})" if notes else "")
@@ -43,11 +60,14 @@ class Summary:
             grouped[record["method"], record["rank"]][record["bits"]].append(record)
         self.series = [Series(method, rank, dict(by_bits)) for (method, rank), by_bits in grouped.items()]
         self.lengths = sorted({record["bits"] for record in records})
+        self.ranks = [rank for rank in _RANKED_BY if any(one.rank == rank for one in self.series)]
         self.shortlists = shortlist_lengths(setup["base_rows"])
         self.setup, self.headline = setup, headline
         self.titles = {
             "map": "MAP",
             "map_at_k": f"MAP@{setup['map_at']:,}",
+            "map_at_k_by_hits": f"MAP@{setup['map_at']:,} divided by the hits found",
+            "precision_at_n": f"Precision at {setup['precision_at']:,}",
             "pr_area": "Area under the precision-recall curve",
             "radius_precision": f"Precision within radius {setup['radius']}",
             "empty_share": f"Share of queries with nothing within radius {setup['radius']}",
@@ -58,8 +78,9 @@ class Summary:
     def caption(self) -> str:
         """What a figure cannot be compared without."""
         setup = self.setup
+        training = f"{setup['training_rows']:,} given training rows, " if setup["training_source"] == "given" else ""
         return (
-            f"{setup['data']}, {setup['protocol']} protocol: {setup['base_rows']:,} base rows, "
+            f"{setup['data']}, {setup['protocol']} protocol: {setup['base_rows']:,} base rows, {training}"
             f"{setup['queries']:,} {setup['query_source']} queries; relevant: {setup['relevant']}"
         )
 
@@ -81,19 +102,20 @@ class Summary:
         curve = series.mean(bits, "recall_curve")
         return None if curve is None else int(self.shortlists[np.argmax(curve >= recall - 1e-9)])
 
-    def choices(self, recall: float) -> list[dict[str, Any]]:
+    def choices(self, recall: float, rank: str | None = None) -> list[dict[str, Any]]:
         """For each code length, the method and rank that reach `recall` with the shortest shortlist."""
-        best = []
+        best, ranks = [], [rank] if rank else [one for one in self.ranks if one != "planes"]
         for bits in self.lengths:
-            needs = [(self.shortest_shortlist(one, bits, recall), one) for one in self.series if bits in one.records]
-            shortlist, series = min(needs, key=lambda need: need[0] or 0)
-            best.append({"method": series.method, "rank": series.rank, "bits": bits, "shortlist": shortlist})
+            if fit := [one for one in self.series if bits in one.records and one.rank in ranks]:
+                needs = [(self.shortest_shortlist(one, bits, recall), one) for one in fit]
+                shortlist, series = min(needs, key=lambda need: need[0] or 0)
+                best.append({"method": series.method, "rank": series.rank, "bits": bits, "shortlist": shortlist})
         return best
 
-    def target(self) -> dict[str, Any] | None:
-        """The fewest bits that reach the target recall within the shortlist."""
+    def target(self, rank: str | None = None) -> dict[str, Any] | None:
+        """The fewest bits that reach the target recall within the shortlist, by this rank or by a collection's."""
         recall = self.setup["target_recall"]
-        choices = self.choices(recall) if recall else []
+        choices = self.choices(recall, rank) if recall else []
         return next((choice for choice in choices if choice["shortlist"] <= self.setup["shortlist"]), None)
 
     def verdict(self) -> list[str]:
@@ -103,13 +125,14 @@ class Summary:
             return []
 
         def named(choice: dict[str, Any]) -> str:
-            return "{method} at {bits} bits, ranked by {rank} distance, with a shortlist of {shortlist:,}.".format(
-                **choice
-            )
+            return "{method} at {bits} bits, with a shortlist of {shortlist:,}.".format(**choice)
 
-        target, shortest = self.target(), min(self.choices(recall), key=lambda choice: choice["shortlist"])
-        return [
-            f"Fewest bits for a recall of {recall:g} from a shortlist of at most {limit:,}: "
-            + (named(target) if target else "none of those tried. Try more bits, or allow a longer shortlist."),
-            f"Shortest shortlist for a recall of {recall:g}: {named(shortest)}",
-        ]
+        sentences = [f"Fewest bits for a recall of {recall:g} from a shortlist of at most {limit:,}:"]
+        for rank in self.ranks:
+            shortest = min(self.choices(recall, rank), key=lambda choice: choice["shortlist"])
+            if (target := self.target(rank)) is None:
+                answer = f"none of those tried. Try more bits, or take {named(shortest)}"
+            else:
+                answer = named(target) + f" The shortest shortlist: {named(shortest)}" * (shortest != target)
+            sentences.append(f"By {_RANKED_BY[rank]}: {answer}")
+        return sentences + [FLATTERED] * (self.setup["query_source"] == "random")

@@ -1,4 +1,4 @@
-"""The tables of a benchmark, and their Markdown and LaTeX."""
+"""The tables of a benchmark, and their Markdown."""
 
 import re
 from dataclasses import dataclass, field
@@ -7,12 +7,14 @@ from evohash.bench.summary import Series, Summary
 
 _TIMES = {"train_seconds": "Train s", "encode_microseconds": "Encode µs", "search_milliseconds": "Search ms"}
 _RIVALS = 5
+_SHORT_NAMES = {"map": "MAP", "map_at_k_by_hits": "MAP@k by hits", "recall": "Recall"}
 
 
 @dataclass(frozen=True)
 class Table:
     """Plain text cells. The first column names the row; `best` holds the (row, column) of cells to stress."""
 
+    key: str  # what its LaTeX label ends in
     title: str
     header: list[str]
     rows: list[list[str]]
@@ -30,6 +32,10 @@ def _time(value: float | None) -> str:
     )
 
 
+def _count(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.0f}"
+
+
 def _best(series: list[Series], bits: int, measure: str, column: int) -> set[tuple[int, int]]:
     means = {row: round(mean, 3) for row, one in enumerate(series) if (mean := one.mean(bits, measure)) is not None}
     return {(row, column) for row, mean in means.items() if len(means) > 1 and mean == max(means.values())}
@@ -41,7 +47,7 @@ def measure_table(summary: Summary, measure: str) -> Table:
     rows = [[one.label, *(_score(one, bits, measure) for bits in summary.lengths)] for one in series]
     best = {cell for place, bits in enumerate(summary.lengths, 1) for cell in _best(series, bits, measure, place)}
     header = ["Method", *(f"{bits} bits" for bits in summary.lengths)]
-    return Table(summary.titles[measure], header, rows, set() if measure == "empty_share" else best)
+    return Table(measure, summary.titles[measure], header, rows, set() if measure == "empty_share" else best)
 
 
 def cost_table(summary: Summary, bits: int) -> Table:
@@ -49,27 +55,44 @@ def cost_table(summary: Summary, bits: int) -> Table:
     measure = summary.headline[0]
     series = summary.ranked(measure, bits)
     rows = [
-        [one.label, _score(one, bits, measure), *(_time(one.mean(bits, time)) for time in _TIMES)] for one in series
+        [
+            one.label,
+            _score(one, bits, measure),
+            *(_time(one.mean(bits, time)) for time in _TIMES),
+            _count(one.mean(bits, "training_rows")),
+        ]
+        for one in series
     ]
-    header = ["Method", "MAP" if measure == "map" else "Recall", *_TIMES.values()]
+    header = ["Method", _SHORT_NAMES[measure], *_TIMES.values(), "Training rows"]
     title = f"At {bits} bits, with the time to train, to encode a vector and to search for a query"
-    return Table(title, header, rows, _best(series, bits, measure, 1))
+    return Table(f"costs-{bits}", title, header, rows, _best(series, bits, measure, 1))
 
 
 def ratio_table(summary: Summary, bits: int) -> Table:
-    """Like its tables IV and V: the first method named against the five best others. Above 0 is in its favour."""
+    """Like its tables IV and V: the user's method, or the first, against the five best others. Above 0 favours it."""
     measure = summary.headline[0]
-    subject = next(one for one in summary.series if bits in one.records)
+    subjects = [one for one in summary.series if one.first["is_users"]] or summary.series
+    if (subject := next((one for one in subjects if bits in one.records), None)) is None:
+        return Table("", "", [], [])
 
     def change(rival: Series, name: str, sign: int) -> str:
         ours, theirs = subject.mean(bits, name), rival.mean(bits, name)
         return "-" if ours is None or not theirs else f"{sign * (ours - theirs) / theirs:+,.1%}"
 
-    rivals = [one for one in summary.ranked(measure, bits) if one.method != subject.method][:_RIVALS]
+    rivals = [one for one in summary.ranked(measure, bits) if _is_rival(one, subject)][:_RIVALS]
     changes = [(measure, 1), ("train_seconds", -1), ("encode_microseconds", -1)]
     rows = [[rival.label, *(change(rival, name, sign) for name, sign in changes)] for rival in rivals]
-    header = ["Against", f"{'MAP' if measure == 'map' else 'Recall'} gained", "Train time saved", "Encode time saved"]
-    return Table(f"{subject.label} against the best others at {bits} bits", header, rows)
+    header = ["Against", f"{_SHORT_NAMES[measure]} gained", "Train time saved", "Encode time saved"]
+    return Table(f"gains-{bits}", f"{subject.label} against the best others at {bits} bits", header, rows)
+
+
+def _is_rival(series: Series, subject: Series) -> bool:
+    """The other settings of a user's method are not the others that it is to beat."""
+    return (
+        series.first["family"] != subject.first["family"]
+        if subject.first["is_users"]
+        else series.method != subject.method
+    )
 
 
 def target_table(summary: Summary) -> Table:
@@ -77,6 +100,7 @@ def target_table(summary: Summary) -> Table:
     needs = [[summary.shortest_shortlist(one, bits, recall) for bits in summary.lengths] for one in series]
     least = [min(filter(None, column)) for column in zip(*needs, strict=True)]
     return Table(
+        "shortlist",
         f"Shortest shortlist that holds {recall * 100:g}% of the {summary.setup['k']:,} nearest",
         ["Method", *(f"{bits} bits" for bits in summary.lengths)],
         [[one.label, *(f"{need:,}" if need else "-" for need in row)] for one, row in zip(series, needs, strict=True)],
@@ -114,24 +138,3 @@ def markdown(table: Table) -> str:
         texts = enumerate(map(markdown_text, cells))
         lines.append([f"**{text}**" if (row, column) in table.best else text for column, text in texts])
     return "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-_LATEX = str.maketrans(
-    {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "*": "{*}", "±": r"$\pm$", "µ": r"$\mu$", "\n": " "}
-)
-
-
-def latex(table: Table, caption: str) -> str:
-    """A table that needs no package."""
-    lines = [[cell.translate(_LATEX) for cell in table.header]]
-    for row, cells in enumerate(table.rows):
-        texts = enumerate(cell.translate(_LATEX) for cell in cells)
-        lines.append([f"\\textbf{{{text}}}" if (row, column) in table.best else text for column, text in texts])
-    header, *body = (" & ".join(line) + " \\\\\n" for line in lines)
-    return (
-        f"\\begin{{table}}\n\\centering\n\\caption{{{f'{table.title}. {caption}.'.translate(_LATEX)}}}\n"
-        f"\\begin{{tabular}}{{l{'r' * (len(table.header) - 1)}}}\n\\hline\n{header}\\hline\n{''.join(body)}\\hline\n"
-        "\\end{tabular}\n\\end{table}\n"
-    )

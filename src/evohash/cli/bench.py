@@ -1,5 +1,6 @@
 """`evohash bench`."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,7 +29,13 @@ Output = Annotated[
 Force = Annotated[bool, Option("--force", help="Replace the reports of another experiment in the folder.")]
 Methods = Annotated[
     Words,
-    _option(_COMPARED, "--methods", "A,B", "Method names, all, faiss-itq, faiss-pq, faiss-opq.", "rank-hash,itq,lsh"),
+    _option(
+        _COMPARED,
+        "--methods",
+        "A,B",
+        "Names, all, faiss-itq, faiss-pq, faiss-opq, module:Class, or itq(n_rounds=5).",
+        "rank-hash,itq,lsh",
+    ),
 ]
 Bits = Annotated[Words, _option(_COMPARED, "--bits", "N,N", "Code lengths.", "the protocol's")]
 Runs = Annotated[int, _option(_COMPARED, "--runs", "N", "Seeds for each method and length.")]
@@ -37,20 +44,27 @@ Params = Annotated[
     Words, _option(_COMPARED, "--param", "METHOD.NAME=VALUE", "Without METHOD, for all that have it. May be repeated.")
 ]
 Ranks = Annotated[
-    Words, _option(_COMPARED, "--rank", "A,B", "hamming, weighted, asymmetric, or own: as in the method's paper.")
+    Words,
+    _option(_COMPARED, "--rank", "A,B", "hamming, weighted, asymmetric, planes, or own: as in the method's paper."),
 ]
 Codes = Annotated[
     Words,
     _option(_COMPARED, "--codes", "NAME=FILE", "Another tool's codes; FILE,FILE with --queries. May be repeated."),
 ]
 Protocol = Annotated[
-    str | None, _option(_EXPERIMENT, "--protocol", "NAME", "ece, poster-mnist, poster-sift or recall.", "by the input")
+    str | None,
+    _option(
+        _EXPERIMENT, "--protocol", "NAME", "ece, poster-mnist, poster-sift, multi-label or recall.", "by the input"
+    ),
 ]
 Metric = Annotated[str | None, _option(_EXPERIMENT, "--metric", "NAME", options.METRIC_HELP, "euclidean")]
 Queries = Annotated[Path | None, _option(_EXPERIMENT, "--queries", "FILE", "Query vectors.", "random rows")]
 QueryCount = Annotated[int | None, _option(_EXPERIMENT, "--n-queries", "N", "How many queries.", "the protocol's")]
-Labels = Annotated[Path | None, _option(_EXPERIMENT, "--labels", "FILE", "A class for each row.")]
-QueryLabels = Annotated[Path | None, _option(_EXPERIMENT, "--query-labels", "FILE", "A class for each of --queries.")]
+Train = Annotated[
+    Path | None, _option(_EXPERIMENT, "--train", "FILE", "Training rows: their numbers from 0, or vectors.", "the base")
+]
+Labels = Annotated[Path | None, _option(_EXPERIMENT, "--labels", "FILE", "A class, or several labels, for each row.")]
+QueryLabels = Annotated[Path | None, _option(_EXPERIMENT, "--query-labels", "FILE", "The same for each of --queries.")]
 LabelCount = Annotated[int, _option(_EXPERIMENT, "--n-labels", "N", "How many labels the methods may see.")]
 GroundTruth = Annotated[
     Path | None, _option(_EXPERIMENT, "--ground-truth", "FILE", "The nearest rows of --queries, from 0.", "computed")
@@ -60,9 +74,10 @@ Shortlist = Annotated[
     int | None, _option(_MEASURES, "--shortlist", "N", "Recall is in a shortlist this long.", "1%, from 100 to 1,000")
 ]
 TargetRecall = Annotated[
-    float | None, _option(_MEASURES, "--target-recall", "R", "Name the fewest bits and shortest shortlist for it.")
+    float | None, _option(_MEASURES, "--target-recall", "R", "Name the fewest bits and shortest shortlist, by rank.")
 ]
 MapAt = Annotated[int, _option(_MEASURES, "--map-at", "N", "The k of MAP@k.")]
+PrecisionAt = Annotated[int, _option(_MEASURES, "--precision-at", "N", "The N of precision at N.")]
 QueryKey = Annotated[str | None, _option(options.READING, "--query-key", "NAME", "--key for --queries.", "--key")]
 Radius = Annotated[int, _option(_MEASURES, "--radius", "N", "The Hamming radius of radius precision.")]
 
@@ -82,6 +97,7 @@ def bench(
     metric: Metric = None,
     queries: Queries = None,
     n_queries: QueryCount = None,
+    train: Train = None,
     labels: Labels = None,
     query_labels: QueryLabels = None,
     n_labels: LabelCount = 1000,
@@ -90,6 +106,7 @@ def bench(
     shortlist: Shortlist = None,
     target_recall: TargetRecall = None,
     map_at: MapAt = 1000,
+    precision_at: PrecisionAt = 100,
     radius: Radius = 2,
     key: options.Key = None,
     query_key: QueryKey = None,
@@ -100,14 +117,16 @@ def bench(
 ) -> None:
     """Compare methods and code lengths on your vectors, or repeat the papers' experiments."""
     from evohash.bench.api import benchmark
-    from evohash.bench.plan import check_methods
+    from evohash.bench.methods import check_methods
     from evohash.cli.pictures import are_pictures, read_pictures
     from evohash.files.datasets import dataset_name
     from evohash.files.shared import SharedFiles
 
-    names, lengths, params, given = check_methods(_split(methods)), _lengths(bits), _params(param), _codes(codes)
+    names, lengths, params, given = _methods(methods), _lengths(bits), _params(param), _codes(codes)
+    check_methods(names or [])  # before pictures are read
     source: Any
     query_source: Any = queries
+    train_source: Any = train
     if len(vectors) == 1 and dataset_name(vectors[0]):
         source = vectors[0]
     elif are_pictures(vectors):
@@ -118,6 +137,8 @@ def bench(
         query_key = query_key or (key if [queries] != expand(vectors) else None)
         if queries and (query_key or id_column or transpose):
             query_source = SharedFiles([queries], query_key, id_column, transpose)
+        if train and (id_column or transpose):
+            train_source = SharedFiles([train], None, id_column, transpose)
     with dask_client(scheduler) as client:
         results = benchmark(
             source,
@@ -131,6 +152,7 @@ def bench(
             ranks=_split(rank),
             queries=query_source,
             n_queries=n_queries,
+            train=train_source,
             labels=labels,
             query_labels=query_labels,
             n_labels=n_labels,
@@ -140,6 +162,7 @@ def bench(
             shortlist=shortlist,
             target_recall=target_recall,
             map_at=map_at,
+            precision_at=precision_at,
             radius=radius,
             output=output,
             force=force,
@@ -161,6 +184,12 @@ def _split(lists: Words) -> Words:
     return None if lists is None else [word for words in lists for word in words.replace(",", " ").split()]
 
 
+def _methods(lists: Words) -> Words:
+    """As `_split`, but a method's parameters stay with it."""
+    word = r"[^\s,(]+(?:\s*\((?:[^()]|\([^()]*\))*\)?)?|\("
+    return None if lists is None else [name for words in lists for name in re.findall(word, words)]
+
+
 def _lengths(bits: Words) -> list[int] | None:
     words = _split(bits)
     if words is not None and not all(word.isdecimal() for word in words):
@@ -172,9 +201,9 @@ def _params(assignments: Words) -> dict[str, Any]:
     by_method: dict[str, dict[str, Any]] = {}
     shared = {}
     for name, value in options.parse_params(assignments).items():
-        method, dot, own_name = name.replace(":", ".").partition(".")
-        if dot:
-            by_method.setdefault(method, {})[own_name] = value
+        *method, own_name = re.split("[.:]", name)  # the method may be a whole module:Class
+        if method:
+            by_method.setdefault(method[-1], {})[own_name] = value
         else:
             shared[name] = value
     return by_method | shared
@@ -202,11 +231,11 @@ def _print(results: "Results") -> None:
     for table in [*headline_tables(summary), cost_table(summary, summary.fullest_length(near=64))]:
         # Not Rich's table, which cuts figures to fit a narrow terminal or a pipe.
         widths = [max(map(cell_len, column)) for column in zip(table.header, *table.rows, strict=True)]
-        out.print(f"\n{table.title}", style="bold", soft_wrap=True)
+        out.print(Text(f"\n{table.title}"), style="bold", soft_wrap=True)
         for row, cells in enumerate([table.header, *table.rows], -1):
             line = Text(cells[0] + " " * (widths[0] - cell_len(cells[0])))
             for column, cell in enumerate(cells[1:], 1):
                 line.append(cell.rjust(widths[column] + 2), "bold green" if (row, column) in table.best else "")
             out.print(line, style="dim" if row < 0 else "", soft_wrap=True)
     if sentences := summary.verdict():
-        out.print("\n" + "\n".join(sentences), soft_wrap=True)
+        out.print(Text("\n" + "\n".join(map(printable, sentences))), soft_wrap=True)
