@@ -15,6 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils import estimator_checks
 
 import evohash
+from evohash.cli.app import run
 from evohash.hashers.model_file import LATER_PARAMETERS, read_model
 from evohash.hashers.traits import packed_codes
 
@@ -68,6 +69,27 @@ def test_frames_have_named_columns_and_the_inputs_index(digits):
 def test_packed_codes_stay_an_array_under_the_global_setting(digits):
     with config_context(transform_output="pandas"):
         assert type(evohash.LSH(8).fit_transform(digits[0][:50])) is np.ndarray
+
+
+def test_collections_and_commands_get_packed_codes_whatever_the_model_says(digits, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = digits[0][:100]
+    np.save("rows.npy", rows)
+
+    def answers(name, hasher):
+        with evohash.Collection.create(name, hasher.fit(rows)) as db:
+            db.add(rows)
+            found = [db.search(rows[:5], k=3, rank="hamming"), db.range_search(rows[:5], 2)]
+            db.refit(clone(hasher).set_params(n_bits=20))
+            found.append(db.search(rows[:5], k=3, rank="asymmetric"))
+            db.verify()
+        assert run(["encode", name, "rows.npy", "-o", f"{name}.npy"]) == 0
+        return [*found, np.load(f"{name}.npy")]
+
+    expected = answers("bytes", evohash.LSH(12, random_state=0))
+    with config_context(transform_output="pandas"):
+        found = answers("bits", evohash.LSH(12, random_state=0, packed=False).set_output(transform="pandas"))
+    np.testing.assert_equal(found, expected)
 
 
 def test_a_dask_array_stays_lazy(digits):

@@ -57,8 +57,14 @@ def test_it_is_saved_and_serves_a_collection(rows, tmp_path):
     np.testing.assert_array_equal(loaded.transform(rows), hasher.transform(rows))
     with evohash.Collection.create(tmp_path / "db", hasher) as db:
         db.add(rows)
-    with evohash.Collection.open(tmp_path / "db") as db:
+    with evohash.Collection.open(tmp_path / "db", writable=True) as db:
         assert db.search(rows[:3], k=1, shortlist=20)[1].ravel().tolist() == [0, 1, 2]
+        db.refit()
+        db.backup(tmp_path / "copy")
+    with evohash.Collection.open(tmp_path / "copy") as db:
+        db.verify()
+        assert (type(db.hasher), db.hasher.alpha) == (Planes, 2)
+        assert db.search(rows[:3], k=1, rank="hamming")[0].ravel().tolist() == [0, 0, 0]
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from evohash.collection.inputs import rows_for
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.files.table import note
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, codebook_of, prepare_queries, warn_if_hamming_misleads
+from evohash.hashers.traits import packed_codes
 from evohash.runtime.executor import Executor, map_here
 from evohash.runtime.parameters import ArgumentError, check_choice, check_integer, check_number
 from evohash.runtime.threads import spans, thread_map
@@ -156,7 +157,7 @@ def _lowest(distances: np.ndarray, k: int) -> np.ndarray:
 def range_search(state: Snapshot, X: Any, radius: int, among: Selection) -> list[tuple[np.ndarray, np.ndarray]]:
     hasher, radius = state.need_model("A search within a radius"), check_integer("radius", radius, 0)
     warn_if_hamming_misleads(hasher, "Search for the k nearest instead of within a radius.")
-    query_codes = hasher.transform_queries(X)
+    query_codes = packed_codes(hasher, X, are_queries=True)
     hits = lookup.within(among, query_codes, radius, state.n_threads)
     if not hits:
         return []

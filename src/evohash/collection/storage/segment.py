@@ -16,6 +16,7 @@ from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_
 from evohash.collection.storage.sides import SIDE_KINDS, Contents
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import codebook_of
+from evohash.hashers.traits import packed_codes
 from evohash.runtime.locks import cached
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_count, thread_imap
@@ -113,7 +114,7 @@ def encoded_blocks(model: Model, rows: Rows, span: slice, advance: Advance) -> I
         block = rows[start : min(start + size, span.stop)]
         check_finite(block, range(start, span.stop))
         check_scale(block, range(start, span.stop), model.metric)
-        return _no_codes(len(block)) if hasher is None else hasher.transform(block), block
+        return _no_codes(len(block)) if hasher is None else packed_codes(hasher, block), block
 
     for block in thread_imap(encode, range(span.start, span.stop, size), model.n_jobs):
         yield block
