@@ -69,6 +69,7 @@ nav:
       - measurements/learners.md
       - measurements/cells.md
       - measurements/search.md
+      - measurements/databases.md
       - measurements/collections.md
       - measurements/pictures.md
       - measurements/scale.md

@@ -3,7 +3,7 @@
 #
 #     source .ci/postgres.sh; start_postgres; trap stop_postgres EXIT
 #
-# start_postgres sets EVOHASH_TEST_POSTGRES and adds psql to PATH, unless the variable is set already.
+# start_postgres sets EVOHASH_TEST_POSTGRES and puts psql on PATH, unless the variable is set already.
 # The programs come from conda-forge and stay in EVOHASH_POSTGRES_HOME, which the server's user must be able to read.
 
 _postgres_home=${EVOHASH_POSTGRES_HOME:-/tmp/evohash-postgres}
@@ -42,7 +42,7 @@ start_postgres() {
         return 1
     fi
     export EVOHASH_TEST_POSTGRES="postgresql://evohash:$password@127.0.0.1:$port/postgres"
-    export PATH="$PATH:$bin"
+    export PATH="$bin:$PATH"  # an older pg_dump refuses this server
 }
 
 stop_postgres() {

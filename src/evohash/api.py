@@ -63,15 +63,23 @@ class Collection(BaseCollection):
             note(f"The model is now {new.fingerprint_}. {stale}")
 
     def export(
-        self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False
+        self,
+        path: str | os.PathLike[str],
+        format: str | None = None,
+        *,
+        table: str = "codes",
+        vectors: bool = False,
+        force: bool = False,
     ) -> None:
         """Write the ids and codes for another tool, or the model. See docs/reference/exports.md.
 
         `format` follows the suffix of `path` unless it is given: "npy", "csv", "parquet", "faiss", "sqlite-vec" (.db)
-        or "pgvector" (.sql) for the codes, and "model" (.safetensors) or "python" (.py) for the model.
-        `table` names the table of sqlite-vec and pgvector. A file that exists is replaced only with `force`.
+        or "pgvector" (.sql) for the codes, and "model" (.safetensors), "onnx" or "python" (.py) for the model.
+        `table` names the table of sqlite-vec and pgvector. `vectors` adds a column of the vectors, to re-rank on.
+        A file that exists is replaced only with `force`.
         """
-        export_collection(store_of(self).snapshot(), path, format, table=table, force=check_flag("force", force))
+        flags = {"vectors": check_flag("vectors", vectors), "force": check_flag("force", force)}
+        export_collection(store_of(self).snapshot(), path, format, table=table, **flags)
 
 
 def _successor(old: Model, template: Hasher | None) -> Hasher:

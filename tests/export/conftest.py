@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from export.postgres_server import new_database
 
 import evohash
 
@@ -61,3 +62,10 @@ def case(request, make_db, digits):
         query=db.hasher.transform(digits[0][500:501]),
         distances=dict(zip(found[0].tolist(), distances[0].tolist(), strict=True)),
     )
+
+
+@pytest.fixture
+def sql():
+    """Runs a statement in a database of this test's own, whose address is `sql.address`."""
+    with new_database() as run:
+        yield run

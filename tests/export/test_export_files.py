@@ -1,20 +1,19 @@
 import csv
 import json
 import runpy
-from contextlib import closing
+from pathlib import Path
 
 import apsw
 import faiss
 import numpy as np
 import pyarrow.parquet
 import pytest
-import sqlite_vec
+from export.sqlite_database import open_sqlite
 from hashers.small_hashers import small_hasher
 
 import evohash
 from evohash.cli.app import run
 from evohash.export import files as export_files
-from evohash.export.sql import nearest_query
 from evohash.files.spreadsheet import from_text
 
 
@@ -22,13 +21,6 @@ def assert_same_rows(case, ids, codes):
     assert list(ids) == case.ids
     np.testing.assert_array_equal(codes, case.codes, strict=True)
     assert dict(zip(ids, np.bitwise_count(codes ^ case.query).sum(1), strict=True)) == case.distances
-
-
-def open_sqlite(path):
-    database = apsw.Connection(str(path))
-    database.enable_load_extension(True)
-    database.load_extension(sqlite_vec.loadable_path())
-    return closing(database)
 
 
 def test_npy(case, tmp_path):
@@ -54,6 +46,7 @@ def test_parquet(case, tmp_path, monkeypatch):
     case.db.export(tmp_path / "codes.parquet")
     table = pyarrow.parquet.read_table(tmp_path / "codes.parquet")
     assert table.schema.metadata[b"n_bits"] == str(case.n_bits).encode()
+    assert table.schema.metadata[b"fingerprint"] == case.db.hasher.fingerprint_.encode()
     assert_same_rows(case, table["id"].to_pylist(), np.uint8([list(code) for code in table["code"].to_pylist()]))
 
 
@@ -72,7 +65,8 @@ def test_faiss(case, tmp_path):
 
 def test_sqlite_vec(case, tmp_path):
     case.db.export(tmp_path / "codes.db", table="select")
-    nearest, query, ours = nearest_query("sqlite-vec", "select"), [case.query.tobytes()], case.distances
+    nearest = 'SELECT id, distance FROM "select" WHERE code MATCH vec_bit(?) AND k = 10 ORDER BY distance'
+    query, ours = [case.query.tobytes()], case.distances
     with open_sqlite(tmp_path / "codes.db") as database:
         assert [distance for _, distance in database.execute(nearest, query)] == sorted(ours.values())[:10]
         assert dict(database.execute(nearest.replace("k = 10", "k = 1000"), query)) == ours
@@ -142,6 +136,8 @@ def test_bad_requests_are_named(make_db, tmp_path):
         (db.path / "codes.db", {"force": True}, "inside the collection"),
         (tmp_path, {"format": "csv", "force": True}, "is a folder"),
         (tmp_path / "codes.sql", {"table": 'a"; DROP TABLE b; --'}, "cannot be named"),
+        (tmp_path / "codes.npy", {"vectors": True}, "npy has no room for vectors.*parquet"),
+        (tmp_path / "codes.onnx", {"vectors": True}, "onnx has no room for vectors"),
         (tmp_path / "codes.db", {"table": "a.b"}, "cannot be named"),
         (tmp_path / "codes.db", {"table": "SQLite_codes"}, "cannot be named"),
     ]:
@@ -155,7 +151,7 @@ def test_the_command(make_db, digits, tmp_path, capsys):
     assert run(["export", str(db.path), "-o", out, "--format", "PGvector", "--table", "shop.items"]) == 0
     printed = capsys.readouterr().err
     assert f"Wrote 2 24-bit codes to {out}." in printed
-    assert nearest_query("pgvector", "shop.items") in printed
+    assert db.hasher.fingerprint_ in printed and 'CREATE TABLE "shop"."items"' in Path(out).read_text()
     assert run(["export", str(db.path), "-o", out, "--format", "npy"]) == 1
     assert "--force" in capsys.readouterr().err
     assert run(["export", str(db.path), "-o", out, "--format", "npy", "--force"]) == 0
@@ -167,7 +163,7 @@ def test_the_command(make_db, digits, tmp_path, capsys):
     assert "A model holds no codes" in capsys.readouterr().err
 
 
-def test_an_evolved_model_exports_as_python(make_db, digits, tmp_path, capsys):
+def test_an_evolved_model_exports_as_python(digits, tmp_path):
     rows = digits[0][:300]
     hasher = small_hasher("ece", n_bits=3).fit(rows)
     hasher.save(tmp_path / "model.safetensors")
@@ -177,6 +173,32 @@ def test_an_evolved_model_exports_as_python(make_db, digits, tmp_path, capsys):
     for name in ("alone.py", "stored.txt"):
         assert np.array_equal(runpy.run_path(str(tmp_path / name))["encode"](rows), hasher.transform(rows))
 
-    assert run(["export", str(make_db(8, []).path), "-o", str(tmp_path / "lsh.py")]) == 1
-    assert "this is lsh" in capsys.readouterr().err
-    assert not (tmp_path / "lsh.py").exists()
+
+@pytest.mark.parametrize("dtype", ["u1", "f2", "f4", "f8"])
+def test_csv_and_parquet_give_back_every_digit_of_the_vectors(dtype, tmp_path):
+    rows = np.random.default_rng(0).uniform(0, 200, (30, 5)).astype(dtype)
+    with evohash.Collection.create(tmp_path / "db", evohash.LSH(8, random_state=0).fit(rows)) as db:
+        db.add(rows)
+        db.remove([4])
+        stored = db.get(list(db))
+        for name in ("codes.csv", "codes.parquet"):
+            assert run(["export", str(db.path), "-o", str(tmp_path / name), "--vectors"]) == 0
+    with open(tmp_path / "codes.csv", newline="") as file:
+        from_csv = [json.loads(row["embedding"]) for row in csv.DictReader(file)]
+    for vectors in (from_csv, pyarrow.parquet.read_table(tmp_path / "codes.parquet")["embedding"].to_pylist()):
+        np.testing.assert_array_equal(np.array(vectors, stored.dtype), stored)
+
+
+def test_vectors_that_are_not_there_or_do_not_fit_are_refused(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(30, 5))
+    hasher = evohash.LSH(8, metric="cosine", random_state=0).fit(rows)
+    for name, keep_vectors, message in [
+        ("a", False, "needs the vectors"),
+        ("b", True, "id 0 is too large for float32"),
+    ]:
+        with evohash.Collection.create(tmp_path / name, hasher, keep_vectors=keep_vectors) as db:
+            db.add(rows * 1e50)
+            for suffix in ("db", "sql"):
+                with pytest.raises(ValueError, match=message):
+                    db.export(tmp_path / f"codes.{suffix}", vectors=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]

@@ -1,68 +1,43 @@
-import os
-import secrets
-import subprocess
+"""A collection's table in a real PostgreSQL."""
 
 import numpy as np
 import psycopg
 import pytest
+from export.postgres_server import load, needs_server, statements_of
 
-SERVER = os.environ.get("EVOHASH_TEST_POSTGRES")
-pytestmark = pytest.mark.skipif(not SERVER, reason="EVOHASH_TEST_POSTGRES is not set; see .ci/postgres.sh")
-
-
-@pytest.fixture
-def sql():
-    """Runs a statement in a database of this test's own, whose address is `sql.address`."""
-    name = f"evohash_test_{secrets.token_hex(6)}"
-    with psycopg.connect(SERVER, autocommit=True) as server:
-        server.execute(f"CREATE DATABASE {name}")
-        address = psycopg.conninfo.make_conninfo(SERVER, dbname=name)
-        with psycopg.connect(address, autocommit=True, cursor_factory=psycopg.RawCursor) as connection:
-
-            def run(statement, *values):
-                cursor = connection.execute(statement, values or None)
-                return cursor.fetchall() if cursor.description else None
-
-            run.address = address
-            yield run
-        server.execute(f"DROP DATABASE {name} WITH (FORCE)")
-
-
-def load(sql, script):
-    return subprocess.run(["psql", "-X", sql.address, "-f", script], capture_output=True, text=True)
-
-
-def statements_in_comments(script):
-    lines = script.read_text(encoding="utf-8").split("\n")
-    return [line.removeprefix("--").strip() for line in lines if line.startswith("--     ") and line.endswith(";")]
+pytestmark = needs_server
 
 
 def test_the_script_loads_and_its_queries_give_our_distances(case, sql, digits, tmp_path):
     case.db.export(tmp_path / "codes.sql", table="public.order")
     loaded = load(sql, tmp_path / "codes.sql")
     assert (loaded.returncode, loaded.stderr) == (0, "")
-    nearest, within, create_index = statements_in_comments(tmp_path / "codes.sql")
+    listed, model = statements_of(tmp_path / "codes.sql"), case.db.hasher.fingerprint_
+    nearest, within, create_index = listed["The 10 nearest"], listed["All within"], listed["An index"]
     query, ours = "".join(map(str, np.unpackbits(case.query, count=case.n_bits))), case.distances
     everything = nearest.replace("LIMIT 10", "LIMIT 1000")
-    assert [distance for _, distance in sql(nearest, query)] == sorted(ours.values())[:10]
-    assert dict(sql(everything, query)) == ours
+    assert [distance for _, distance in sql(nearest, query, model)] == sorted(ours.values())[:10]
+    assert dict(sql(everything, query, model)) == ours
     radius = sorted(ours.values())[60]
     inside = {id: distance for id, distance in ours.items() if distance <= radius}
-    assert dict(sql(within.replace("<= 2", f"<= {radius}"), query)) == inside
+    assert dict(sql(within.replace("<= 2", f"<= {radius}"), query, model)) == inside
 
-    with psycopg.connect(sql.address) as connection:  # the manual's form
-        assert dict(connection.execute(everything.replace("$1", "%s"), [query]).fetchall()) == ours
+    with psycopg.connect(sql.address) as connection:  # psycopg's usual form
+        assert (
+            dict(connection.execute(everything.replace("$1", "%s").replace("$2", "%s"), [query, model]).fetchall())
+            == ours
+        )
     assert sql("SELECT length($1::text::bit), length($1::text::bit(3))", query) == [(1, 3)]
 
     values = str(case.db.hasher.decision_function(digits[0][500:501])[0].tolist())
     assert sql("SELECT binary_quantize($1::vector)::text", values) == [(query,)]  # pgvector's bit order is ours
     with pytest.raises(psycopg.DataError, match="different bit lengths"):  # never cut to fit
-        sql(nearest, query + "0")
+        sql(nearest, query + "0", model)
 
     sql(create_index)
     sql("SET enable_seqscan = off")
-    assert len(sql(everything, query)) < len(ours)
-    assert dict(sql(within.replace("<= 2", f"<= {radius}"), query)) == inside
+    assert len(sql(everything, query, model)) < len(ours)
+    assert dict(sql(within.replace("<= 2", f"<= {radius}"), query, model)) == inside
 
 
 def test_a_table_that_exists_is_kept_and_no_id_runs_as_a_command(make_db, sql, tmp_path):

@@ -59,4 +59,4 @@ def encode(
         with atomic_path(id_list) as scratch, open(scratch, "w", encoding="utf-8", newline="") as file:
             csv.writer(file).writerows([as_text(id)] for id in ["id", *source.table.ids])
         message += f" {id_list} names each row's picture."
-    say(message)
+    say(f"{message} The model's fingerprint is {hasher.fingerprint_}.")

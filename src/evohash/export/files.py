@@ -1,15 +1,15 @@
-"""Ids and codes as npy, CSV, Parquet or a Faiss index."""
+"""A collection's rows as npy, CSV, Parquet or a Faiss index."""
 
 import csv
 import json
 from pathlib import Path
 
-from evohash.export.rows import ExportRows, hex_codes
+from evohash.export.rows import ExportRows, hex_codes, vector_texts
 from evohash.files.spreadsheet import as_text
 from evohash.files.writing import stream_npy
 from evohash.runtime.extras import require
 
-_ROW_GROUP = 1 << 20
+_ROW_GROUP, _ROW_GROUP_BYTES = 1 << 20, 1 << 27
 
 
 def write_npy(rows: ExportRows, path: Path) -> None:
@@ -31,23 +31,34 @@ def write_ids(rows: ExportRows, path: Path) -> None:
 
 def write_csv(rows: ExportRows, path: Path) -> None:
     with open(path, "w", encoding="utf-8", newline="") as file:
-        file.write("id,code\n")
+        file.write("id,code" + ",embedding" * rows.has_vectors + "\n")
         # Quotes keep a string id in one cell, whatever separator the reader expects.
-        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL if rows.has_text_ids else csv.QUOTE_NONE)
-        for ids, codes in rows.blocks_for("a CSV file", allows_nul=False):
-            writer.writerows(zip(map(as_text, ids) if rows.has_text_ids else ids, hex_codes(codes), strict=True))
+        writer = csv.writer(
+            file, lineterminator="\n", quoting=csv.QUOTE_ALL if rows.has_text_ids else csv.QUOTE_MINIMAL
+        )
+        for block in rows.blocks_for("a CSV file", allows_nul=False):
+            cells = [list(map(as_text, block.ids)) if rows.has_text_ids else block.ids, hex_codes(block.codes)]
+            if block.vectors is not None:
+                cells.append(vector_texts(block.vectors))
+            writer.writerows(zip(*cells, strict=True))
 
 
 def write_parquet(rows: ExportRows, path: Path) -> None:
     arrow, parquet = (require(module, "formats", "Writing Parquet") for module in ("pyarrow", "pyarrow.parquet"))
-    id_type, code_type = arrow.string() if rows.has_text_ids else arrow.int64(), arrow.binary(rows.width)
-    schema = arrow.schema([("id", id_type), ("code", code_type)], metadata={"n_bits": str(rows.n_bits)})
+    hasher = rows.state.hasher
+    types = {"id": arrow.string() if rows.has_text_ids else arrow.int64(), "code": arrow.binary(rows.width)}
+    if rows.has_vectors:
+        types["embedding"] = arrow.list_(arrow.from_numpy_dtype(rows.state.vector_dtype), hasher.n_features_in_)
+    schema = arrow.schema(types, metadata={"n_bits": str(rows.n_bits), "fingerprint": hasher.fingerprint_})
     with open(path, "wb") as file, parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
         group = schema.empty_table()
-        for ids, codes in rows.blocks_for("Parquet"):
-            column = arrow.Array.from_buffers(code_type, len(codes), [None, arrow.py_buffer(codes)])
-            group = arrow.concat_tables([group, arrow.table([arrow.array(ids, id_type), column], schema=schema)])
-            if len(group) >= _ROW_GROUP:
+        for block in rows.blocks_for("Parquet"):
+            codes = arrow.Array.from_buffers(types["code"], len(block.codes), [None, arrow.py_buffer(block.codes)])
+            columns = [arrow.array(block.ids, types["id"]), codes]
+            if block.vectors is not None:
+                columns.append(arrow.FixedSizeListArray.from_arrays(block.vectors.ravel(), type=types["embedding"]))
+            group = arrow.concat_tables([group, arrow.table(columns, schema=schema)])
+            if len(group) >= _ROW_GROUP or group.nbytes >= _ROW_GROUP_BYTES:
                 writer.write_table(group, row_group_size=len(group))
                 group = schema.empty_table()
         if len(group):

@@ -6,7 +6,9 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.export import files, sql
+from evohash.export import files, postgres, sqlite
+from evohash.export.onnx_model import onnx_model
+from evohash.export.python_source import python_source
 from evohash.export.rows import ExportRows
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import warn_if_hamming_misleads
@@ -21,16 +23,18 @@ SUFFIXES = {
     "pgvector": [".sql"],
     "model": [".safetensors"],
     "python": [".py"],
+    "onnx": [".onnx"],
 }
-MODEL_FORMATS = ("model", "python")
+MODEL_FORMATS = ("model", "python", "onnx")
+_FORMATS_WITH_COLUMNS = ("csv", "parquet", "sqlite-vec", "pgvector")
 
 _WRITERS: dict[str, Callable[[ExportRows, Path], None]] = {
     "npy": files.write_npy,
     "csv": files.write_csv,
     "parquet": files.write_parquet,
     "faiss": files.write_faiss,
-    "sqlite-vec": sql.write_sqlite_vec,
-    "pgvector": sql.write_pgvector,
+    "sqlite-vec": sqlite.write_sqlite_vec,
+    "pgvector": postgres.write_pgvector,
 }
 
 
@@ -52,18 +56,28 @@ def id_files_of(path: Path, format: str) -> list[Path]:
 
 
 def export_collection(
-    state: Snapshot, path: str | os.PathLike[str], format: str | None, *, table: str = "codes", force: bool = False
+    state: Snapshot,
+    path: str | os.PathLike[str],
+    format: str | None,
+    *,
+    table: str = "codes",
+    vectors: bool = False,
+    force: bool = False,
 ) -> list[Path]:
     """Write one state of the collection. Returns the files: `path`, then the ids if the format cannot hold them."""
     path = Path(path)
     format = format_of(path, format)
     if path.parent.resolve().is_relative_to(state.folder.resolve()):
         raise ValueError(f"{path} is inside the collection, which keeps only its own files. Choose another place.")
+    if vectors and format not in _FORMATS_WITH_COLUMNS:
+        raise ValueError(
+            f"The format {format} has no room for vectors. These have: {', '.join(_FORMATS_WITH_COLUMNS)}."
+        )
     if format in MODEL_FORMATS:
         return export_model(state.hasher, path, format, force=force)
 
     warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
-    rows = ExportRows(state, table)
+    rows = ExportRows(state, table, vectors)
     id_files = id_files_of(path, format)
     written = [path, id_files[rows.has_text_ids]] if format == "npy" or (id_files and rows.has_text_ids) else [path]
     stale = [file for file in id_files if file not in written]  # an earlier export's ids would be taken for these
@@ -81,16 +95,20 @@ def export_model(
     hasher: Hasher, path: Path, format: str | None, *, table: str = "codes", force: bool = False
 ) -> list[Path]:
     format = format_of(path, format)
-    if format not in MODEL_FORMATS:
-        raise ValueError(f"A model holds no codes to write as {format}. Export a collection, or choose python.")
+    if format not in (*MODEL_FORMATS, "pgvector"):
+        raise ValueError(
+            f"A model holds no codes to write as {format}. Export a collection, or choose onnx, python or pgvector."
+        )
     _check_free(path, force)
     if format == "model":
         hasher.save(path)
+        return [path]
+    if format == "onnx":
+        content = onnx_model(hasher)
     else:
-        from evohash.export.python_source import python_source
-
-        with atomic_path(path) as scratch:
-            scratch.write_text(python_source(hasher), encoding="utf-8")
+        content = (python_source(hasher) if format == "python" else postgres.encoder_script(hasher, table)).encode()
+    with atomic_path(path) as scratch:
+        scratch.write_bytes(content)
     return [path]
 
 

@@ -1,0 +1,81 @@
+"""The statements that use an export in PostgreSQL. The export lists them, and the guide shows the same."""
+
+from evohash.export.encoder import N_PLANES
+from evohash.export.sql import SHORTLIST, Statement
+
+EF_SEARCH = 200
+
+_DISTANCES = {"euclidean": "<->", "cosine": "<=>", "dot": "<#>"}
+_RERANKED = """\
+SELECT id, embedding {distance} $1 AS distance FROM (
+    SELECT id, embedding FROM {source} WHERE {check}
+    ORDER BY {order} LIMIT {shortlist}
+) AS shortlist ORDER BY distance LIMIT 10;"""
+
+
+def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vectors: bool) -> dict[str, Statement]:
+    """With an encoder in the database, the first parameter is a query's vector. Otherwise the program encodes."""
+    table, found = names["table"], {}
+    if has_encoder:
+        check, code = f"{names['check']}({names['fingerprint']}())", f"(SELECT {names['encode_query']}($1))"
+        with_planes, given = f"{table}, {names['query_planes']}($1) AS planes", "$1 is the query's vector"
+    else:
+        check, code = f"{names['check']}($3)", "$2"
+        with_planes = f"{table}, CAST($2 AS varbit[]) AS planes"
+        given = "$1 is the query's vector, $2 its {0}, and $3 the model's fingerprint"
+    planes = " + ".join(f"{2**j} * (code <~> planes[{j + 1}])".removeprefix("1 * ") for j in range(N_PLANES))
+
+    found["nearest"] = Statement(
+        "The 10 nearest to a code. $1 is a query's code as 0s and 1s, with no cast, and $2 its model's fingerprint",
+        f"SELECT id, code <~> $1 AS distance FROM {table} WHERE {names['check']}($2) ORDER BY distance LIMIT 10;",
+    )
+    found["within"] = Statement(
+        "All within 2 bits of it. The + 0 keeps the index below from cutting the list short",
+        f"SELECT id, code <~> $1 AS distance FROM {table} WHERE {names['check']}($2) AND code <~> $1 <= 2\n"
+        "ORDER BY (code <~> $1) + 0, id;",
+    )
+    for name, (how, what, source, order) in {
+        "hamming": ("Hamming distance", "code", table, f"code <~> {code}"),
+        "planes": ("planes, which find more and read every code", "planes", with_planes, planes),
+    }.items():
+        if has_vectors:
+            parts = {"source": source, "check": check, "order": order, "shortlist": SHORTLIST}
+            sql = _RERANKED.format(distance=_DISTANCES[metric], **parts)
+            found[name] = Statement(f"A shortlist by {how}, re-ranked. {given.format(what)}", sql)
+        elif has_encoder:
+            sql = f"SELECT id FROM {source} WHERE {check}\nORDER BY {order} LIMIT {SHORTLIST};"
+            found[name] = Statement(f"A shortlist by {how}. {given}", sql)
+    found["index"] = Statement(
+        "An index makes a shortlist by Hamming distance faster, but approximate",
+        f"CREATE INDEX ON {table} USING hnsw (code bit_hamming_ops);",
+    )
+    found["settings"] = Statement(
+        "The index gives at most so many rows, 40 unless told. Keep it at 4 times the shortlist, in each connection",
+        f"SET hnsw.ef_search = {EF_SEARCH};",
+    )
+    return found
+
+
+def insert(names: dict[str, str], *, has_encoder: bool, has_vectors: bool) -> Statement:
+    """Into a table that an export made."""
+    table = names["table"]
+    if has_encoder and has_vectors:
+        return Statement("A new row. A trigger fills its code", f"INSERT INTO {table} (id, embedding) VALUES ($1, $2);")
+    if has_encoder:
+        return Statement(
+            "A new row, from its id and its vector",
+            f"INSERT INTO {table} (id, code) SELECT $1, {names['encode']}($2) "
+            f"WHERE {names['check']}({names['fingerprint']}());",
+        )
+    columns, values = ("id, code, embedding", "$1, $2::varbit, $4") if has_vectors else ("id, code", "$1, $2::varbit")
+    return Statement(
+        "A new row. $2 is its code, and $3 the model's fingerprint" + ". $4 is its vector" * has_vectors,
+        f"INSERT INTO {table} ({columns}) SELECT {values} WHERE {names['check']}($3);",
+    )
+
+
+def attach(names: dict[str, str]) -> Statement:
+    return Statement(
+        "Once: add the generated column code, made from the table's column of vectors",
+        f"CALL {names['attach']}('embedding');",
+    )

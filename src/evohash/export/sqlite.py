@@ -1,0 +1,94 @@
+"""A collection as a sqlite-vec database: its rows, its model's fingerprint, and the statements that use them."""
+
+from contextlib import closing
+from pathlib import Path
+
+from evohash.export.encoder import N_PLANES, method_name
+from evohash.export.rows import ExportRows
+from evohash.export.sql import SHORTLIST, Statement, quoted, quoted_table
+from evohash.runtime.extras import require
+
+# sqlite-vec has no inner product. A vector's length is its distance from zeros.
+_DISTANCES = {
+    "euclidean": "vec_distance_l2(embedding, :vector)",
+    "cosine": "coalesce(vec_distance_cosine(embedding, :vector), 1)",
+    "dot": "coalesce(vec_distance_cosine(embedding, :vector) - 1, 0)\n"
+    "    * vec_distance_l2(embedding, zeroblob(length(:vector))) * vec_distance_l2(:vector, zeroblob(length(:vector)))",
+}
+# A query cannot raise an error of its own, but the one about a bad JSON path quotes the path.
+_CHECK = """(
+    SELECT iif(fingerprint = :fingerprint, {result},
+        json_extract('0', 'the codes are of evohash model ' || fingerprint))
+    FROM {model}
+)"""
+
+
+def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, Statement]:
+    """Each takes `:fingerprint`, that of the model which made its `:code` or planes."""
+    codes, model = quoted_table(table), quoted(f"{table}_model")
+
+    def checked(result: object) -> str:
+        return _CHECK.format(result=result, model=model)
+
+    def reranked(shortlist: str) -> str:
+        return (
+            f"WITH shortlist AS MATERIALIZED (SELECT id, embedding FROM {shortlist})\n"
+            f"SELECT id, {_DISTANCES[metric]} AS distance FROM shortlist ORDER BY distance LIMIT 10;"
+        )
+
+    columns, values = ("id, code, embedding", ", :vector") if has_vectors else ("id, code", "")
+    planes = "\n    + ".join(f"{2**j} * vec_distance_hamming(code, vec_bit(:plane{j}))" for j in range(N_PLANES))
+    by_planes = f"{codes} ORDER BY\n    {planes}\nLIMIT {checked(SHORTLIST)}"
+    matching = f"{codes} WHERE code MATCH vec_bit(:code) AND k ="
+    found = {
+        "insert": Statement(
+            "A new row", f"INSERT INTO {codes} ({columns}) VALUES (:id, vec_bit({checked(':code')}){values});"
+        ),
+        "nearest": Statement(
+            "The 10 nearest by Hamming distance. k is at most 4,096",
+            f"SELECT id, distance FROM {matching} {checked(10)} ORDER BY distance;",
+        ),
+        "planes": Statement("A shortlist by planes", f"SELECT id FROM {by_planes};"),
+    }
+    if has_vectors:
+        found["hamming"] = Statement(
+            "A shortlist by Hamming distance, re-ranked", reranked(f"{matching} {checked(SHORTLIST)}")
+        )
+        found["planes"] = Statement(
+            "A shortlist by planes, re-ranked", reranked(f"(SELECT id FROM {by_planes}) CROSS JOIN {codes} USING (id)")
+        )
+    return found
+
+
+def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
+    # Python's own sqlite3 is often built without the means to load an extension.
+    apsw, sqlite_vec = (require(module, "sqlite-vec", "Writing for sqlite-vec") for module in ("apsw", "sqlite_vec"))
+    table, hasher = quoted_table(rows.table), rows.state.hasher
+    columns = {
+        "id": f"id {'text' if rows.has_text_ids else 'integer'} primary key",
+        "code": f"code bit[{8 * rows.width}]",
+    }
+    if rows.has_vectors:
+        columns["embedding"] = "+embedding blob"  # stored apart, so that a search of the codes does not read it
+    insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES (?, vec_bit(?){', ?' * (len(columns) - 2)})"
+    about = hasher.fingerprint_, method_name(hasher), int(rows.n_bits), str(hasher.metric)
+    listed = statements(rows.table, hasher.metric, has_vectors=rows.has_vectors)
+    try:
+        with closing(apsw.Connection(str(path.absolute()))) as database:
+            database.enable_load_extension(True)
+            database.load_extension(sqlite_vec.loadable_path())
+            database.pragma("journal_mode", "off")  # the file is renamed into place only when it is whole
+            with database:
+                database.execute(f"CREATE VIRTUAL TABLE {table} USING vec0({', '.join(columns.values())})")
+                model, queries = quoted(f"{rows.table}_model"), quoted(f"{rows.table}_statements")
+                database.execute(f"CREATE TABLE {model} (fingerprint text, method text, n_bits integer, metric text)")
+                database.execute(f"INSERT INTO {model} VALUES (?, ?, ?, ?)", about)
+                database.execute(f"CREATE TABLE {queries} (name text, purpose text, sql text)")
+                database.executemany(f"INSERT INTO {queries} VALUES (?, ?, ?)", [(n, *listed[n]) for n in listed])
+                for block in rows.blocks_for("sqlite-vec", allows_nul=False):
+                    cells = [block.ids, map(bytes, block.codes)]
+                    if block.vectors is not None:
+                        cells.append(map(bytes, block.float32_vectors("sqlite-vec")))
+                    database.executemany(insert, zip(*cells, strict=True))
+    except apsw.Error as error:
+        raise OSError(f"SQLite could not write the export in {path.parent}: {error}") from error

@@ -1,0 +1,233 @@
+"""The encoder inside a real PostgreSQL, and the whole loop there."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import psycopg
+import pytest
+from export.encoder_cases import CASES, ROWS, TRAIN, assert_encodes_alike, assert_reranked, model
+from export.postgres_server import load, needs_server, new_database, statements_of
+
+import evohash
+
+pytestmark = [needs_server, pytest.mark.slow]
+STORED, QUERIES = ROWS[3:303], ROWS[400:404]
+GUIDE = Path(__file__).parents[2] / "docs/guides/use-a-database.md"
+
+
+def text(vector):
+    return str(vector.tolist())
+
+
+def bits(code, hasher):
+    return "".join(map(str, np.unpackbits(code, count=hasher.n_bits)))
+
+
+def packed(strings):
+    return np.packbits(np.array(strings, "S")[..., None].view(np.uint8) == ord("1"), axis=-1)
+
+
+def own_table(sql, rows, table="items", kind="vector(24)"):
+    sql("CREATE EXTENSION IF NOT EXISTS vector")
+    sql(f"CREATE TABLE {table} (id bigint PRIMARY KEY, embedding {kind})")
+    sql(
+        f"INSERT INTO {table} SELECT n - 1, v::{kind} FROM unnest($1::text[]) WITH ORDINALITY AS given (v, n)",
+        list(map(text, rows)),
+    )
+
+
+def install(sql, hasher, folder, table="items"):
+    hasher.export(folder / "encoder.sql", table=table, force=True)
+    sql((folder / "encoder.sql").read_text())  # it needs no psql
+    return statements_of(folder / "encoder.sql")
+
+
+def exported(sql, hasher, folder, rows, **options):
+    with evohash.Collection.create(folder / "db", hasher) as db:
+        db.add(rows)
+        db.export(folder / "codes.sql", **options)
+    loaded = load(sql, folder / "codes.sql")
+    assert (loaded.returncode, loaded.stderr) == (0, "")
+    return statements_of(folder / "codes.sql")
+
+
+def assert_holds_codes(sql, hasher, rows, table="items"):
+    assert (packed(sql(f"SELECT code::text FROM {table} ORDER BY id"))[:, 0] == hasher.transform(rows)).mean() > 0.995
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_functions_give_the_models_codes(name, sql, tmp_path):
+    hasher, rows = model(name), ROWS[:600]
+    own_table(sql, rows)
+    install(sql, hasher, tmp_path)
+
+    def results(call, kind="text"):
+        return packed([row for (row,) in sql(f"SELECT items_{call}::{kind} FROM items ORDER BY id")])
+
+    planes = results("query_planes(embedding)", "text[]")
+    assert_encodes_alike(hasher, rows, results("encode(embedding)"), results("encode_query(embedding)"), planes)
+    assert (results("query_planes(embedding, 2)", "text[]") == hasher.query_planes(rows, 2)).mean() > 0.99
+    assert sql("SELECT length(items_encode($1)), items_encode(NULL)", text(rows[5])) == [(hasher.n_bits, None)]
+    assert sql("SELECT items_fingerprint()") == [(hasher.fingerprint_,)]
+    for function in ("encode", "encode_query", "query_planes"):
+        with pytest.raises(psycopg.DataError, match="expected 24 dimensions, not 25"):
+            sql(f"SELECT items_{function}($1)", text(np.ones(25)))
+    with pytest.raises(psycopg.Error, match="n_planes must be from 1 to 8"):
+        sql("SELECT items_query_planes($1, 9)", text(rows[5]))
+
+
+def test_a_large_offset_costs_no_precision(sql, tmp_path):
+    rows = ROWS[3:] + np.float32(1e5)
+    hasher = evohash.ITQ(16, random_state=0).fit(rows)
+    own_table(sql, rows)
+    sql(install(sql, hasher, tmp_path)["Once"])
+    assert (packed(sql("SELECT code::text FROM items ORDER BY id"))[:, 0] == hasher.transform(rows)).all(
+        1
+    ).mean() > 0.995
+
+
+def test_the_guides_sql_on_a_table_of_the_users_own(sql, tmp_path):
+    hasher = model("rank-hash-cosine")
+    own_table(sql, STORED[:-1])
+    listed = install(sql, hasher, tmp_path)
+    blocks = re.findall(r"```sql\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
+    attach, insert, hamming, planes, index, settings, check, drop, again = re.findall(
+        r"\S.*?;", "".join(blocks), re.DOTALL
+    )
+    generated = [statement.replace('"items"', "items") for statement in listed.values()]
+    assert {attach, hamming, planes, index, settings} <= set(generated)
+
+    sql(attach)
+    sql(insert, len(STORED) - 1, text(STORED[-1]))
+    for query in QUERIES:
+        assert_reranked(hasher, STORED, query, sql(hamming, text(query)), by_planes=False)
+        assert_reranked(hasher, STORED, query, sql(planes, text(query)), by_planes=True)
+    assert sql(check, hasher.fingerprint_) == [(True,)]
+
+    sql(index)
+    sql("SET enable_seqscan = off")
+    assert "items_code_idx" in str(sql("EXPLAIN " + hamming, text(QUERIES[0])))
+    whole_shortlist = hamming.replace("LIMIT 10", "")
+    assert len(sql(whole_shortlist, text(QUERIES[0]))) < 50  # why the setting is needed
+    sql(settings)
+    assert len(sql(whole_shortlist, text(QUERIES[0]))) == 50
+
+    newer = evohash.ITQ(20, metric="cosine", random_state=0).fit(TRAIN)
+    with pytest.raises(psycopg.Error, match=f"model {hasher.fingerprint_}, and this is {newer.fingerprint_}"):
+        install(sql, newer, tmp_path)
+    sql("ROLLBACK")
+    assert len(sql(hamming, text(QUERIES[0]))) == 10
+    sql(drop)
+    install(sql, newer, tmp_path)
+    with pytest.raises(psycopg.Error, match="no column of evohash codes"):
+        sql(check, newer.fingerprint_)
+    sql(again)
+    assert_reranked(newer, STORED, QUERIES[0], sql(planes, text(QUERIES[0])), by_planes=True)
+
+
+@pytest.mark.parametrize("name", ["rank-hash", "rank-ece-cosine", "itq-dot"])
+def test_a_collection_with_its_vectors(name, sql, tmp_path):
+    hasher = model(name)
+    listed = exported(sql, hasher, tmp_path, STORED[:280], vectors=True)
+    for id in range(280, 300):
+        sql(listed["A new row"], id, text(STORED[0]))
+        sql("UPDATE codes SET embedding = $2 WHERE id = $1", id, text(STORED[id]))
+    assert_holds_codes(sql, hasher, STORED, "codes")
+    np.testing.assert_array_equal(np.float32(sql("SELECT embedding::real[] FROM codes ORDER BY id"))[:, 0], STORED)
+    for query in QUERIES:
+        assert_reranked(hasher, STORED, query, sql(listed["A shortlist by Hamming"], text(query)), by_planes=False)
+        assert_reranked(hasher, STORED, query, sql(listed["A shortlist by planes"], text(query)), by_planes=True)
+
+    sql("ALTER TABLE codes DROP COLUMN code CASCADE")  # the trigger goes with it
+    sql(install(sql, model("lsh"), tmp_path, "codes")["Once"])
+    sql(listed["A new row"], 300, text(ROWS[303]))
+    assert_holds_codes(sql, model("lsh"), ROWS[3:304], "codes")
+
+
+def test_a_collection_without_its_vectors(sql, tmp_path):
+    hasher = model("rank-hash")
+    listed = exported(sql, hasher, tmp_path, STORED[:-1])
+    sql(listed["A new row"], len(STORED) - 1, text(STORED[-1]))
+    assert_holds_codes(sql, hasher, STORED, "codes")
+    assert len(sql("SELECT * FROM codes")[0]) == 2
+    assert sql(listed["A shortlist by Hamming"], text(STORED[-1]))[0] == (len(STORED) - 1,)
+    assert len(sql(listed["A shortlist by planes"], text(STORED[-1]))) == 50
+
+
+def test_a_method_whose_encoder_stays_outside(sql, tmp_path):
+    hasher = evohash.SpectralHash(12, random_state=0).fit(TRAIN)
+    listed, own = exported(sql, hasher, tmp_path, STORED[:-1], vectors=True), hasher.fingerprint_
+    row, query = STORED[-1], QUERIES[0]
+    sql(listed["A new row"], len(STORED) - 1, bits(hasher.transform(row[None]), hasher), own, text(row))
+    assert_holds_codes(sql, hasher, STORED, "codes")
+    code = bits(hasher.transform_queries(query[None]), hasher)
+    planes = [bits(plane, hasher) for plane in hasher.query_planes(query[None])[0]]
+    for rank, given in {"Hamming": code, "planes": planes}.items():
+        statement = listed[f"A shortlist by {rank}"]
+        assert_reranked(hasher, STORED, query, sql(statement, text(query), given, own), by_planes=rank == "planes")
+        with pytest.raises(psycopg.Error, match="but the encoder is model other"):
+            sql(statement, text(query), given, "other")
+
+
+def test_after_a_refit_nothing_mixes_the_models(sql, tmp_path):
+    old = model("itq")
+    listed = exported(sql, old, tmp_path, STORED, vectors=True)
+    with evohash.Collection.open(tmp_path / "db", writable=True) as db:
+        db.refit(evohash.ITQ(12, random_state=1))
+        new = db.hasher
+        db.export(tmp_path / "new.sql", vectors=True)
+    code = bits(new.transform_queries(QUERIES[:1]), new)
+    for purpose in ("The 10 nearest", "All within"):
+        with pytest.raises(
+            psycopg.Error, match=f"model {old.fingerprint_}, but the encoder is model {new.fingerprint_}"
+        ):
+            sql(listed[purpose], code, new.fingerprint_)
+    new.export(tmp_path / "encoder.sql")
+    assert "Drop the column of codes first" in load(sql, tmp_path / "encoder.sql").stderr
+    assert sql("SELECT codes_fingerprint()") == [(old.fingerprint_,)]
+
+    sql("ALTER TABLE codes RENAME TO kept")
+    assert "still in use" in load(sql, tmp_path / "new.sql").stderr  # its trigger would write the new model's codes
+    sql("DROP TABLE kept")
+    assert load(sql, tmp_path / "new.sql").returncode == 0
+    assert_reranked(new, STORED, QUERIES[0], sql(listed["A shortlist by planes"], text(QUERIES[0])), by_planes=True)
+
+    sql("DROP TABLE codes")  # a table from elsewhere, beside the functions that are left
+    sql(f"CREATE TABLE codes (id bigint, code bit({old.n_bits}), embedding vector)")
+    sql(f"COMMENT ON COLUMN codes.code IS 'evohash model {old.fingerprint_}'")
+    for purpose in ("A shortlist by Hamming", "A shortlist by planes"):
+        with pytest.raises(psycopg.Error, match="but the encoder is model"):
+            sql(listed[purpose], text(QUERIES[0]))
+
+
+def test_functions_that_are_in_use_or_not_ours_are_kept(sql, tmp_path):
+    own_table(sql, STORED)
+    install(sql, model("itq"), tmp_path)
+    sql("CREATE INDEX ON items ((items_encode(embedding)::bit(12)))")
+    install(sql, model("itq"), tmp_path)  # the same model may come again
+    with pytest.raises(psycopg.Error, match="(?s)still in use.*index"):
+        install(sql, model("lsh"), tmp_path)
+    sql("ROLLBACK")
+    sql("CREATE FUNCTION other_check(text) RETURNS boolean LANGUAGE sql AS 'SELECT false'")
+    with pytest.raises(psycopg.Error, match=r"other_check\(text\) exists, and evohash did not write it"):
+        install(sql, model("itq"), tmp_path, "other")
+
+
+@pytest.mark.parametrize("table", ["Shop.Order", "x" * 63])
+def test_awkward_names_another_schema_for_pgvector_and_a_dump(table, sql, tmp_path):
+    hasher, quoted = model("rank-hash"), '"' + table.replace(".", '"."') + '"'
+    sql('CREATE SCHEMA "Shop"; CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions')
+    sql("SET search_path = public, extensions")
+    own_table(sql, STORED, quoted, "halfvec(24)")
+    column = 'it\'s "half"; $$ %s'
+    sql(f'ALTER TABLE {quoted} RENAME embedding TO "it\'s ""half""; $$ %s"')
+    attach = install(sql, hasher, tmp_path, table)["Once"]
+    sql(attach.replace("'embedding'", "$1"), column)
+    subprocess.run(["pg_dump", sql.address, "-f", tmp_path / "dump.sql"], check=True)
+    with new_database() as restored:
+        assert load(restored, tmp_path / "dump.sql").stderr == ""
+        assert_holds_codes(restored, hasher, STORED.astype(np.float16), quoted)
+        check = attach.removeprefix("CALL ").replace("_attach", "_check").replace("'embedding'", "$1")
+        assert restored(f"SELECT {check}", hasher.fingerprint_) == [(True,)]
