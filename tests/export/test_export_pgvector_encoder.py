@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -127,6 +129,77 @@ def test_the_guides_sql_on_a_table_of_the_users_own(sql, tmp_path):
     assert_reranked(newer, STORED, QUERIES[0], sql(planes, text(QUERIES[0])), by_planes=True)
 
 
+@pytest.mark.parametrize("is_partitioned", [False, True])
+def test_a_table_stays_in_use_while_it_gets_its_codes(is_partitioned, sql, tmp_path):
+    hasher = model("rank-hash")
+    own_table(sql, STORED[:-1], "rows" if is_partitioned else "items")
+    if is_partitioned:
+        sql("CREATE TABLE items (LIKE rows) PARTITION BY HASH (id)")
+        for part in range(2):
+            sql(f"CREATE TABLE part{part} PARTITION OF items FOR VALUES WITH (MODULUS 2, REMAINDER {part})")
+        sql("INSERT INTO items SELECT * FROM rows")
+    sql("INSERT INTO items VALUES (-1, NULL)")
+    listed = install(sql, hasher, tmp_path)
+    # Holds the filling up at one row, so that the test can work beside it.
+    body = "BEGIN PERFORM pg_advisory_lock(1); RETURN NEW; END"
+    sql(f"CREATE FUNCTION wait() RETURNS trigger LANGUAGE plpgsql AS '{body}'")
+    sql("CREATE TRIGGER wait BEFORE UPDATE ON items FOR EACH ROW WHEN (OLD.id = 20) EXECUTE FUNCTION wait()")
+    sql("SELECT pg_advisory_lock(1)")
+
+    with psycopg.connect(sql.address, autocommit=True) as other, ThreadPoolExecutor(1) as pool:
+
+        def start():
+            call = pool.submit(other.execute, listed["Or, outside"])
+            waits = "SELECT 1 FROM pg_locks WHERE pid = $1 AND locktype = 'advisory' AND NOT granted"
+            while not call.done() and not sql(waits, other.info.backend_pid):
+                time.sleep(0.01)
+            return call
+
+        try:
+            call = start()
+            other.cancel()
+            with pytest.raises(psycopg.errors.QueryCanceled):
+                call.result()
+            assert 0 < sql("SELECT count(code) FROM items")[0][0] < 250
+            with pytest.raises(psycopg.Error, match="have no code yet"):
+                sql(listed["A shortlist by Hamming"], text(QUERIES[0]))
+
+            call = start()
+            sql("SET lock_timeout = '20s'")
+            sql("INSERT INTO items VALUES ($1, $2)", len(STORED) - 1, text(STORED[-1]))
+            sql("UPDATE items SET id = id WHERE id > 200")  # moves rows that have no code yet
+            for vector in (STORED[0], STORED[7]):
+                sql("UPDATE items SET embedding = $1 WHERE id = 7", text(vector))
+        finally:
+            sql("SELECT pg_advisory_unlock(1)")
+        call.result()
+    assert sql("DELETE FROM items WHERE code IS NULL RETURNING id") == [(-1,)]
+    assert_holds_codes(sql, hasher, STORED)
+    found = sql(listed["A shortlist by planes"], text(QUERIES[0]))
+    assert_reranked(hasher, STORED, QUERIES[0], found, by_planes=True)
+
+    sql("ALTER TABLE items DROP COLUMN code CASCADE")
+    sql(install(sql, model("lsh"), tmp_path)["Or, outside"])
+    assert_holds_codes(sql, model("lsh"), STORED)
+
+
+@pytest.mark.parametrize("attach", ["items_attach", "items_attach_live"])
+def test_columns_that_do_not_fit_leave_the_table_as_it_was(attach, sql, tmp_path):
+    own_table(sql, STORED)
+    sql("ALTER TABLE items ADD code text, ADD short vector(2) DEFAULT '[1,2]'")
+    install(sql, model("itq"), tmp_path)
+    for columns, cause in [
+        ("'embedding'", '"code" of relation "items" already exists'),
+        ("'short', 'bits'", "expected 24 dimensions, not 2"),
+        ("'absent', 'bits'", '"absent" does not exist'),
+    ]:
+        with pytest.raises(psycopg.Error, match=cause):
+            sql(f"CALL {attach}({columns})")
+    assert len(sql("INSERT INTO items (id) VALUES (-1) RETURNING *")[0]) == 4
+    sql(f"CALL {attach}('embedding', 'bits')")
+    assert sql("SELECT count(code), count(bits), items_check(items_fingerprint()) FROM items") == [(0, 300, True)]
+
+
 @pytest.mark.parametrize("name", ["rank-hash", "rank-ece-cosine", "itq-dot"])
 def test_a_collection_with_its_vectors(name, sql, tmp_path):
     hasher = model(name)
@@ -207,7 +280,7 @@ def test_functions_that_are_in_use_or_not_ours_are_kept(sql, tmp_path):
     install(sql, model("itq"), tmp_path)
     sql("CREATE INDEX ON items ((items_encode(embedding)::bit(12)))")
     install(sql, model("itq"), tmp_path)  # the same model may come again
-    with pytest.raises(psycopg.Error, match="(?s)still in use.*index"):
+    with pytest.raises(psycopg.Error, match=r"(?s)still in use.*index"):
         install(sql, model("lsh"), tmp_path)
     sql("ROLLBACK")
     sql("CREATE FUNCTION other_check(text) RETURNS boolean LANGUAGE sql AS 'SELECT false'")
@@ -215,19 +288,19 @@ def test_functions_that_are_in_use_or_not_ours_are_kept(sql, tmp_path):
         install(sql, model("itq"), tmp_path, "other")
 
 
-@pytest.mark.parametrize("table", ["Shop.Order", "x" * 63])
-def test_awkward_names_another_schema_for_pgvector_and_a_dump(table, sql, tmp_path):
+@pytest.mark.parametrize(("table", "way"), [("Shop.Order", "Once"), ("Shop.Order", "Or"), ("x" * 63, "Once")])
+def test_awkward_names_another_schema_for_pgvector_and_a_dump(table, way, sql, tmp_path):
     hasher, quoted = model("rank-hash"), '"' + table.replace(".", '"."') + '"'
     sql('CREATE SCHEMA "Shop"; CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions')
     sql("SET search_path = public, extensions")
     own_table(sql, STORED, quoted, "halfvec(24)")
     column = 'it\'s "half"; $$ %s'
     sql(f'ALTER TABLE {quoted} RENAME embedding TO "it\'s ""half""; $$ %s"')
-    attach = install(sql, hasher, tmp_path, table)["Once"]
+    attach = install(sql, hasher, tmp_path, table)[way]
     sql(attach.replace("'embedding'", "$1"), column)
     subprocess.run(["pg_dump", sql.address, "-f", tmp_path / "dump.sql"], check=True)
     with new_database() as restored:
         assert load(restored, tmp_path / "dump.sql").stderr == ""
         assert_holds_codes(restored, hasher, STORED.astype(np.float16), quoted)
-        check = attach.removeprefix("CALL ").replace("_attach", "_check").replace("'embedding'", "$1")
+        check = re.sub("CALL (.*)_attach(_live)?", r"\1_check", attach).replace("'embedding'", "$1")
         assert restored(f"SELECT {check}", hasher.fingerprint_) == [(True,)]

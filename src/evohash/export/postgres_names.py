@@ -12,6 +12,7 @@ _FUNCTIONS = (
     "encode_query",
     "query_planes",
     "attach",
+    "attach_live",
     "fill",
     "weights",
     "feed_back",

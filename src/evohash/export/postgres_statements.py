@@ -74,8 +74,14 @@ def insert(names: dict[str, str], *, has_encoder: bool, has_vectors: bool) -> St
     )
 
 
-def attach(names: dict[str, str]) -> Statement:
-    return Statement(
-        "Once: add the generated column code, made from the table's column of vectors",
-        f"CALL {names['attach']}('embedding');",
-    )
+def attaching(names: dict[str, str]) -> dict[str, Statement]:
+    return {
+        "attach": Statement(
+            "Once: add the generated column code, made from the table's column of vectors. It locks the table",
+            f"CALL {names['attach']}('embedding');",
+        ),
+        "attach_live": Statement(
+            "Or, outside a transaction, while the table stays in use: a trigger and a plain column",
+            f"CALL {names['attach_live']}('embedding');",
+        ),
+    }
