@@ -1,6 +1,7 @@
 """`Collection`: the stored rows, composed with the packages that they know nothing of, pictures and exports."""
 
 import os
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -69,17 +70,18 @@ class Collection(BaseCollection):
         *,
         table: str = "codes",
         vectors: bool = False,
+        show: str | Iterable[str] | None = None,
         force: bool = False,
     ) -> None:
         """Write the ids and codes for another tool, or the model. See docs/reference/exports.md.
 
         `format` follows the suffix of `path` unless it is given: "npy", "csv", "parquet", "faiss", "sqlite-vec" (.db)
         or "pgvector" (.sql) for the codes, and "model" (.safetensors), "onnx" or "python" (.py) for the model.
-        `table` names the table of sqlite-vec and pgvector. `vectors` adds a column of the vectors, to re-rank on.
-        A file that exists is replaced only with `force`.
+        `table` names the table of sqlite-vec and pgvector. `vectors` adds a column of the vectors, to re-rank on, and
+        `show` adds fields: a name, a list of names, or "all". A file that exists is replaced only with `force`.
         """
         flags = {"vectors": check_flag("vectors", vectors), "force": check_flag("force", force)}
-        export_collection(store_of(self).snapshot(), path, format, table=table, **flags)
+        export_collection(store_of(self), path, format, table=table, show=show, **flags)
 
 
 def _successor(old: Model, template: Hasher | None) -> Hasher:

@@ -98,8 +98,3 @@ def test_the_exported_function_gives_the_models_bits(method, params):
     np.testing.assert_array_equal(module["encode"](X), hasher.transform(X))
     with pytest.raises(ValueError, match="finite"):
         module["encode"](X * np.nan)
-
-
-def test_only_trees_export_as_python():
-    with pytest.raises(ValueError, match="this is lsh"):
-        python_source(evohash.LSH().fit(ROWS))

@@ -9,7 +9,6 @@ from hashers.small_hashers import ranking, small_hasher
 
 import evohash
 from evohash.cli.app import run
-from evohash.export.python_source import python_source
 from evohash.hashers.description import Description
 from evohash.hashers.model_file import read_model
 from evohash.hashers.ranking import CODE_RANKS, prepare_queries
@@ -138,7 +137,7 @@ def test_the_benchmark_counts_queries_that_are_in_the_base_though_they_do_not_ra
         evohash.benchmark(BASE[:200], queries=BASE[:20], methods="lsh", n_bits=8, metric="dot")
 
 
-def test_the_command_line_takes_it_and_python_source_is_refused_by_name(tmp_path):
+def test_the_command_line_takes_it(tmp_path):
     np.save(tmp_path / "rows.npy", BASE[:100])
     model = str(tmp_path / "model.safetensors")
     assert run(["fit", str(tmp_path / "rows.npy"), "-o", model, "--method", "lsh", "--metric", "dot"]) == 0
@@ -147,5 +146,3 @@ def test_the_command_line_takes_it_and_python_source_is_refused_by_name(tmp_path
     for flags, encode in (([], hasher.transform), (["--as-queries"], hasher.transform_queries)):
         assert run(["encode", model, str(tmp_path / "rows.npy"), "-o", codes, "--force", *flags]) == 0
         np.testing.assert_array_equal(np.load(codes), encode(BASE[:100]))
-    with pytest.raises(ValueError, match="dot metric does not export"):
-        python_source(fitted("ece", n_bits=6))

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 import evohash
 from evohash.cli import output
+from evohash.cli.fields import Show, shown_fields
 from evohash.cli.options import Force
 
 _FORMATS = "npy, csv, parquet, faiss, sqlite-vec (.db), pgvector (.sql), model (.safetensors), onnx or python (.py)."
@@ -21,6 +22,7 @@ def export(
     format: Annotated[str | None, Option("--format", metavar="NAME", help=_FORMATS, show_default="by suffix")] = None,
     table: Annotated[str, Option("--table", metavar="NAME", help="The table, for sqlite-vec and pgvector.")] = "codes",
     vectors: Annotated[bool, Option("--vectors", help="Add a column of the vectors, to re-rank on.")] = False,
+    show: Show = None,
     force: Force = False,
 ) -> None:
     """Write a collection's ids and codes for another tool, or a model's encoder."""
@@ -31,16 +33,18 @@ def export(
 
     format = format_of(path, format)
     if source.is_file():
-        if vectors:
-            raise ValueError(f"{source} is a model, which holds no vectors. Export a collection, or drop --vectors.")
+        if vectors or show is not None:
+            what, flag = ("vectors", "--vectors") if vectors else ("fields", "--show")
+            raise ValueError(f"{source} is a model, which holds no {what}. Export a collection, or drop {flag}.")
         hasher = evohash.load_hasher(source)
         files, what = export_model(hasher, path, format, table=table, force=force), "the model"
     else:
         for file in id_files_of(path, format):
             output.check_output(file, force)
         with evohash.Collection.open(source) as db:
-            state = store_of(db).snapshot()
-            files = export_collection(state, path, format, table=table, vectors=vectors, force=force)
+            state, files = export_collection(
+                store_of(db), path, format, table=table, vectors=vectors, show=shown_fields(db, show), force=force
+            )
             hasher = state.hasher
             what = "the model" if format in MODEL_FORMATS else output.counted(len(state), f"{hasher.n_bits}-bit code")
     output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")

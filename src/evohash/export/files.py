@@ -4,12 +4,14 @@ import csv
 import json
 from pathlib import Path
 
+from evohash.export.fields import typed
 from evohash.export.rows import ExportRows, hex_codes, vector_texts
 from evohash.files.spreadsheet import as_text
 from evohash.files.writing import stream_npy
 from evohash.runtime.extras import require
 
 _ROW_GROUP, _ROW_GROUP_BYTES = 1 << 20, 1 << 27
+_ARROW_TYPES = {"boolean": "bool", "integer": "int64", "float": "float64", "text": "string"}
 
 
 def write_npy(rows: ExportRows, path: Path) -> None:
@@ -31,15 +33,17 @@ def write_ids(rows: ExportRows, path: Path) -> None:
 
 def write_csv(rows: ExportRows, path: Path) -> None:
     with open(path, "w", encoding="utf-8", newline="") as file:
-        file.write("id,code" + ",embedding" * rows.has_vectors + "\n")
-        # Quotes keep a string id in one cell, whatever separator the reader expects.
-        writer = csv.writer(
-            file, lineterminator="\n", quoting=csv.QUOTE_ALL if rows.has_text_ids else csv.QUOTE_MINIMAL
-        )
+        # Quotes keep a text in one cell, whatever separator the reader expects.
+        headings = rows.field_headings("a CSV file")
+        quoting = csv.QUOTE_ALL if rows.has_text_ids or headings else csv.QUOTE_MINIMAL
+        writer = csv.writer(file, lineterminator="\n", quoting=quoting)
+        file.write("id,code" + ",embedding" * rows.has_vectors + "," * bool(headings))
+        writer.writerow(map(as_text, headings))
         for block in rows.blocks_for("a CSV file", allows_nul=False):
             cells = [list(map(as_text, block.ids)) if rows.has_text_ids else block.ids, hex_codes(block.codes)]
             if block.vectors is not None:
                 cells.append(vector_texts(block.vectors))
+            cells += [list(map(as_text, values)) for values in block.fields]
             writer.writerows(zip(*cells, strict=True))
 
 
@@ -49,6 +53,9 @@ def write_parquet(rows: ExportRows, path: Path) -> None:
     types = {"id": arrow.string() if rows.has_text_ids else arrow.int64(), "code": arrow.binary(rows.width)}
     if rows.has_vectors:
         types["embedding"] = arrow.list_(arrow.from_numpy_dtype(rows.state.vector_dtype), hasher.n_features_in_)
+    field_types = list(map(rows.fields.column_type, rows.fields.names))
+    arrow_types = [arrow.type_for_alias(_ARROW_TYPES[each]) for each in field_types]
+    types |= zip(rows.field_headings("Parquet"), arrow_types, strict=True)
     schema = arrow.schema(types, metadata={"n_bits": str(rows.n_bits), "fingerprint": hasher.fingerprint_})
     with open(path, "wb") as file, parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
         group = schema.empty_table()
@@ -57,6 +64,7 @@ def write_parquet(rows: ExportRows, path: Path) -> None:
             columns = [arrow.array(block.ids, types["id"]), codes]
             if block.vectors is not None:
                 columns.append(arrow.FixedSizeListArray.from_arrays(block.vectors.ravel(), type=types["embedding"]))
+            columns += map(arrow.array, map(typed, block.fields, field_types), arrow_types)
             group = arrow.concat_tables([group, arrow.table(columns, schema=schema)])
             if len(group) >= _ROW_GROUP or group.nbytes >= _ROW_GROUP_BYTES:
                 writer.write_table(group, row_group_size=len(group))

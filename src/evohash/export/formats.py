@@ -4,12 +4,16 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import Store
 from evohash.export import files, postgres, sqlite
+from evohash.export.fields import shown_names, state_with_fields
 from evohash.export.onnx_model import onnx_model
 from evohash.export.python_source import python_source
 from evohash.export.rows import ExportRows
+from evohash.files.writing import check_parent
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import warn_if_hamming_misleads
 from evohash.runtime.atomic import atomic_path
@@ -55,29 +59,41 @@ def id_files_of(path: Path, format: str) -> list[Path]:
     return [Path(f"{path}.ids.npy"), Path(f"{path}.ids.json")] if format in ("npy", "faiss") else []
 
 
+class Exported(NamedTuple):
+    state: Snapshot
+    files: list[Path]  # the one asked for, then the ids if its format cannot hold them
+
+
 def export_collection(
-    state: Snapshot,
+    store: Store,
     path: str | os.PathLike[str],
     format: str | None,
     *,
     table: str = "codes",
     vectors: bool = False,
+    show: Any = (),
     force: bool = False,
-) -> list[Path]:
-    """Write one state of the collection. Returns the files: `path`, then the ids if the format cannot hold them."""
+) -> Exported:
+    """Write one state of the collection."""
     path = Path(path)
     format = format_of(path, format)
-    if path.parent.resolve().is_relative_to(state.folder.resolve()):
+    store.snapshot().need_model("An export")
+    if path.parent.resolve().is_relative_to(store.folder.resolve()):
         raise ValueError(f"{path} is inside the collection, which keeps only its own files. Choose another place.")
-    if vectors and format not in _FORMATS_WITH_COLUMNS:
-        raise ValueError(
-            f"The format {format} has no room for vectors. These have: {', '.join(_FORMATS_WITH_COLUMNS)}."
-        )
-    if format in MODEL_FORMATS:
-        return export_model(state.hasher, path, format, force=force)
+    check_parent(path)
+    _check_free(path, force)
+    names = shown_names(store.snapshot(), show)
+    if (vectors or names) and format not in _FORMATS_WITH_COLUMNS:
+        what = "vectors" if vectors else "fields"
+        raise ValueError(f"The format {format} has no room for {what}. These have: {', '.join(_FORMATS_WITH_COLUMNS)}.")
+    with state_with_fields(store, names, path.parent) as (state, fields):
+        if format in MODEL_FORMATS:
+            return Exported(state, export_model(state.hasher, path, format, force=force))
+        warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
+        return Exported(state, _write_rows(ExportRows(state, table, vectors, fields), path, format, force))
 
-    warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
-    rows = ExportRows(state, table, vectors)
+
+def _write_rows(rows: ExportRows, path: Path, format: str, force: bool) -> list[Path]:
     id_files = id_files_of(path, format)
     written = [path, id_files[rows.has_text_ids]] if format == "npy" or (id_files and rows.has_text_ids) else [path]
     stale = [file for file in id_files if file not in written]  # an earlier export's ids would be taken for these

@@ -6,17 +6,22 @@ import numpy as np
 
 from evohash.export import postgres_statements
 from evohash.export.encoder import EXPORTED_METHODS, Encoder, method_name
+from evohash.export.fields import typed
 from evohash.export.postgres_encoder import MOST_DIMENSIONS, postgres_encoder_of
-from evohash.export.postgres_names import names_for
+from evohash.export.postgres_names import LONGEST_NAME, names_for
 from evohash.export.postgres_routines import MODEL_MARK, TRIGGER, routines
 from evohash.export.rows import ExportRows, hex_codes, vector_texts
-from evohash.export.sql import Statement
+from evohash.export.sql import Statement, quoted
+from evohash.files.fields import Value
 from evohash.files.table import note
 from evohash.hashers.base import Hasher
 
 _LONGEST_KEY_BYTES = 2000  # PostgreSQL's B-tree refuses entries past about 2,700
 # If COPY fails, psql may read the data as commands. In octal, these characters cannot start or end one.
 _COPY_ESCAPES = {code: f"\\{code:03o}" for code in [*range(32), *b"\\;"]}
+_TYPES = {"boolean": "boolean", "integer": "bigint", "float": "double precision", "text": "text"}
+# PostgreSQL's system columns, and a name in the listed queries.
+_RESERVED = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", "planes")
 
 
 def encoder_script(hasher: Hasher, table: str) -> str:
@@ -34,6 +39,9 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
     if rows.has_vectors:
         rows.check_dimensions("pgvector", MOST_DIMENSIONS)
         columns["embedding"] = f"vector({hasher.n_features_in_})"
+    columns = {name: f"{kind} NOT NULL" for name, kind in columns.items()}
+    field_types = list(map(rows.fields.column_type, rows.fields.names))
+    columns |= zip(_field_columns(rows), (_TYPES[each] for each in field_types), strict=True)
     encoder = _encoder_if_possible(hasher)
     contents = {"has_encoder": encoder is not None, "has_vectors": rows.has_vectors}
     statements = {"insert": postgres_statements.insert(names, **contents)}
@@ -43,7 +51,7 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
         file.write(
             _head(f"{rows.n_rows:,} codes", hasher, statements)
             + "\\set ON_ERROR_STOP on\nSET client_encoding = 'UTF8';\nBEGIN;\nCREATE EXTENSION IF NOT EXISTS vector;\n"
-            + f"CREATE TABLE {table} ({', '.join(f'{name} {kind} NOT NULL' for name, kind in columns.items())});\n"
+            + f"CREATE TABLE {table} ({', '.join(f'{name} {kind}' for name, kind in columns.items())});\n"
             + f"COMMENT ON COLUMN {table}.code IS '{MODEL_MARK}{hasher.fingerprint_}';\n"
             + routines(hasher, names, encoder, has_trigger)
             + f"COPY {table} ({', '.join(columns)}) FROM stdin;\n"
@@ -55,12 +63,27 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
                 cells[0] = [name.translate(_COPY_ESCAPES) for name in block.ids]
             if block.vectors is not None:
                 cells.append(vector_texts(block.float32_vectors("pgvector")))
+            cells += [list(map(_copy_text, values)) for values in map(typed, block.fields, field_types)]
             file.writelines("\t".join(row) + "\n" for row in zip(*cells, strict=True))
         key = "PRIMARY KEY (id)" if longest <= _LONGEST_KEY_BYTES else "EXCLUDE USING hash (id WITH =)"
         file.write(f"\\.\nALTER TABLE {table} ADD {key};\n")
         if has_trigger:
             file.write(TRIGGER.format(**names, columns="embedding, code") + ";\n")
         file.write(f"COMMIT;\nANALYZE {table};\n")
+
+
+def _field_columns(rows: ExportRows) -> list[str]:
+    headings = rows.field_headings("PostgreSQL", _RESERVED)
+    for name, heading in zip(rows.fields.names, headings, strict=True):
+        if len(heading.encode()) > LONGEST_NAME:
+            raise ValueError(
+                f"The field {name!a} has a name of over {LONGEST_NAME} bytes, which PostgreSQL would cut. Leave it out."
+            )
+    return list(map(quoted, headings))
+
+
+def _copy_text(value: Value) -> str:
+    return "\\N" if value is None else str(value).translate(_COPY_ESCAPES)
 
 
 def _encoder_if_possible(hasher: Hasher) -> Encoder | None:

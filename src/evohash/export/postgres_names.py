@@ -4,7 +4,8 @@ from hashlib import sha256
 
 from evohash.export.sql import quoted_table
 
-_LONGEST_PREFIX = 63 - len("_encode_query")  # PostgreSQL cuts names at 63 bytes
+LONGEST_NAME = 63  # in bytes; PostgreSQL cuts the rest off
+_LONGEST_PREFIX = LONGEST_NAME - len("_encode_query")
 _FUNCTIONS = (
     "check",
     "fingerprint",

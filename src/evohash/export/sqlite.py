@@ -72,6 +72,8 @@ def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
         columns["embedding"] = "+embedding blob"  # stored apart, so that a search of the codes does not read it
     insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES (?, vec_bit(?){', ?' * (len(columns) - 2)})"
     about = hasher.fingerprint_, method_name(hasher), int(rows.n_bits), str(hasher.metric)
+    # vec0's own columns take neither every name nor a missing value. With no type, a column keeps each value's.
+    fields, headings = quoted(f"{rows.table}_fields"), list(map(quoted, rows.field_headings("sqlite-vec")))
     listed = statements(rows.table, hasher.metric, has_vectors=rows.has_vectors)
     try:
         with closing(apsw.Connection(str(path.absolute()))) as database:
@@ -85,10 +87,15 @@ def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
                 database.execute(f"INSERT INTO {model} VALUES (?, ?, ?, ?)", about)
                 database.execute(f"CREATE TABLE {queries} (name text, purpose text, sql text)")
                 database.executemany(f"INSERT INTO {queries} VALUES (?, ?, ?)", [(n, *listed[n]) for n in listed])
+                if headings:
+                    database.execute(f"CREATE TABLE {fields} ({columns['id']}, {', '.join(headings)})")
                 for block in rows.blocks_for("sqlite-vec", allows_nul=False):
                     cells = [block.ids, map(bytes, block.codes)]
                     if block.vectors is not None:
                         cells.append(map(bytes, block.float32_vectors("sqlite-vec")))
                     database.executemany(insert, zip(*cells, strict=True))
+                    if headings:
+                        values = zip(block.ids, *block.fields, strict=True)
+                        database.executemany(f"INSERT INTO {fields} VALUES (?{', ?' * len(headings)})", values)
     except apsw.Error as error:
         raise OSError(f"SQLite could not write the export in {path.parent}: {error}") from error
