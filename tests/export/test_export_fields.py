@@ -13,6 +13,7 @@ from evohash.cli.app import run
 from evohash.export import files as export_files
 from evohash.files.spreadsheet import from_text
 
+pytestmark = pytest.mark.filterwarnings("ignore:The field .* now mixes")
 ROWS = np.random.default_rng(0).normal(size=(6, 5)).astype(np.float32)
 AWKWARD = '=a"); DROP TABLE codes;\n\\echo :x ? $1 é'
 FIELDS = {

@@ -13,6 +13,7 @@ from export.encoder_cases import CASES, ROWS, TRAIN, assert_encodes_alike, asser
 from export.postgres_server import load, needs_server, new_database, statements_of
 
 import evohash
+from evohash.cli.app import run
 
 pytestmark = [needs_server, pytest.mark.slow]
 STORED, QUERIES = ROWS[3:303], ROWS[400:404]
@@ -80,6 +81,18 @@ def test_the_functions_give_the_models_codes(name, sql, tmp_path):
         sql("SELECT items_query_planes($1, 9)", text(rows[5]))
 
 
+def test_a_sample_as_psql_saves_it_is_fitted_and_an_array_column_gets_codes(sql, tmp_path):
+    own_table(sql, STORED)
+    sample = re.search(r'psql DATABASE --csv -o sample.csv -c "(.*)"', GUIDE.read_text(encoding="utf-8"))[1]
+    subprocess.run(["psql", "-X", sql.address, "--csv", "-o", tmp_path / "sample.csv", "-c", sample], check=True)
+    fit = ["fit", str(tmp_path / "sample.csv"), "-o", str(tmp_path / "model"), "--method", "itq", "--bits", "16"]
+    assert run(fit) == 0
+    hasher = evohash.load_hasher(tmp_path / "model")
+    sql("ALTER TABLE items ALTER embedding TYPE real[]")
+    sql(install(sql, hasher, tmp_path)["Once"])
+    assert_holds_codes(sql, hasher, STORED)
+
+
 def test_a_large_offset_costs_no_precision(sql, tmp_path):
     rows = ROWS[3:] + np.float32(1e5)
     hasher = evohash.ITQ(16, random_state=0).fit(rows)
@@ -95,11 +108,11 @@ def test_the_guides_sql_on_a_table_of_the_users_own(sql, tmp_path):
     own_table(sql, STORED[:-1])
     listed = install(sql, hasher, tmp_path)
     blocks = re.findall(r"```sql\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
-    attach, insert, hamming, planes, index, settings, check, drop, again = re.findall(
+    attach, insert, live, hamming, planes, index, settings, check, drop, again = re.findall(
         r"\S.*?;", "".join(blocks), re.DOTALL
     )
     generated = [statement.replace('"items"', "items") for statement in listed.values()]
-    assert {attach, hamming, planes, index, settings} <= set(generated)
+    assert {attach, live, hamming, planes, index, settings} <= set(generated)
 
     sql(attach)
     sql(insert, len(STORED) - 1, text(STORED[-1]))
@@ -248,7 +261,8 @@ def test_after_a_refit_nothing_mixes_the_models(sql, tmp_path):
     old = model("itq")
     listed = exported(sql, old, tmp_path, STORED, vectors=True)
     with evohash.Collection.open(tmp_path / "db", writable=True) as db:
-        db.refit(evohash.ITQ(12, random_state=1))
+        with pytest.warns(UserWarning, match=f"{old.fingerprint_} are stale"):
+            db.refit(evohash.ITQ(12, random_state=1))
         new = db.hasher
         db.export(tmp_path / "new.sql", vectors=True)
     code = bits(new.transform_queries(QUERIES[:1]), new)
