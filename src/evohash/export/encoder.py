@@ -8,7 +8,7 @@ import numpy as np
 from evohash.gp.expressions import Forest
 from evohash.hashers.base import Hasher
 from evohash.hashers.evolved import EvolvedHasher, trees_and_axes
-from evohash.hashers.names import CLASS_MODULES, CLASS_NAMES
+from evohash.hashers.names import method_of
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS
 from evohash.learning.scaling import Scaling
 from evohash.vectors.metric import Metric
@@ -125,15 +125,8 @@ def in_order(*results: Step) -> list[Step]:
     return list(dict.fromkeys(step for result in results for step in walk(result)))
 
 
-def method_name(hasher: Hasher) -> str:
-    """A user's own class goes by its full name, also one that extends ours: it may compute anything."""
-    kind = type(hasher)
-    ours = {name: method for method, name in CLASS_NAMES.items() if CLASS_MODULES[name] == kind.__module__}
-    return ours.get(kind.__name__, f"{kind.__module__}.{kind.__qualname__}")
-
-
 def encoder_of(hasher: Hasher) -> Encoder:
-    if (method := method_name(hasher)) not in EXPORTED_METHODS:
+    if (method := method_of(hasher)) not in EXPORTED_METHODS:
         raise ValueError(
             f"The encoder of {method} cannot be exported. Encode with evohash, or choose one of "
             f"{', '.join(EXPORTED_METHODS)}."
@@ -168,7 +161,7 @@ def _values(hasher: Hasher, scaled: Scaled, *, are_queries: bool = False) -> Ste
         if are_queries and query_trees:
             return Trees("query_trees", (step,), Forest.join(query_trees))
         return Trees("trees", (step,), Forest.join(trees))
-    if method_name(hasher) == "rank-hash":
+    if method_of(hasher) == "rank-hash":
         own = "query_" if are_queries and hasattr(hasher, "query_output_") else ""
         step = _network_layer(hasher, scaled, f"{own}output", getattr(hasher, f"{own}output_"))
         is_later = np.arange(FEEDBACK_BITS) > np.arange(hasher.n_bits)[:, None] % FEEDBACK_BITS

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from evohash.export import postgres_statements
-from evohash.export.encoder import EXPORTED_METHODS, Encoder, method_name
+from evohash.export.encoder import EXPORTED_METHODS, Encoder
 from evohash.export.fields import typed
 from evohash.export.postgres_encoder import MOST_DIMENSIONS, postgres_encoder_of
 from evohash.export.postgres_names import LONGEST_NAME, names_for
@@ -15,6 +15,7 @@ from evohash.export.sql import Statement, quoted
 from evohash.files.fields import Value
 from evohash.files.table import note
 from evohash.hashers.base import Hasher
+from evohash.hashers.names import method_of
 
 _LONGEST_KEY_BYTES = 2000  # PostgreSQL's B-tree refuses entries past about 2,700
 # If COPY fails, psql may read the data as commands. In octal, these characters cannot start or end one.
@@ -88,7 +89,7 @@ def _copy_text(value: Value) -> str:
 
 def _encoder_if_possible(hasher: Hasher) -> Encoder | None:
     """A table of codes is of use without one."""
-    if method_name(hasher) in EXPORTED_METHODS:
+    if method_of(hasher) in EXPORTED_METHODS:
         try:
             return postgres_encoder_of(hasher)
         except ValueError as error:

@@ -3,9 +3,10 @@
 from contextlib import closing
 from pathlib import Path
 
-from evohash.export.encoder import N_PLANES, method_name
+from evohash.export.encoder import N_PLANES
 from evohash.export.rows import ExportRows
 from evohash.export.sql import SHORTLIST, Statement, quoted, quoted_table
+from evohash.hashers.names import method_of
 from evohash.runtime.extras import require
 
 # sqlite-vec has no inner product. A vector's length is its distance from zeros.
@@ -71,7 +72,7 @@ def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
     if rows.has_vectors:
         columns["embedding"] = "+embedding blob"  # stored apart, so that a search of the codes does not read it
     insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES (?, vec_bit(?){', ?' * (len(columns) - 2)})"
-    about = hasher.fingerprint_, method_name(hasher), int(rows.n_bits), str(hasher.metric)
+    about = hasher.fingerprint_, method_of(hasher), int(rows.n_bits), str(hasher.metric)
     # vec0's own columns take neither every name nor a missing value. With no type, a column keeps each value's.
     fields, headings = quoted(f"{rows.table}_fields"), list(map(quoted, rows.field_headings("sqlite-vec")))
     listed = statements(rows.table, hasher.metric, has_vectors=rows.has_vectors)
