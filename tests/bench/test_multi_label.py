@@ -50,6 +50,20 @@ def test_lists_and_files_of_labels_score_as_a_table_does(tmp_path, monkeypatch, 
     assert {"MAP@40", "MAP@40 divided by the hits found", "Precision at 15"} <= {*capsys.readouterr().out.splitlines()}
 
 
+def test_columns_are_matched_by_name_and_rows_by_id(tmp_path):
+    frame, (expected,) = pd.DataFrame(TAGS, columns=list("abcdef")).astype(int), scores(TAGS[30:], TAGS[:30])
+    base, queries = frame[30:].reset_index(drop=True), frame.iloc[:30, ::-1]
+    assert scores(base, queries)[0]["map"] == expected["map"]
+    files = tmp_path / "base.csv", tmp_path / "queries.csv"
+    for path, part in zip(files, (base, queries), strict=True):
+        part[::-1].to_csv(path, index_label="id")
+    assert scores(*files)[0]["map"] == expected["map"]
+    queries.rename(columns={"a": "z"}).to_csv(files[1])
+    for labels in (files, (base, queries.rename(columns={"a": "z"}))):
+        with pytest.raises(ValueError, match=r"(?i)only.* or only.*a.*z"):
+            scores(*labels)
+
+
 def test_methods_learn_from_the_labels_that_they_may_see():
     class Spy:
         n_bits = 9

@@ -129,7 +129,9 @@ def test_row_numbers(file, content, numbers):
         ("0.5\n1\n1\n1\n1\n", "holds 0.5"),
         ("id,label\n", "no labels"),
         ("a,b,c\n1,2,3\n4,5,6\n", "its columns are a, b, c"),
-        (np.array([[0, 1, 0], [1, 2, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0]]), "a column of 0 and 1 for each label"),
+        (np.array([[0, 1, 0], [1, 2, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0]]), "column 2 holds '2'.* of 0 and 1"),
+        ("id,cat,dog\n0,1,1\n1,0,n/a\n", "column dog holds 'n/a'"),
+        ("id,label\na,emu\nb,cat\nc,cat\nd,dog\ne,dog\nf,cat\n", "6 labels, but there are 5"),
     ],
 )
 def test_bad_labels(file, content, message):

@@ -10,7 +10,7 @@ import numpy as np
 from evohash.bench.protocols import PROTOCOLS, Protocol, choose_protocol
 from evohash.bench.training_rows import check_row_numbers, find_among
 from evohash.files.datasets import dataset_name, load_dataset
-from evohash.files.labels import read_ground_truth, read_labels
+from evohash.files.labels import read_ground_truth, read_labels, read_labels_of_sets
 from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, stored_metric
 from evohash.files.row_numbers import read_row_numbers
 from evohash.files.shared import SharedFiles
@@ -153,9 +153,7 @@ def _read_labels(labels: Any, query_labels: Any, inputs: Inputs, ids: np.ndarray
     if is_file != isinstance(query_labels, str | os.PathLike):
         raise ValueError("Give the labels and the query labels both as files or both as arrays.")
     if is_file:
-        read_labels(labels, n_rows=n_rows)
-        # In one call, so that classes named by text get the same numbers in both files.
-        labels, query_labels = np.split(read_labels([labels, query_labels]), [n_rows])
+        labels, query_labels = read_labels_of_sets([(labels, n_rows, ids), (query_labels, len(inputs.queries), None)])
     if holds_label_sets(labels) or holds_label_sets(query_labels):
         return _joined_label_sets(labels, query_labels, n_rows, len(inputs.queries))
     for given, count, what in ((labels, n_rows, "rows"), (query_labels, len(inputs.queries), "queries")):
@@ -165,6 +163,10 @@ def _read_labels(labels: Any, query_labels: Any, inputs: Inputs, ids: np.ndarray
 
 
 def _joined_label_sets(labels: Any, query_labels: Any, n_rows: int, n_queries: int) -> np.ndarray:
+    if (names := column_names(labels)) and (query_names := column_names(query_labels)):
+        if odd := sorted({*names} ^ {*query_names}):
+            raise ValueError(f"Only the labels or only the query labels have the columns {odd}.")
+        query_labels = np.asarray(query_labels)[:, list(map(query_names.index, names))]
     parts = [
         label_table(part) if len(getattr(part, "shape", ())) == 2 else list(part) for part in (labels, query_labels)
     ]

@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -29,70 +29,114 @@ def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | No
     If some row has several labels, a boolean table of (rows, labels) instead.
     If a file has a column of ids and the vectors have `ids`, labels are matched to rows by id.
     """
-    files, parts, owners = shard_list(paths), [], []
-    for path in files:
-        with reading(path):
-            lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), prefers=is_label_name)
-            labels, own_ids = _label_column(lists)
-            parts.append(labels)
-            owners.append(own_ids)
+    files = shard_list(paths)
+    parts = _read_parts(files)
     with reading(files[0]):
-        if len({part.shape[1:] for part in parts}) > 1:
-            raise ValueError("its labels are not in the same columns as those of the other files.")
-        cells = np.concatenate(parts, dtype=object if len({part.dtype for part in parts}) > 1 else None)
-        if len(cells) == 0:
-            raise ValueError("it has no labels.")
-        is_word = isinstance(cells[0], str) and cells[0].isidentifier()
+        cells = _joined(parts)
+        is_word = isinstance(cells[0], str) and cells[0].isidentifier() and parts[0].owners is None
         if len(cells) - 1 == n_rows and is_word and cells[0] not in cells[1:]:
             note(f"{files[0]}: took {cells[0]!r} for a heading.")
             cells = cells[1:]
-        labels = _classes_if_single(cells) if cells.ndim == 2 else _of_cells(cells)
-        if len(files) == 1 and owners[0] is not None and len(owners[0]) == len(labels):
-            labels = _matched(labels, owners[0], ids, n_rows)
-        if n_rows is not None and len(labels) != n_rows:
-            raise ValueError(
-                f"it has {len(labels):,} labels, but there are {n_rows:,} vectors. Give one label for each, with -1 "
-                'for none. A header line should read "label".'
-            )
+        return _for_rows(_of_cells(cells), parts[0].owners if len(files) == 1 else None, ids, n_rows)
+
+
+def read_labels_of_sets(sets: list[tuple[Paths, int, np.ndarray | None]]) -> list[np.ndarray]:
+    """For each (file, row count, ids), such as a base's and its queries', the labels, numbered alike in all."""
+    shards = [shard_list(paths) for paths, _, _ in sets]
+    parts, found = _read_parts([path for files in shards for path in files]), []
+    with reading(shards[0][0]):
+        labels = _of_cells(_joined(parts))
+    for files, (_, n_rows, ids) in zip(shards, sets, strict=True):
+        own, parts = parts[: len(files)], parts[len(files) :]
+        piece, labels = np.split(labels, [sum(len(part.cells) for part in own)])
+        with reading(files[0]):
+            found.append(_for_rows(piece, own[0].owners if len(own) == 1 else None, ids, n_rows))
+    return found
+
+
+class _Part(NamedTuple):
+    cells: np.ndarray
+    owners: np.ndarray | None = None  # the ids beside them
+    headings: tuple[str, ...] = ()  # if there is a named column for each label
+
+
+def _read_parts(files: list[Path]) -> list[_Part]:
+    """With the columns of every file in the order of the first's."""
+    parts: list[_Part] = []
+    for path in files:
+        with reading(path):
+            lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), prefers=is_label_name)
+            part = _label_column(lists)
+            first = parts[0] if parts else part
+            if part.cells.shape[1:] != first.cells.shape[1:]:
+                raise ValueError(f"its labels are not in the same columns as those of {files[0]}.")
+            if part.headings and first.headings and part.headings != first.headings:
+                if odd := sorted({*part.headings} ^ {*first.headings}):
+                    raise ValueError(f"only it or only {files[0]} has the labels {listed(odd)}.")
+                part = part._replace(cells=part.cells[:, list(map(part.headings.index, first.headings))])
+            parts.append(part)
+    return parts
+
+
+def _joined(parts: list[_Part]) -> np.ndarray:
+    columns = [part.cells for part in parts]
+    cells = np.concatenate(columns, dtype=object if len({column.dtype for column in columns}) > 1 else None)
+    if len(cells) == 0:
+        raise ValueError("it has no labels.")
+    return cells
+
+
+def _for_rows(labels: np.ndarray, owners: np.ndarray | None, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
+    if owners is not None and len(owners) == len(labels):
+        labels = _matched(labels, owners, ids, n_rows)
+    if n_rows is not None and len(labels) != n_rows:
+        raise ValueError(
+            f"it has {len(labels):,} labels, but there are {n_rows:,} vectors. Give one label for each, with -1 "
+            'for none. A header line should read "label".'
+        )
     return labels
 
 
-def _label_column(lists: Lists) -> tuple[np.ndarray, np.ndarray | None]:
-    """The labels, and the ids beside them."""
+def _label_column(lists: Lists) -> _Part:
     width, named = len(lists.names), lists.named(is_label_name)
     named = [place for place in named if lists.names[place].lower() in ("label", "labels")] or named
     id_places = [place for place in lists.named(names_rows) if place not in named]
     id_places.sort(key=lambda place: is_index_name(lists.names[place]))
     if width == 1:
-        return lists.load(0), None
+        return _Part(lists.load(0))
     if not named and width == 2:
         distinct = [place for place in (0, 1) if len(set(column := lists.load(place).tolist())) == len(column)]
         id_places = id_places or distinct[:1]
         named = [1 - id_places[0]] if len(id_places) == 1 else []
     if len(named) == 1:
-        return lists.load(named[0]), id_array(lists.load(id_places[0])) if id_places else None
+        return _Part(lists.load(named[0]), id_array(lists.load(id_places[0])) if id_places else None)
     if not any(lists.names) and 1 < width <= MAX_COLUMNS and len(lists.load(0)) == 1:
-        return np.concatenate([lists.load(place) for place in range(width)]), None
-    places = [place for place in range(width) if place not in id_places]
-    if 1 < len(places) <= MAX_COLUMNS and (table := _marks(lists, places)) is not None:
-        return table, id_array(lists.load(id_places[0])) if id_places else None
+        return _Part(np.concatenate([lists.load(place) for place in range(width)]))
     found = f"its columns are {listed(lists.names)}" if any(lists.names) else f"it has {width} columns"
+    places = [place for place in range(width) if place not in id_places]
+    if 1 < len(places) <= MAX_COLUMNS:
+        try:
+            table = np.stack([_marks(lists, place) for place in places], axis=1)
+        except ValueError as error:
+            found += f", and {error}"
+        else:
+            headings = tuple(lists.names[place] for place in places if any(lists.names))
+            return _Part(table, id_array(lists.load(id_places[0])) if id_places else None, headings)
     raise ValueError(
         f'{found}. Give a single column of labels, or call that column "label", '
         "or give a column of 0 and 1 for each label."
     )
 
 
-def _marks(lists: Lists, places: list[int]) -> np.ndarray | None:
-    """The columns as a boolean table, if each says only whether a row has a label."""
-    columns = []
-    for place in places:
-        cells = lists.load(place).tolist()
-        meanings = {cell: _MARKS.get(plain_text(cell).lower()) for cell in set(cells)}
-        if None in meanings.values():
-            return None
-        columns.append(np.fromiter(map(meanings.__getitem__, cells), bool, len(cells)))
-    return np.stack(columns, axis=1) if len(set(map(len, columns))) == 1 else None
+def _marks(lists: Lists, place: int) -> np.ndarray:
+    """A column that says only whether each row has a label."""
+    cells = lists.load(place).tolist()
+    if any(isinstance(cell, list | dict) for cell in cells[:100]):
+        raise ValueError(f"column {lists.names[place] or place + 1} holds lists")
+    meanings = {cell: _MARKS.get(plain_text(cell).lower()) for cell in dict.fromkeys(cells)}
+    if odd := [plain_text(cell) for cell, meaning in meanings.items() if meaning is None]:
+        raise ValueError(f"column {lists.names[place] or place + 1} holds {odd[0][:40]!r}")
+    return np.fromiter(map(meanings.__getitem__, cells), bool, len(cells))
 
 
 def _classes_if_single(table: np.ndarray) -> np.ndarray:
@@ -100,7 +144,9 @@ def _classes_if_single(table: np.ndarray) -> np.ndarray:
 
 
 def _of_cells(cells: np.ndarray) -> np.ndarray:
-    """Classes, or a table if cells list several labels."""
+    """Classes, or a table if rows have several labels."""
+    if cells.ndim == 2:
+        return _classes_if_single(cells)
     if cells.dtype.kind not in "OU" or (rows := _lists_in(cells.tolist())) is None:
         return _numbered(cells)
     flat = [label for row in rows for label in row]
