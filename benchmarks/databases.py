@@ -15,7 +15,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -26,13 +26,14 @@ from common import Split, fitted, load, seconds, split_of
 import evohash
 from evohash.export.postgres_names import names_for
 from evohash.export.postgres_statements import EF_SEARCH, statements
+from evohash.export.sql import SHORTLIST
 from evohash.metrics.neighbors import exact_neighbors
 
 DATABASE = "evohash_bench"
 METRICS = {"glosses": "cosine", "photo-sift": "euclidean"}
 OPERATORS = {"glosses": ("<=>", "vector_cosine_ops"), "photo-sift": ("<->", "vector_l2_ops")}
-N_TEST_TERMS, N_TIMED_QUERIES, N_TIMED_ROWS = 1000, 40, 500
-NEAR = {"neighborhood": 0.001}
+N_TEST_TERMS, N_TIMED_QUERIES, N_TIMED_ROWS = 1000, 20, 500
+SEARCHES = f"Hamming, planes, index at 40, index at {EF_SEARCH}, index and planes, index and all {EF_SEARCH} re-ranked"
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,6 @@ class Table:
     rows: str
     method: str
     n_bits: int
-    params: dict = field(default_factory=dict)
     learns_terms: bool = False
 
     @property
@@ -58,7 +58,7 @@ class Table:
         return ["terms"] if self.learns_terms else [self.rows] + ["terms"] * (self.rows == "glosses")
 
     def hasher(self):
-        params = {"n_bits": self.n_bits, "metric": METRICS[self.rows], "random_state": 0} | self.params
+        params = {"n_bits": self.n_bits, "metric": METRICS[self.rows], "random_state": 0}
         hasher = evohash.make_hasher(self.method, **params)
         if not self.learns_terms:
             return fitted(hasher, self.rows)
@@ -74,11 +74,12 @@ class Table:
 SEARCHED = [
     Table("glosses", "binary_quantize", 384),
     *(Table("glosses", method, n_bits) for n_bits in (256, 128) for method in ("itq", "rank-hash")),
-    *(Table("glosses", "rank-hash", n_bits, learns_terms=True) for n_bits in (256, 128)),
+    Table("glosses", "itq", 384),
+    Table("glosses", "rank-hash", 256, learns_terms=True),
     Table("glosses", "vectors", 0),
     Table("photo-sift", "binary_quantize", 128),
     Table("photo-sift", "centred", 128),
-    *(Table("photo-sift", method, 128) for method in ("itq", "rank-hash")),
+    Table("photo-sift", "rank-hash", 128),
     Table("photo-sift", "vectors", 0),
 ]
 ENCODED = [Table("glosses", method, 128) for method in ("rank-hash", "itq", "sign", "rank-ece", "rbpl-ece", "ece")]
@@ -146,7 +147,7 @@ def load_table(table: Table) -> None:
 
 
 def searches(table: Table, connection: psycopg.Connection) -> Iterator[str]:
-    """Sets the connection up for each in turn: Hamming, planes, and the index at ef_search 40 and at our setting."""
+    """Sets the connection up for each of SEARCHES in turn. One that does not apply to the table is empty."""
     listed = statements(names_for(table.name), METRICS[table.rows], has_encoder=True, has_vectors=True)
     hamming, planes = listed["hamming"].sql, listed["planes"].sql * table.is_ours
     if table.method == "vectors":
@@ -154,10 +155,13 @@ def searches(table: Table, connection: psycopg.Connection) -> Iterator[str]:
     elif not table.is_ours:
         hamming = re.sub(r" WHERE .*", "", hamming)
         hamming = hamming.replace(f"{table.name}_encode_query($1)", peers_code(table, "$1"))
-    for query, ef_search in [(hamming, 0), (planes, 0), (hamming, 40), (hamming, EF_SEARCH)]:
+    both = listed["both"].sql * table.is_ours
+    longer = hamming.replace(f"LIMIT {SHORTLIST}", f"LIMIT {EF_SEARCH}") * bool(table.n_bits)
+    settings = [0, 0, 40, EF_SEARCH, EF_SEARCH, EF_SEARCH]
+    for query, ef_search in zip([hamming, planes, hamming, hamming, both, longer], settings, strict=True):
         connection.execute(f"SET enable_indexscan = {bool(ef_search)}; SET hnsw.ef_search = {ef_search or 40}")
         connection.execute("DISCARD PLANS")
-        if ef_search:
+        if ef_search and query:
             plan = connection.execute(f"EXPLAIN {query}", [text(split_of(table.rows).queries[0])]).fetchall()
             assert f"{table.name}_index" in str(plan), plan
         yield query
@@ -260,8 +264,8 @@ def agreement(table: Table) -> None:
 
 PARTS = {
     "load": (load_table, SEARCHED, ""),
-    "recall": (recall, SEARCHED, f"queries, table, Hamming, planes, index at 40, index at {EF_SEARCH}"),
-    "times": (times, SEARCHED, "table, ms: Hamming, planes, index at 40, ours, MB: codes, index, table"),
+    "recall": (recall, SEARCHED, f"queries, table, {SEARCHES}"),
+    "times": (times, SEARCHED, f"table, ms: {SEARCHES}, MB: codes, index, table"),
     "encoding": (encoding, ENCODED, "model, ms: among many, alone, planes, first call, script MB, binary_quantize ms"),
     "agreement": (agreement, ENCODED, "model, target, rows that differ, their first bits' values, all bits', planes"),
 }

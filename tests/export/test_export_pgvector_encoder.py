@@ -108,17 +108,18 @@ def test_the_guides_sql_on_a_table_of_the_users_own(sql, tmp_path):
     own_table(sql, STORED[:-1])
     listed = install(sql, hasher, tmp_path)
     blocks = re.findall(r"```sql\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
-    attach, insert, live, hamming, planes, index, settings, check, drop, again = re.findall(
+    attach, insert, live, hamming, planes, index, settings, both, check, drop, again = re.findall(
         r"\S.*?;", "".join(blocks), re.DOTALL
     )
     generated = [statement.replace('"items"', "items") for statement in listed.values()]
-    assert {attach, live, hamming, planes, index, settings} <= set(generated)
+    assert {attach, live, hamming, planes, index, settings, both} <= set(generated)
 
     sql(attach)
     sql(insert, len(STORED) - 1, text(STORED[-1]))
     for query in QUERIES:
         assert_reranked(hasher, STORED, query, sql(hamming, text(query)), by_planes=False)
         assert_reranked(hasher, STORED, query, sql(planes, text(query)), by_planes=True)
+        assert_reranked(hasher, STORED, query, sql(both.replace("200", "300"), text(query)), by_planes=True)
     assert sql(check, hasher.fingerprint_) == [(True,)]
 
     sql(index)
@@ -128,6 +129,8 @@ def test_the_guides_sql_on_a_table_of_the_users_own(sql, tmp_path):
     assert len(sql(whole_shortlist, text(QUERIES[0]))) < 50  # why the setting is needed
     sql(settings)
     assert len(sql(whole_shortlist, text(QUERIES[0]))) == 50
+    assert "items_code_idx" in str(sql("EXPLAIN " + both, text(QUERIES[0])))
+    assert len(sql(both.replace("LIMIT 10", ""), text(QUERIES[0]))) == 50
 
     newer = evohash.ITQ(20, metric="cosine", random_state=0).fit(TRAIN)
     with pytest.raises(psycopg.Error, match=f"model {hasher.fingerprint_}, and this is {newer.fingerprint_}"):

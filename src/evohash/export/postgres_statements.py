@@ -11,6 +11,14 @@ SELECT id, embedding {distance} $1 AS distance FROM (
     SELECT id, embedding FROM {source} WHERE {check}
     ORDER BY {order} LIMIT {shortlist}
 ) AS shortlist ORDER BY distance LIMIT 10;"""
+_BOTH = """\
+SELECT id, embedding {distance} $1 AS distance FROM (
+    SELECT id, embedding FROM (
+        SELECT id, embedding, code FROM {table} WHERE {check}
+        ORDER BY code <~> (SELECT {encode_query}($1)) LIMIT {ef_search}
+    ) AS near, {query_planes}($1) AS planes
+    ORDER BY {order} LIMIT {shortlist}
+) AS shortlist ORDER BY distance LIMIT 10;"""
 
 
 def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vectors: bool) -> dict[str, Statement]:
@@ -53,6 +61,12 @@ def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vec
         "The index gives at most so many rows, 40 unless told. Keep it at 4 times the shortlist, in each connection",
         f"SET hnsw.ef_search = {EF_SEARCH};",
     )
+    if has_encoder and has_vectors:
+        parts = {"check": check, "order": planes, "shortlist": SHORTLIST, "ef_search": EF_SEARCH}
+        found["both"] = Statement(
+            f"With the index, planes choose the shortlist among the rows that it gives. {given}",
+            _BOTH.format(distance=_DISTANCES[metric], **names | parts),
+        )
     return found
 
 
