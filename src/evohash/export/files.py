@@ -35,8 +35,8 @@ def write_csv(rows: ExportRows, path: Path) -> None:
     with open(path, "w", encoding="utf-8", newline="") as file:
         # Quotes keep a text in one cell, whatever separator the reader expects.
         headings = rows.field_headings("a CSV file")
-        quoting = csv.QUOTE_ALL if rows.has_text_ids or headings else csv.QUOTE_MINIMAL
-        writer = csv.writer(file, lineterminator="\n", quoting=quoting)
+        has_text = rows.has_text_ids or headings
+        writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL if has_text else csv.QUOTE_MINIMAL)
         file.write("id,code" + ",embedding" * rows.has_vectors + "," * bool(headings))
         writer.writerow(map(as_text, headings))
         for block in rows.blocks_for("a CSV file", allows_nul=False):
