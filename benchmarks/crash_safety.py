@@ -1,11 +1,12 @@
 """Kill a collection's writer, fail its writes and fill its disk; then check what the collection holds.
 
-    python benchmarks/crash_safety.py [--kills 200] [--every 1] [--small-disk FOLDER] [--cells]
+    python benchmarks/crash_safety.py [--kills 1000] [--every 1] [--small-disk FOLDER] [--start cells|plain|format-1]
 
-After each fault the collection must open, verify, hold what was acknowledged (plus, at most, the whole change in
-flight) and take a new change. Failing single writes needs strace. --small-disk names an empty folder on a file
-system of a few megabytes, which is filled; without it, a limit on the size of files stands in. --cells adds enough
-rows for a cell index, which every compaction then builds again. Linux only.
+After each fault the collection and its backup must open, verify and hold what was acknowledged (plus, at most, the
+whole change in flight), and the collection must take a new change. Failing single writes needs strace. --small-disk
+names an empty folder on a file system of a few megabytes, which is filled; without it, a limit on the size of files
+stands in. The start "cells" has enough rows for a cell index, which every compaction builds again. "format-1" is a
+collection of release 0.1, so that the fault meets its upgrade. Linux only.
 """
 
 import argparse
@@ -19,11 +20,13 @@ import subprocess
 import tempfile
 import time
 import traceback
+import warnings
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from numpy.random import Generator
 
 import evohash
 from evohash import Collection
@@ -35,35 +38,75 @@ FAULTS = {
     "all writes fail": "error=ENOSPC:when={}+",
     "killed at a write": "signal=KILL:when={}",
 }
-POOL = np.random.default_rng(0).integers(256, size=(500, 16), dtype=np.uint8)
+FORMAT_1 = Path(__file__).parents[1] / "tests/collection/format-1/integers"
+POOL = np.random.default_rng(0).integers(256, size=(500, 6), dtype=np.uint8)
+# How often each is drawn for a kill.
+KINDS = {"add": 0.3, "update": 0.15, "remove": 0.1, "remove where": 0.1, "compact": 0.15, "refit": 0.1, "backup": 0.1}
 FAILED = 3
-INDEXED_ROWS = 4000  # their ids are negative, and they are never removed
+INDEXED_ROWS = 2500  # their ids are below -9, and they are never removed
+
+Rows = dict[int, tuple[list[float], dict]]
+
+
+@dataclass(frozen=True)
+class State:
+    """By id, the vectors and fields of a folder's collection "db", and of its "backup"."""
+
+    rows: Rows
+    backup: Rows
 
 
 @dataclass(frozen=True)
 class Change:
     kind: str
     ids: tuple[int, ...] = ()
-    rows: tuple[int, ...] = ()
+    numbers: tuple[int, ...] = ()
+
+    @property
+    def records(self) -> list[dict]:
+        if self.kind == "update":
+            return [{"group": number % 5, "seen": True} for number in self.numbers]
+        return [{"group": number % 5, "title": f"row {number}"} for number in self.numbers]
 
     def apply(self, db: Collection) -> None:
-        if self.kind == "add":
-            db.add(POOL[list(self.rows)], self.ids, replace=True)
-        elif self.kind == "remove":
-            db.remove(self.ids)
-        else:
-            getattr(db, self.kind)()
+        match self.kind:
+            case "add":
+                db.add(POOL[list(self.numbers)], self.ids, fields=self.records, replace=True)
+            case "update":
+                db.update(self.ids, self.records)
+            case "remove":
+                db.remove(self.ids)
+            case "remove where":
+                db.remove(where={"group": self.numbers[0]})
+            case "backup":
+                db.backup(db.path.with_name("backup"), force=True)
+            case _:
+                getattr(db, self.kind)()
 
-    def after(self, held: dict[int, int]) -> dict[int, int]:
-        kept = {id: row for id, row in held.items() if id not in self.ids}
-        return kept | dict(zip(self.ids, self.rows, strict=False))
+    def after(self, state: State) -> State:
+        rows, gone = dict(state.rows), self.ids * (self.kind != "update")
+        for id in gone:
+            rows.pop(id, None)
+        for id, number, record in zip(self.ids, self.numbers, self.records, strict=False):
+            if self.kind == "add":
+                rows[id] = POOL[number].tolist(), record
+            elif self.kind == "update":
+                rows[id] = rows[id][0], rows[id][1] | record
+        return State(rows, rows if self.kind == "backup" else state.backup)
 
 
-def random_change(kind: str, held: dict[int, int], rng: np.random.Generator) -> Change:
+def random_change(kind: str, state: State, rng: Generator) -> Change:
+    if kind == "remove where":
+        if groups := [record["group"] for _, record in state.rows.values() if "group" in record]:
+            group = int(rng.choice(groups))
+            return Change(kind, tuple(id for id, row in state.rows.items() if row[1].get("group") == group), (group,))
+        kind = "remove"
     if kind == "add":
-        ids = rng.choice(2000, 60, replace=False) if rng.random() < 0.7 else max(held, default=0) + 1 + np.arange(60)
-        return Change(kind, tuple(ids.tolist()), tuple(rng.integers(len(POOL), size=60).tolist()))
-    return Change(kind, tuple(id for id in held if kind == "remove" and id >= 0 and rng.random() < 0.2))
+        is_counted = rng.random() < 0.3
+        ids = (max(state.rows) + 1 + np.arange(60) if is_counted else rng.choice(2000, 60, replace=False)).tolist()
+    else:
+        ids = [id for id in state.rows if kind in ("update", "remove") and id > -9 and rng.random() < 0.2]
+    return Change(kind, tuple(ids), tuple(rng.integers(len(POOL), size=len(ids)).tolist()))
 
 
 class Writer:
@@ -75,7 +118,7 @@ class Writer:
         if self.pid == 0:
             status = 1
             try:
-                db = Collection.open(folder, writable=True, n_jobs=1)
+                db = Collection.open(folder / "db", writable=True, n_jobs=1)
                 if file_size_limit is not None:
                     resource.setrlimit(resource.RLIMIT_FSIZE, (file_size_limit, file_size_limit))
                 os.writev(ack, [b"."])  # not `write`, which is made to fail
@@ -106,59 +149,79 @@ class Writer:
             return status, len(acks.read())
 
 
-def check(folder: Path, held: dict[int, int], changes: list[Change], acknowledged: int) -> dict[int, int]:
-    """Returns what the collection holds."""
-    states = list(itertools.accumulate(changes, lambda state, change: change.after(state), initial=held))
-    with Collection.open(folder, n_jobs=1) as db:
+def rows_of(path: Path) -> Rows:
+    with Collection.open(path, n_jobs=1) as db:
         db.verify()
         ids = list(db)
-        vectors = db.get(ids)
+        vectors, records = db.get(ids), db.fields(ids)
         assert not db.search(vectors[:20], k=1, rank="hamming")[0].any(), "The codes are not this model's."
         assert not db.search(vectors[:20], k=1)[0].any(), "The cell index is not of these rows."
+        if wanted := {id for id, record in zip(ids, records, strict=True) if record.get("group") == 0}:
+            assert set(db.search(vectors[0], k=len(ids), where={"group": 0})[1][0]) == wanted, "A filter is wrong."
+    return dict(zip(ids, zip(vectors.tolist(), records, strict=True), strict=True))
+
+
+def check(folder: Path, start: State, changes: list[Change], acknowledged: int) -> State:
+    """Returns what the folder holds."""
+    if not (folder / "backup").exists():  # killed in the instant of the swap, as the manual describes
+        [aside] = folder.glob("backup.replaced-*")
+        aside.rename(folder / "backup")
+    for left in [*folder.glob(".writing-*"), *folder.glob("backup.replaced-*")]:
+        shutil.rmtree(left)
+    found = State(rows_of(folder / "db"), rows_of(folder / "backup"))
+    states = list(itertools.accumulate(changes, lambda state, change: change.after(state), initial=start))
     for state in states[acknowledged : acknowledged + 2]:
-        if ids == list(state) and np.array_equal(vectors, POOL[list(state.values())]):
+        if state == found and list(state.rows) == list(found.rows):
             return state
     raise AssertionError(f"{folder} holds neither the state before change {acknowledged} nor the one after it.")
 
 
 def check_recovery(folder: Path) -> None:
-    with Collection.open(folder, writable=True, n_jobs=1) as db:
+    with Collection.open(folder / "db", writable=True, n_jobs=1) as db:
         db.compact()
-        assert len(list(folder.glob("*.codes"))) <= 1 and not list(folder.glob(".writing-*")), "Files were left."
+        assert len(list(db.path.glob("*.codes"))) <= 1 and not list(db.path.glob(".writing-*")), "Files were left."
 
 
-def make_start(folder: Path, rng: np.random.Generator, n_indexed: int) -> dict[int, int]:
-    """Seven segments with removals: the next add joins them."""
-    held = {id: id % len(POOL) for id in range(-n_indexed, 0)}
-    with Collection.create(folder, evohash.make_hasher("lsh", n_bits=24, random_state=0, n_jobs=1).fit(POOL)) as db:
-        if held:
-            Change("add", tuple(held), tuple(held.values())).apply(db)
-            assert list(folder.glob("*.cells"))
-        for kind in [*["add"] * 7, "remove"]:
-            change = random_change(kind, held, rng)
+def make_start(folder: Path, kind: str, rng: Generator) -> State:
+    """But for "format-1", seven segments with removals, which the next add joins, and an older backup."""
+    if kind == "format-1":
+        for name in ("db", "backup"):
+            shutil.copytree(FORMAT_1, folder / name)
+        return State(rows_of(folder / "db"), rows_of(folder / "backup"))
+    hasher = evohash.make_hasher("lsh", n_bits=24, random_state=0, n_jobs=1).fit(POOL)
+    with Collection.create(folder / "db", hasher) as db:
+        count = INDEXED_ROWS if kind == "cells" else 20
+        db.add(POOL[np.arange(count) % len(POOL)], np.arange(-count, 0) - 9)
+        assert kind != "cells" or list(db.path.glob("*.cells"))
+        state = State(rows_of(db.path), {})
+        for step in ["add", "backup", *["add"] * 6, "remove"]:
+            change = random_change(step, state, rng)
             change.apply(db)
-            held = change.after(held)
-    return check(folder, held, [], 0)
+            state = change.after(state)
+    return check(folder, state, [], 0)
 
 
-def random_kills(folder: Path, held: dict[int, int], count: int, rng: np.random.Generator) -> Counter:
+def random_kills(start: Path, folder: Path, first: State, count: int, goes_on: bool, rng: Generator) -> Counter:
+    """If it `goes_on`, each writer takes over from the killed one. If not, each makes the start's first change."""
     interrupted: Counter = Counter()
-    duration = None
+    durations: dict[str, float] = {}
+    held, _ = first, fresh_copy(start, folder)
     while interrupted.total() < count:
-        changes, state = [], held
-        for kind in rng.choice(["add", "remove", "compact"], 6, p=[0.45, 0.3, 0.25]):
-            changes.append(random_change(str(kind), state, rng))
-            state = changes[-1].after(state)
-        writer, start = Writer(folder, changes), time.perf_counter()
+        if not goes_on:
+            held, _ = first, fresh_copy(start, folder)
+        kind = str(rng.choice(list(KINDS), p=list(KINDS.values())))
+        changes = [random_change(kind, held, rng)]
+        writer, begun = Writer(folder, changes), time.perf_counter()
         writer.go()
-        if duration is not None:
-            time.sleep(rng.uniform(0, duration))
+        if kind in durations:
+            time.sleep(rng.uniform(0, 1.2 * durations[kind]))
             os.kill(writer.pid, signal.SIGKILL)
         _, acknowledged = writer.finish()
-        if acknowledged < len(changes):
-            interrupted[changes[acknowledged].kind] += 1
+        if acknowledged:
+            durations[kind] = time.perf_counter() - begun
         else:
-            duration = min(time.perf_counter() - start, duration or np.inf)
+            interrupted[changes[0].kind] += 1
+            durations[kind] *= 1.05  # so that the kills keep reaching the end of a change
         held = check(folder, held, changes, acknowledged)
     check_recovery(folder)
     return interrupted
@@ -178,7 +241,7 @@ def run_traced(folder: Path, change: Change, *options: str) -> tuple[int, list[s
     return acknowledged, [call for call in calls if call in WRITING_CALLS]
 
 
-def failing_writes(start: Path, folder: Path, held: dict[int, int], changes: list[Change], every: int) -> Counter:
+def failing_writes(start: Path, folder: Path, held: State, changes: list[Change], every: int) -> Counter:
     cases = []
     for change in changes:
         calls = Counter(run_traced(fresh_copy(start, folder), change)[1])
@@ -194,9 +257,7 @@ def failing_writes(start: Path, folder: Path, held: dict[int, int], changes: lis
     return outcomes
 
 
-def full_disk(
-    start: Path, folder: Path, held: dict[int, int], changes: list[Change], is_small: bool, every: int
-) -> Counter:
+def full_disk(start: Path, folder: Path, held: State, changes: list[Change], is_small: bool, every: int) -> Counter:
     """Leaves a page more room each time, until the change succeeds."""
     refused: Counter = Counter()
     filler = folder.with_name("filler")
@@ -234,22 +295,26 @@ def fresh_copy(start: Path, folder: Path) -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--kills", type=int, default=1000)
     parser.add_argument("--every", type=int, default=1, help="try only every n-th failure")
     parser.add_argument("--small-disk", type=Path)
-    parser.add_argument("--cells", action="store_true")
+    parser.add_argument("--start", choices=["cells", "plain", "format-1"], default="cells")
     options, rng = parser.parse_args(), np.random.default_rng(0)
     sides.CELLS_FROM_ROWS = INDEXED_ROWS
+    warnings.simplefilter("ignore", UserWarning)
     if options.small_disk and shutil.disk_usage(options.small_disk).total > 2**26:
         parser.error("--small-disk will be filled, so its file system may hold at most 64 MB.")
     with tempfile.TemporaryDirectory() as scratch:
-        start, folder = Path(scratch, "start"), Path(scratch, "db")
-        held = make_start(start, rng, INDEXED_ROWS * options.cells)
-        changes = [random_change(kind, held, rng) for kind in ("add", "remove", "compact", "refit")]
-        print("kills survived:", dict(random_kills(fresh_copy(start, folder), held, options.kills, rng)))
-        on_disk = options.small_disk / "db" if options.small_disk else folder
+        start, folder = Path(scratch, "start"), Path(scratch, "work")
+        held = make_start(start, options.start, rng)
+        changes = [random_change(kind, held, rng) for kind in KINDS]
+        with Collection.open(fresh_copy(start, folder) / "db", writable=True, n_jobs=1) as db:
+            db.refit()  # the writers inherit what it has imported and compiled
+        kills = random_kills(start, folder, held, options.kills, options.start != "format-1", rng)
+        print("kills survived:", dict(kills), flush=True)
+        on_disk = options.small_disk / "work" if options.small_disk else folder
         refused = full_disk(start, on_disk, held, changes, bool(options.small_disk), options.every)
-        print("full disks survived:", dict(refused))
+        print("full disks survived:", dict(refused), flush=True)
         if shutil.which("strace"):
             print("failed writes survived:", dict(failing_writes(start, folder, held, changes, options.every)))
         else:

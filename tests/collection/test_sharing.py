@@ -30,12 +30,14 @@ with evohash.Collection.open(sys.argv[1], writable=True) as db:
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and uses Linux's names of system calls")
-def test_a_short_run_of_kills_full_disks_and_failed_writes():
+@pytest.mark.parametrize("start", ["plain", "format-1"])
+def test_a_short_run_of_kills_full_disks_and_failed_writes(start):
     script = Path(__file__).parents[2] / "benchmarks/crash_safety.py"
-    run = subprocess.run([sys.executable, script, "--kills", "10", "--every", "47"], capture_output=True, text=True)
+    command = [sys.executable, script, "--kills", "10", "--every", "67", "--start", start]
+    run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0 or "strace may not trace" in run.stderr, run.stderr
     kills, full_disks = (ast.literal_eval(line.partition(": ")[2]) for line in run.stdout.splitlines()[:2])
-    assert (sum(kills.values()), set(full_disks)) == (10, {"add", "remove", "compact", "refit"})
+    assert sum(kills.values()) == 10 and set(full_disks) >= {"add", "update", "remove", "compact", "refit", "backup"}
 
 
 @pytest.mark.slow

@@ -1,0 +1,164 @@
+"""--fields, --where and --show, `backup`, and collections without a model, on the command line."""
+
+import io
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from evohash import Collection
+
+BUILD = "-o db --method lsh --bits 16 --id-column sku --key f0,f1,f2"
+ITEMS = pd.DataFrame(
+    {
+        "sku": ["a", "b", "c", "d"],
+        "title": ["=1+1", 'say "hi", twice', "NA", "猫"],
+        "zip": ["08001", "10115", "75001", "00100"],
+        "year": pd.array([2019, 2020, None, 2022], "Int64"),
+        "price": [0.5, 2.0, 3.25, None],
+        "sold": [True, False, True, False],
+        "f0": [0.5, 1.5, 2.5, 3.5],
+        "f1": [1.5, 0.5, 0.25, 2.5],
+        "f2": [0.25, 0.5, 3.5, 1.5],
+    }
+)
+RECORDS = [
+    {"title": "=1+1", "zip": "08001", "year": 2019, "price": 0.5, "sold": True},
+    {"title": 'say "hi", twice', "zip": "10115", "year": 2020, "price": 2.0, "sold": False},
+    {"title": "NA", "zip": "75001", "year": None, "price": 3.25, "sold": True},
+    {"title": "猫", "zip": "00100", "year": 2022, "price": None, "sold": False},
+]
+WRITERS = {
+    "items.csv": lambda table, name: table.to_csv(name, index=False),
+    "with-index.csv": lambda table, name: table.to_csv(name),
+    "german.csv": lambda table, name: table.to_csv(name, index=False, sep=";", decimal=",", encoding="utf-8-sig"),
+    "items.tsv.gz": lambda table, name: table.to_csv(name, index=False, sep="\t", lineterminator="\r\n"),
+    "items.jsonl": lambda table, name: table.to_json(name, orient="records", lines=True),
+    "items.parquet": lambda table, name: table.to_parquet(name),
+    "items.feather": lambda table, name: table.to_feather(name),
+}
+
+
+def stored(folder="db"):
+    with Collection.open(folder) as db:
+        return db.fields(db)
+
+
+@pytest.fixture
+def shop(cli):
+    ITEMS.to_csv("items.csv", index=False)
+    np.save("query.npy", [0.5, 1.5, 0.25])
+    cli(f"build items.csv {BUILD}")
+    return cli
+
+
+def found(cli, *more):
+    return [hit["id"] for hit in json.loads(cli("search db query.npy --format json", *more).out)]
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_every_format_gives_the_same_fields(cli, name):
+    WRITERS[name](ITEMS, name)
+    cli(f"build {name} {BUILD}")
+    assert repr(stored()) == repr(RECORDS)
+
+
+def test_fields_chooses_the_columns(shop):
+    for options, names in [("--fields none", []), ("--fields Year,zip", ["zip", "year"]), ("--codes-only", [])]:
+        shop(f"build items.csv {BUILD} --force {options}")
+        assert list(stored()[0]) == names
+    shop(f"build items.csv {BUILD} --force --codes-only --fields year")
+    assert stored()[0] == {"year": 2019}
+    shop(f"build items.csv {BUILD} --force --fields yaer", fails="year")
+
+
+def test_add_keeps_a_field_of_text_as_text(shop):
+    ITEMS[1:3].assign(sku=["e", "f"], colour="red").to_csv("more.csv", index=False)
+    shop("add db more.csv --id-column sku")
+    assert stored()[4:] == [record | {"colour": "red"} for record in RECORDS[1:3]]
+
+
+@pytest.mark.parametrize(
+    ("tests", "ids"),
+    [
+        (["year>=2020"], "bd"),
+        (["YEAR != 2020"], "ad"),
+        (["zip=08001"], "a"),
+        (["title='NA'"], "c"),
+        (["title==1+1"], ""),
+        (["title='=1+1'"], "a"),
+        (["sold=TRUE", "price<1"], "a"),
+        (['{"$or": [{"year": 2019}, {"price": {"$gt": 3}}]}'], "ac"),
+        (["title=x' OR '1'='1"], ""),
+    ],
+)
+def test_where(shop, tests, ids):
+    assert sorted(found(shop, *(f"--where={test}" for test in tests))) == list(ids)
+
+
+@pytest.mark.parametrize(
+    ("test", "message"),
+    [
+        ("yaer>2020", "year"),
+        ("year>soon", "holds numbers"),
+        ("year", "in quotes"),
+        ("year=>2020", "in quotes"),
+        ("zip=08001 and year>2020", "Repeat the flag"),
+        ('{"year": {"$gt": 1, "$gt": 2}}', "twice"),
+        ('{"year": ', "JSON"),
+    ],
+)
+def test_a_wrong_where_is_refused(shop, test, message):
+    for command in ("search db query.npy", "remove db", "duplicates db"):
+        shop(command, "--where", test, fails=message)
+    assert len(stored()) == 4
+
+
+def test_fields_appear_only_when_shown(shop):
+    def table(options):
+        return pd.read_csv(io.StringIO(shop(f"search db query.npy -k 1 --format csv {options}").out), dtype=str)
+
+    assert list(table("")) == ["query", "rank", "id", "distance"]
+    assert table("--show zip,title").iloc[0].tolist()[4:] == ["08001", "'=1+1"]
+    [hit] = json.loads(shop("search db query.npy -k 1 --format json --show all").out)
+    assert hit.items() > RECORDS[0].items()
+    assert json.loads(shop("get db c --format json --show year,title").out)[0].items() > {("year", None)}
+    assert "猫" in shop("get db d --show title").out and "猫" not in shop("get db d").out
+    shop("search db query.npy --show titel", fails="title")
+
+
+def test_remove_by_a_filter(shop):
+    shop("remove db --where {}", fails="empty")
+    shop("remove db --where year<2021")
+    shop("remove db a c", fails="no id 'a'")
+    shop("remove db a c --missing-ok")
+    assert stored() == RECORDS[3:]
+
+
+def test_backup(shop):
+    shop("backup db copy")
+    shop("remove db a")
+    shop("backup db copy", fails="--force")
+    assert stored("copy") == RECORDS
+    shop("backup db copy --force")
+    assert stored("copy") == RECORDS[1:]
+
+
+def test_a_collection_without_a_model(cli):
+    Collection.create("db", metric="cosine").close()
+    cli("add db base.npy")
+    assert "cosine" in cli("inspect db").out
+    assert json.loads(cli("search db base.npy -k 1 --format json").out)[5]["id"] == 5
+    for line in (
+        "search db queries.npy --radius 2",
+        "duplicates db",
+        "export db -o c.npy",
+        "encode db base.npy -o c.npy",
+    ):
+        cli(line, fails="refit")
+    assert "stale" not in cli("refit db --method lsh --bits 16").err
+    assert "are stale" in cli("refit db --bits 24").err
+    cli("export db -o c.npy")
+    assert np.load(Path("c.npy")).shape == (300, 3)
