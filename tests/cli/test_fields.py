@@ -74,6 +74,12 @@ def test_fields_chooses_the_columns(shop):
     shop(f"build items.csv {BUILD} --force --fields yaer", fails="year")
 
 
+def test_a_column_that_is_named_as_a_field_is_no_feature(shop):
+    shop("build items.csv -o other --method lsh --id-column sku --fields year,price,zip")
+    with Collection.open("other") as db:
+        assert (db.get("a").tolist(), list(db.fields("a"))) == ([0.5, 1.5, 0.25], ["zip", "year", "price"])
+
+
 def test_add_keeps_a_field_of_text_as_text(shop):
     ITEMS[1:3].assign(sku=["e", "f"], colour="red").to_csv("more.csv", index=False)
     shop("add db more.csv --id-column sku")

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from evohash.cli.options import READING
+from evohash.cli.source import model_of
 from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ def other_columns(
     if word == "none":
         yield None
         return
-    with closing(OtherColumns(None if word == "all" else _listed_names(choice or "", "--fields"), held)) as columns:
+    wanted = None if word == "all" else _listed_names(choice or "", "--fields")
+    features = () if db is None else getattr(model_of(db), "feature_names_in_", ())
+    with closing(OtherColumns(wanted, held, features)) as columns:
         yield columns
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Set
 
 import numpy as np
 
@@ -29,10 +30,13 @@ _CUT_WHOLE = re.compile(r"[;|,: \t]-?\d+$|^-?\d+[;|,\t]")
 
 
 class Roles:
-    """The places of the `features` and of the `ids`, with `remarks` on what was decided on a hint."""
+    """The places of the `features` and of the `ids`, with `remarks` on what was decided on a hint.
 
-    def __init__(self, columns: list[Column], row_numbers: np.ndarray, choices: Choices) -> None:
-        self.columns, self.row_numbers, self.choices = columns, row_numbers, choices
+    The columns called as in `fields` are known to be no features.
+    """
+
+    def __init__(self, columns: list[Column], row_numbers: np.ndarray, choices: Choices, fields: Set[str]) -> None:
+        self.columns, self.row_numbers, self.choices, self.fields = columns, row_numbers, choices, fields
         self.names = [column.name for column in columns]
         self.has_x = "x" in map(str.lower, self.names)
         self.counters: list[int] = []
@@ -133,6 +137,8 @@ class Roles:
 
     def _is_named_otherwise(self, place: int) -> bool:
         name, values = self.names[place], self.columns[place].sample
+        if name in self.fields:
+            return True
         return is_label_name(name, self.has_x) or ((is_id_name(name) or self._is_index(place)) and bool(whole(values)))
 
     def _is_index(self, place: int) -> bool:

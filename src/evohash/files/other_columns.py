@@ -3,7 +3,7 @@
 import pickle
 import re
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -39,11 +39,12 @@ class _Column:
 class OtherColumns:
     """Collects the fields of one file after another. They wait in a nameless temporary file, not in memory.
 
-    `wanted` names the columns to keep; None keeps all that can be. `held` has the kinds of a collection's fields.
+    `wanted` names the columns to keep; None keeps all that can be. `held` has the kinds of a collection's fields,
+    and `features` the names of its vectors' columns.
     """
 
-    def __init__(self, wanted: Sequence[str] | None = None, held: dict[str, Sequence[Kind]] | None = None) -> None:
-        self._wanted, self._held = wanted, held or {}
+    def __init__(self, wanted: Sequence[str] | None, held: dict[str, Sequence[Kind]], features: Iterable[str]) -> None:
+        self._wanted, self._held, self._features = wanted, held, set(features)
         self._spill, self._n_rows = tempfile.TemporaryFile(), 0  # noqa: SIM115 (see `close`)
         self._columns: dict[str, _Column] = {}
         self._seen: dict[str, None] = {}
@@ -54,6 +55,11 @@ class OtherColumns:
     @property
     def names(self) -> list[str]:
         return [name for name, column in self._columns.items() if column.problem is None]
+
+    def is_field(self, name: str) -> bool:
+        """Whether the user or the collection has said so."""
+        is_asked_for = any(_names(wanted, name) for wanted in self._wanted or ())
+        return name not in self._features and (is_asked_for or name in self._held)
 
     def take(self, path: Path, sheet: Sheet, features: Sequence[int], ids: int | None) -> None:
         """Read the rest of a sheet. Its ids are a field too only if they are asked for."""
