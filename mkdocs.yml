@@ -27,6 +27,8 @@ nav:
       - tutorial.md
   - Guides:
       - guides/search-embeddings.md
+      - guides/filter-by-fields.md
+      - guides/langchain.md
       - guides/update-a-collection.md
       - guides/use-a-database.md
       - guides/find-duplicate-photos.md
@@ -43,6 +45,7 @@ nav:
           - reference/hashers.md
           - reference/parameters.md
           - reference/collections.md
+          - reference/fields.md
       - Command line:
           - reference/commands.md
           - reference/command-output.md

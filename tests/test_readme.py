@@ -1,5 +1,6 @@
 """The examples of the README, the tutorial and the guides run, and the manual's links lead somewhere."""
 
+import json
 import re
 import shlex
 import shutil
@@ -33,6 +34,11 @@ def write_sample_files(rows):
     table = [["sku", *(f"f{column}" for column in range(64))]]
     table += [[f"item-{number}", *map(str, row)] for number, row in enumerate(rows[:100])]
     Path("items.csv").write_text("".join(",".join(cells) + "\n" for cells in table))
+    products = [
+        {"id": f"p{number}", "embedding": row.tolist(), "colour": ["blue", "red"][number % 2], "price": number * 2.5}
+        for number, row in enumerate(rows[:100])
+    ]
+    Path("products.jsonl").write_text("".join(json.dumps(product) + "\n" for product in products))
 
     Path("Pictures").mkdir()
     for number in range(3):
@@ -93,8 +99,15 @@ def test_the_guide_to_photos(follow):
     assert "1.jpg" in printed["search", "photos"][1] and "copy.jpg" in "".join(printed["duplicates", "photos"])
 
 
+@pytest.mark.langchain
+def test_the_guide_to_langchain(follow):
+    follow("docs/guides/langchain.md")
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in pages("docs/guides/*.md") if "photos" not in page])
+@pytest.mark.parametrize(
+    "page", [page for page in pages("docs/guides/*.md") if not re.search("photos|langchain", page)]
+)
 def test_the_other_guides(page, follow):
     follow(page)
 
