@@ -3,11 +3,14 @@
 import re
 import shutil
 import subprocess
+import time
 
+import numba
 import numpy as np
 import pytest
 
 from evohash import benchmark
+from evohash.bench.rankers import timed
 from evohash.bench.results import summary_of
 from evohash.bench.styles import styles_of
 
@@ -54,5 +57,13 @@ def test_a_method_keeps_its_look_whatever_it_is_compared_with():
 
     few, more = styles(["itq"]), styles(["lsh", "itq(n_rounds=1)", "itq"], ranks=["hamming", "asymmetric"])
     assert few["itq", "hamming"] == more["itq", "hamming"]
+    assert few["itq", "hamming"] == styles({"Short ITQ": "itq(n_rounds=1)"})["Short ITQ", "hamming"]
     assert more["itq", "hamming"].colour == more["itq", "asymmetric"].colour
     assert len(set(more.values())) == 6 == 2 * len({style.colour for style in more.values()})
+
+
+def test_the_costs_leave_out_compiling():
+    kernel, start = numba.njit(lambda values: values.sum()), time.perf_counter()
+    total, seconds = timed(lambda: kernel(np.ones(3)))
+    assert total == 3
+    assert 0 < seconds < (time.perf_counter() - start) / 2

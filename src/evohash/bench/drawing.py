@@ -65,7 +65,7 @@ def draw(
             axes.grid(color="0.94")
             arrange(axes)
         if panels[0].get_yscale() == "linear":
-            panels[0].set_ylim(bottom=0)
+            panels[0].set_ylim(0, 1.03 * panels[0].get_ylim()[1])
         for unused in panels[n_panels:]:
             unused.remove()
         files = {"pdf": _saved(figure, "pdf", metadata={"Title": title, "CreationDate": None})}

@@ -112,7 +112,7 @@ class Plotter:
             self._line(one, np.arange(len(own)) + 1, own, ignores_rank=True)
             for one, own in zip(boosted, losses, strict=True)
         ]
-        names = "Bits learned", "Share of the training pairs that are wrong"
+        names = "Bits learned", "Share of pairs wrong"
 
         def arrange(axes: Any) -> None:
             axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))

@@ -20,8 +20,8 @@ LOOKS = {
     "ssh": ("#AA4499", ">"),
     "sikh": ("#8C8C8C", "d"),
     "klsh": ("#6699CC", "p"),
-    "pcah": ("#994F00", "o"),
-    "spectral": ("#7B3294", "s"),
+    "pcah": ("#994F00", "+"),
+    "spectral": ("#7B3294", "x"),
     "spherical": ("#EE6677", "h"),
     "agh": ("#117733", "*"),
     "ch": ("#C2A500", "X"),
@@ -46,12 +46,17 @@ class Style(NamedTuple):
 
 
 def styles_of(series: list[Series]) -> dict[tuple[str, str], Style]:
-    """By method and rank. The user's method is black."""
-    looks, n_others = {}, 0
-    for one in sorted(series, key=lambda one: not one.first["is_users"]):
-        if one.method in LOOKS and not one.first["is_users"]:
-            looks[one.method] = LOOKS[one.method]
-        elif one.method not in looks:
+    """By method and rank. The user's method is black.
+
+    One of ours has its usual look under any name. Of several configurations, the plain one has it, or else the first.
+    """
+    looks, n_others, usual = {}, 0, dict(LOOKS)
+    for one in sorted(series, key=lambda one: (not one.first["is_users"], one.method != one.first["family"])):
+        if one.method in looks:
+            continue
+        if one.first["family"] in usual and not one.first["is_users"]:
+            looks[one.method] = usual.pop(one.first["family"])
+        else:
             looks[one.method] = _other_colour(n_others), _OTHER_MARKERS[n_others % len(_OTHER_MARKERS)]
             n_others += 1
     return {(one.method, one.rank): Style(*looks[one.method], _DASHES[one.rank]) for one in series}
