@@ -60,6 +60,7 @@ def test_a_method_scores_as_its_codes_do_at_every_length_and_seed(method):
 def test_instances_bring_their_lengths():
     results = compare([Plain(6), Plain(10), "lsh"], n_bits=None)
     assert [(row["method"], row["bits"]) for row in results] == [("Plain", 6), ("Plain", 10), ("lsh", 6), ("lsh", 10)]
+    assert [row["bits"] for row in compare([Plain(6), Plain()], n_bits=None)] == [6, Plain().n_bits]
 
 
 @pytest.mark.parametrize(

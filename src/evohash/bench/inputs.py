@@ -131,7 +131,8 @@ def _read_beside(source: Any, n_dimensions: int, columns: list[str] | None, what
         source = named_rows(read_vectors(source, key=key if is_packaged else None))
     queries, names = np.asarray(as_rows(source, f"The set of {what}")[:]), column_names(source)
     if queries.shape[1] != n_dimensions:
-        raise ValueError(f"The {what} have {queries.shape[1]} dimensions, but the vectors have {n_dimensions}.")
+        hint = " Give their vectors, not their row numbers." * (queries.shape[1] == 1)
+        raise ValueError(f"The {what} have {queries.shape[1]} dimensions, but the vectors have {n_dimensions}.{hint}")
     if not len(queries):
         raise ValueError(f"The set of {what} has no rows.")
     if names and columns and names != columns:

@@ -63,11 +63,13 @@ def check_name_text(name: Any, what: str) -> str:
 def check_methods(given: Any) -> list[Method]:
     """A mapping gives the methods names of the user's choice."""
     if isinstance(given, Mapping):
-        return [replace(_method(one), name=check_name_text(name, "a method")) for name, one in given.items()]
+        named = [replace(_method(one), name=check_name_text(name, "a method")) for name, one in given.items()]
+        return _with_default_lengths(named)
     entries: list[Any] = []
     for entry in listed(given):
         names = list(CLASS_NAMES) if isinstance(entry, str) and entry.strip().lower() == "all" else [entry]
         entries += map(_method, names)
+    entries = _with_default_lengths(entries)
     by_name: dict[str, Method] = {}
     for method in (_told_apart(one, [other for other in entries if other.family == one.family]) for one in entries):
         earlier = by_name.setdefault(method.name, method)
@@ -107,11 +109,22 @@ def _stated_lengths(instance: Any) -> tuple[int, ...]:
     return () if parameter is not None and instance.n_bits == parameter.default else (instance.n_bits,)
 
 
+def _with_default_lengths(methods: list[Method]) -> list[Method]:
+    """Beside an instance of another length, the default length of its class is meant too."""
+    stating = {method.family for method in methods if method.lengths}
+    return [
+        replace(one, lengths=(one.instance.n_bits,)) if one.instance is not None and one.family in stating else one
+        for one in methods
+    ]
+
+
 def _spelled(text: str) -> Method:
     """From "itq", "itq(n_rounds=5)" or "module:Class"."""
     word, bracket, rest = text.partition("(")
     if is_own_method(word):
         method = _method(import_class(word))
+    elif "." in word:
+        raise ValueError(f"Unknown method {word!r}. Write your own as module:Class or file.py:Class.")
     elif (name := check_name("method", word, [*CLASS_NAMES, *REFERENCE_RANKS, "all"])) == "all":
         raise ValueError('"all" takes no name and no parameters of its own.')
     else:
