@@ -32,12 +32,15 @@ def export(
     from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of, id_files_of
 
     format = format_of(path, format)
+    what = "the model" if format == "model" else "the encoder"
+    if not source.exists():
+        raise FileNotFoundError(f"There is no collection or model file {source}.")
     if source.is_file():
         if vectors or show is not None:
-            what, flag = ("vectors", "--vectors") if vectors else ("fields", "--show")
-            raise ValueError(f"{source} is a model, which holds no {what}. Export a collection, or drop {flag}.")
+            extra, flag = ("vectors", "--vectors") if vectors else ("fields", "--show")
+            raise ValueError(f"{source} is a model, which holds no {extra}. Export a collection, or drop {flag}.")
         hasher = evohash.load_hasher(source)
-        files, what = export_model(hasher, path, format, table=table, force=force), "the model"
+        files = export_model(hasher, path, format, table=table, force=force)
     else:
         for file in id_files_of(path, format):
             output.check_output(file, force)
@@ -46,7 +49,8 @@ def export(
                 store_of(db), path, format, table=table, vectors=vectors, show=shown_fields(db, show), force=force
             )
             hasher = state.hasher
-            what = "the model" if format in MODEL_FORMATS else output.counted(len(state), f"{hasher.n_bits}-bit code")
+            if format not in MODEL_FORMATS:
+                what = output.counted(len(state), f"{hasher.n_bits}-bit code")
     output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
     output.say(f"The model's fingerprint is {hasher.fingerprint_}.")
     if format == "pgvector":
