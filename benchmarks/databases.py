@@ -38,16 +38,19 @@ SEARCHES = f"Hamming, planes, index at 40, index at {EF_SEARCH}, index and plane
 
 @dataclass(frozen=True)
 class Table:
-    """`method` is one of ours, or a peer: "binary_quantize", the same of "centred" rows, or "vectors" alone."""
+    """`method` is one of ours, or a peer: "binary_quantize", the same of "centred" rows, or "vectors" alone.
+
+    `variant` is "near" for a small neighbourhood, or "terms" for a fit with real queries.
+    """
 
     rows: str
     method: str
     n_bits: int
-    learns_terms: bool = False
+    variant: str = ""
 
     @property
     def name(self) -> str:
-        return re.sub(r"\W", "_", f"{self.rows}_{self.method}_{self.n_bits}" + "_terms" * self.learns_terms)
+        return re.sub(r"\W", "_", f"{self.rows} {self.method} {self.n_bits} {self.variant}".strip())
 
     @property
     def is_ours(self) -> bool:
@@ -55,12 +58,14 @@ class Table:
 
     @property
     def query_sets(self) -> list[str]:
-        return ["terms"] if self.learns_terms else [self.rows] + ["terms"] * (self.rows == "glosses")
+        return ["terms"] if self.variant == "terms" else [self.rows] + ["terms"] * (self.rows == "glosses")
 
     def hasher(self):
         params = {"n_bits": self.n_bits, "metric": METRICS[self.rows], "random_state": 0}
+        if self.variant == "near":
+            params["neighborhood"] = 0.001
         hasher = evohash.make_hasher(self.method, **params)
-        if not self.learns_terms:
+        if self.variant != "terms":
             return fitted(hasher, self.rows)
         folder = os.environ.get("EVOHASH_BENCH_MODELS")
         if folder and Path(folder, self.name).exists():
@@ -74,12 +79,11 @@ class Table:
 SEARCHED = [
     Table("glosses", "binary_quantize", 384),
     *(Table("glosses", method, n_bits) for n_bits in (256, 128) for method in ("itq", "rank-hash")),
-    Table("glosses", "itq", 384),
-    Table("glosses", "rank-hash", 256, learns_terms=True),
+    *(Table("glosses", "rank-hash", 256, variant) for variant in ("near", "terms")),
     Table("glosses", "vectors", 0),
     Table("photo-sift", "binary_quantize", 128),
     Table("photo-sift", "centred", 128),
-    Table("photo-sift", "rank-hash", 128),
+    *(Table("photo-sift", method, 128) for method in ("itq", "rank-hash")),
     Table("photo-sift", "vectors", 0),
 ]
 ENCODED = [Table("glosses", method, 128) for method in ("rank-hash", "itq", "sign", "rank-ece", "rbpl-ece", "ece")]
