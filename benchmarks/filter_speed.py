@@ -17,6 +17,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -146,9 +147,9 @@ def among() -> None:
         bits[ids] = True
         return faiss.IDSelectorBitmap(np.packbits(bits, bitorder="little"))
 
-    def theirs(query: np.ndarray, ids: np.ndarray, selector: Callable, n_probes: int) -> np.ndarray:
+    def theirs(query: np.ndarray, ids: np.ndarray, selector: Callable, n_probes: int, k_factor: int) -> np.ndarray:
         scan = faiss.SearchParametersIVF(sel=selector(ids), nprobe=n_probes)
-        both = faiss.IndexRefineSearchParameters(base_index_params=scan, k_factor=5)
+        both = faiss.IndexRefineSearchParameters(base_index_params=scan, k_factor=k_factor)
         return index.search(query[None], K, params=both)[1][0]
 
     def measure(label: str, search: Search, given: np.ndarray, count: int = N_QUERIES) -> float:
@@ -161,9 +162,9 @@ def among() -> None:
         measure("evohash, a mask", lambda query, mask: db.search(query, K, among=mask)[1][0], mask)
         for order, given in (("ascending", ids), ("shuffled", _RNG.permutation(ids))):
             recall = measure(f"evohash, {order} ids", lambda query, ids: db.search(query, K, among=ids)[1][0], given)
-            for n_probes in (16, 24, 32, 48, 64, 96, 128):
-                search = partial(theirs, selector=bitmap, n_probes=n_probes)
-                if measure(f"  Faiss, IDSelectorBitmap, nprobe={n_probes}", search, given) >= recall - 0.005:
+            for n_probes, k_factor in product((16, 32, 64, 128, 256), (5, 20)):
+                search = partial(theirs, selector=bitmap, n_probes=n_probes, k_factor=k_factor)
+                if measure(f"  Faiss, IDSelectorBitmap, {n_probes=}, {k_factor=}", search, given) >= recall - 0.005:
                     break
             measure("  Faiss, IDSelectorBatch", partial(search, selector=faiss.IDSelectorBatch), given, 10)
 
