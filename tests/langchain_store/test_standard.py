@@ -1,4 +1,4 @@
-"""LangChain's own tests of a vector store."""
+"""LangChain's own tests of a vector store. Half are async, so run `pytest -m langchain --asyncio-mode=auto`."""
 
 import pytest
 
