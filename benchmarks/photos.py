@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from common import DATA
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 from scipy.sparse.csgraph import connected_components
 
 NEAR_COPY_CORRELATION = 0.85
@@ -53,6 +53,13 @@ def _watermarked(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return Image.alpha_composite(image.convert("RGBA"), layer).convert("RGB")
 
 
+def _bordered(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """A white, black or coloured frame of 3% to 12% of the longer side: all round, or as bars on two sides."""
+    width = round(max(image.size) * rng.uniform(0.03, 0.12))
+    sides = [(width, width), (width, width), (width, 0), (0, width)][rng.integers(4)]
+    return ImageOps.expand(image, sides, ["white", "black", tuple(rng.integers(256, size=3).tolist())][rng.integers(3)])
+
+
 EDITS = {
     "resized": lambda image, rng: image.resize((max(1, image.width * 2 // 5), max(1, image.height * 2 // 5))),
     "recompressed": lambda image, rng: image,
@@ -60,6 +67,9 @@ EDITS = {
     "cropped 25%": lambda image, rng: _cropped(image, 0.25, rng),
     "brightened": lambda image, rng: ImageEnhance.Brightness(image).enhance(1.3),
     "watermarked": _watermarked,
+    "turned": lambda image, rng: image.rotate(90 * rng.integers(1, 4), expand=True),
+    "mirrored": lambda image, rng: ImageOps.mirror(image),
+    "bordered": _bordered,
 }
 
 

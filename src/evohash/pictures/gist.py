@@ -32,7 +32,12 @@ def gist(pixels: np.ndarray) -> np.ndarray:
     """From (32, 32, 3) values in 0..255 to float32 mean Gabor magnitudes, by channel, filter, grid row and column."""
     if (pixels == pixels[0, 0]).all():
         return _blank(pixels[0, 0])
-    spectra = scipy.fft.fft2(_normalise_contrast(pixels.transpose(2, 0, 1).astype(np.float32, order="C")))
+    return gist_of_channels(pixels.transpose(2, 0, 1))
+
+
+def gist_of_channels(channels: np.ndarray) -> np.ndarray:
+    """The same from (channels, 32, 32) values."""
+    spectra = scipy.fft.fft2(_normalise_contrast(channels.astype(np.float32, order="C")))
     magnitudes = np.abs(scipy.fft.ifft2(spectra[:, None] * _gabor_bank(), overwrite_x=True))
     cells = _cell_means()
     return (cells.T @ (magnitudes.reshape(-1, SIDE) @ cells).reshape(-1, SIDE, GRID)).ravel()

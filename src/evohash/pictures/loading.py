@@ -1,15 +1,17 @@
 """Picture files as a viewer shows them: upright, opaque, 8-bit RGB."""
 
+import io
 import os
 import re
 import struct
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
+from evohash.pictures import raw
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.locks import fork_safe_lock
 
@@ -21,6 +23,7 @@ MAX_PIXELS = 250_000_000
 # Pillow knows more, but hands some to other programs (EPS) and takes data files for others (HDF5).
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
+_NO_PART_OF_A_SCAN = re.compile(rb"\xff[^\x00\xc4\xd0-\xd7\xda\xdb\xdd\xff]")
 
 # Pictures past this size are decoded one at a time, so that memory does not grow with the threads.
 _HUGE_PIXELS = 50_000_000
@@ -33,11 +36,16 @@ class UnreadablePictureError(ValueError):
 
 @dataclass(frozen=True)
 class Picture:
-    """`image` may be reduced; `width` and `height` are those of the whole upright picture."""
+    """`image` may be reduced; `width` and `height` are those of the whole upright picture.
+
+    `extra` names what the file holds beyond `image`, such as further frames. `taken` is the camera's time.
+    """
 
     image: "Image"
     width: int
     height: int
+    extra: str = ""
+    taken: str = ""
 
 
 @cache
@@ -67,12 +75,18 @@ def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
     module = pillow()
     with open(path, "rb") as file:
         try:
+            if raw.is_raw(path, file):
+                with raw.opened(file) as (pixels, develop), _within_limits(pixels):
+                    developed, size = develop()
+                return Picture(_reduced(module.fromarray(developed), least_side), *size, extra=raw.EXTRA)
             image = _open(file)
-            pixels = image.width * image.height
-            if pixels > MAX_PIXELS:
-                raise UnreadablePictureError(f"larger than the limit of {MAX_PIXELS // 10**6} million pixels")
-            with _huge_picture_lock if pixels > _HUGE_PIXELS else nullcontext():
-                return _decode(image, least_side)
+            with _within_limits(image.width * image.height):
+                try:
+                    return _decode(image, least_side)
+                except OSError as error:
+                    if error.errno or not (mended := _with_end_marker(file, image, least_side)):
+                        raise
+                    return mended
         except module.DecompressionBombError as error:  # a few decoders check for themselves
             raise OSError(f"too many pixels for Pillow's limit of {2 * module.MAX_IMAGE_PIXELS:,}") from error
         except (UnreadablePictureError, MissingExtraError):
@@ -83,27 +97,84 @@ def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
             raise UnreadablePictureError(f"damaged picture: {str(error).strip()}") from error
 
 
+def picture_of(image: "Image", least_side: int) -> Picture:
+    """The same for an image of the caller's, which is left as it is."""
+    if not image.width or not image.height:
+        raise ValueError("The image has no pixels.")
+    image.load()
+    return _as_shown(image, image.size, None, least_side)
+
+
+def _within_limits(pixels: int) -> AbstractContextManager[Any]:
+    if pixels > MAX_PIXELS:
+        raise UnreadablePictureError(f"larger than the limit of {MAX_PIXELS // 10**6} million pixels")
+    return _huge_picture_lock if pixels > _HUGE_PIXELS else nullcontext()
+
+
+def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture | None:
+    """A JPEG that lacks only its end marker looks the same whatever is put before one. A truncated one does not."""
+    if image.format not in ("JPEG", "MPO"):
+        return None
+    file.seek(0)
+    _open(file)
+    first_scan = file.tell()
+    file.seek(0)
+    content = file.read()
+    if trailer := _NO_PART_OF_A_SCAN.search(content, first_scan):
+        content = content[: trailer.start()]
+    first, second = (
+        _decode(_open(io.BytesIO(content + filling * 256 + b"\xff\xd9")), least_side) for filling in (b"\0", b"\xa5")
+    )
+    return first if first.image.tobytes() == second.image.tobytes() else None
+
+
 def _decode(image: "Image", least_side: int) -> Picture:
-    module = pillow()
-    size = image.size
+    size, extra = image.size, _extra_of(image)
     draft = image.draft(None, (least_side, least_side)) if image.format in ("JPEG", "MPO") else None
     image.load()
     if not draft:
         size = image.size  # some formats turn themselves upright as they load
-    turn = _upright_turn(image)
+    if not extra and image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255):
+        extra = "transparency"
+    return replace(_as_shown(image, size, draft[1] if draft else None, least_side), extra=extra, taken=_taken(image))
+
+
+def _extra_of(image: Any) -> str:
+    """Before the image is loaded, while its tiles still tell how it is stored."""
+    if image.format == "PSD":
+        return "layers"
+    if image.format == "ICO" or getattr(image, "is_animated", False):
+        return "more frames"
+    is_deep = image.mode.startswith(("I", "F")) or image.info.get("bit_depth", 8) > 8
+    return "more than 8 bits" if is_deep or any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile) else ""
+
+
+def _taken(image: "Image") -> str:
+    try:
+        tags = image.getexif().get_ifd(0x8769)
+        return f"{tags[0x9003]}.{tags.get(0x9291, '')}".replace("\0", "").strip(" .").encode("ascii").decode()
+    except Exception:  # there is none, or the block is damaged
+        return ""
+
+
+def _as_shown(image: "Image", size: tuple[int, int], drafted: Any, least_side: int) -> Picture:
+    module, turn = pillow(), _upright_turn(image)
     image = _opaque_rgb(image)
-    if draft and draft[1][2:] != image.size:
+    if drafted and drafted[2:] != image.size:
         # A reduced JPEG ends in a row and a column that are only partly picture.
-        image = image.resize(image.size, module.Resampling.BICUBIC, draft[1])
+        image = image.resize(image.size, module.Resampling.BICUBIC, drafted)
     if turn:
         image = image.transpose(module.Transpose[turn])
         if turn in ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"):
             size = size[::-1]
+    return Picture(_reduced(image, least_side), *size)
+
+
+def _reduced(image: "Image", least_side: int) -> "Image":
     factor = min(image.size) // least_side
-    if factor > 2:
-        reduced = (image.width // factor, image.height // factor)
-        image = image.resize(reduced, module.Resampling.BOX, reducing_gap=2)
-    return Picture(image, *size)
+    if factor <= 2:
+        return image
+    return image.resize((image.width // factor, image.height // factor), pillow().Resampling.BOX, reducing_gap=2)
 
 
 _TURNS = {

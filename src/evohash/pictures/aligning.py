@@ -1,0 +1,146 @@
+"""Where one picture lies in another: a search over crops and turns, then OpenCV's ECC (Evangelidis and Psarakis, 2008).
+
+A *placement* is a 3 x 3 matrix. It takes a point (x, y, 1) of the part to the holder, each being the unit square.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from evohash.pictures.glances import SIDE, Glance
+from evohash.pictures.turns import TURNS, turn_matrix, turned
+from evohash.runtime.extras import require
+
+_CELLS = 8
+_RIM = 0.05
+_PROBE = (0.1, 0.8)  # the start and length of the part's middle, which is looked for in the holder
+_WINDOW_LENGTHS = (0.45, 0.5, 0.56, 0.63, 0.71, 0.8, 0.9)
+
+
+def opencv() -> Any:
+    return require("cv2", "images", "Comparing pictures")
+
+
+def rough_placements(holder: Glance, parts: Sequence[Glance]) -> tuple[np.ndarray, np.ndarray]:
+    """For each part, the best correlation of slopes over all windows and turns, and the number of that choice."""
+    windows = _slopes(holder.pixels[None], _windows())[0]
+    probes = _slopes(np.array([turned(part.pixels, turn) for part in parts for turn in TURNS]), (_PROBE,))[:, 0]
+    likeness = (probes @ windows.T).reshape(len(parts), -1)
+    return likeness.max(axis=1), likeness.argmax(axis=1)
+
+
+def placement_of(holder: Glance, part: Glance, choice: int) -> tuple[float, np.ndarray]:
+    """A rough placement refined on the two glances, and how well they then correlate."""
+    turn, row, column = np.unravel_index(choice, (len(TURNS), len(_windows()), len(_windows())))
+    (top, height), (left, width), (start, length) = _windows()[row], _windows()[column], _PROBE
+    probe = box_matrix((start, start, start + length, start + length))
+    placement = box_matrix((left, top, left + width, top + height)) @ np.linalg.inv(probe) @ turn_matrix(int(turn))
+    for side, steps, least in ((SIDE // 2, 8, 0.55), (SIDE, 4, 0)):
+        views = (resized(glance.pixels, (side, side)) for glance in (holder, part))
+        likeness, placement = refined(*views, placement, steps=steps)
+        if likeness < least:
+            break
+    return likeness, box_matrix(holder.box) @ placement @ np.linalg.inv(box_matrix(part.box))
+
+
+def refined(holder: np.ndarray, part: np.ndarray, placement: np.ndarray, *, steps: int) -> tuple[float, np.ndarray]:
+    """How well two grey arrays correlate and the placement that is best for that, or 0 and the one given."""
+    cv2, (height, width) = opencv(), part.shape
+    seen, own = _texture(warped(holder.astype(np.float32), placement, part.shape)), _texture(part)
+    left, top = round(_RIM * width), round(_RIM * height)  # where a border or the holder's end may show
+    inner = np.ascontiguousarray(own[top : height - top, left : width - left])
+    start = np.array([[1, 0, left], [0, 1, top]], np.float32)
+    until = (cv2.TERM_CRITERIA_COUNT | cv2.TERM_CRITERIA_EPS, steps, 3e-4)
+    try:
+        likeness, warp = cv2.findTransformECC(inner, seen, start, cv2.MOTION_AFFINE, until, None, 1)
+    except cv2.error:  # its way to say that the two have nothing in common
+        return 0.0, placement
+    if not 0.5 < np.linalg.det(warp[:, :2]) < 2:
+        return 0.0, placement
+    step = np.vstack([warp, [0, 0, 1]]) @ box_matrix((-left, -top, 1 - left, 1 - top))
+    return likeness, placement @ np.linalg.inv(_to_pixels(part.shape)) @ step @ _to_pixels(part.shape)
+
+
+def warped(holder: np.ndarray, placement: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """What the holder shows in the frame of a part of that shape."""
+    cv2, matrix = opencv(), _in_pixels(placement, holder.shape, shape)
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(holder, matrix, (shape[1], shape[0]), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+
+def covered(holder_shape: tuple[int, ...], placement: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """1 where the part lies within the holder, else 0."""
+    cv2, matrix = opencv(), _in_pixels(placement, holder_shape, shape)
+    flags = cv2.INTER_NEAREST | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(np.ones(holder_shape[:2], np.uint8), matrix, (shape[1], shape[0]), flags=flags)
+
+
+def _texture(grey: np.ndarray) -> np.ndarray:
+    """Detail divided by the local contrast, so that neither a change of tone nor a bold mark decides an alignment."""
+    fine = blurred(grey.astype(np.float32), 0.8)
+    detail = fine - blurred(fine, 3)
+    return detail / np.sqrt(blurred(detail * detail, 3) + 0.1 * np.mean(detail * detail) + 0.25)
+
+
+def blurred(values: np.ndarray, sigma: float) -> np.ndarray:
+    side = 2 * round(2.5 * sigma) + 1
+    return opencv().GaussianBlur(values, (side, side), sigma)
+
+
+def resized(pixels: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """`size` is the width and the height."""
+    cv2 = opencv()
+    while all(own % 2 == 0 and own >= 2 * wanted for own, wanted in zip(pixels.shape[1::-1], size, strict=True)):
+        pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)  # far quicker than any other
+    if pixels.shape[1::-1] == size:
+        return pixels
+    grows = size[0] > pixels.shape[1] or size[1] > pixels.shape[0]
+    return cv2.resize(pixels, size, interpolation=cv2.INTER_LINEAR if grows else cv2.INTER_AREA)
+
+
+def box_matrix(box: Any) -> np.ndarray:
+    left, top, right, bottom = box
+    return np.array([[right - left, 0, left], [0, bottom - top, top], [0, 0, 1]], float)
+
+
+def _in_pixels(placement: np.ndarray, holder_shape: tuple[int, ...], part_shape: tuple[int, ...]) -> np.ndarray:
+    """The 2 x 3 matrix that OpenCV takes."""
+    return (_to_pixels(holder_shape) @ placement @ np.linalg.inv(_to_pixels(part_shape)))[:2]
+
+
+def _to_pixels(shape: tuple[int, ...]) -> np.ndarray:
+    return box_matrix((-0.5, -0.5, shape[1] - 0.5, shape[0] - 0.5))
+
+
+@cache
+def _windows() -> tuple[tuple[float, float], ...]:
+    """Starts and lengths along one axis, about a tenth of their length apart."""
+    return tuple(
+        (float(start), length)
+        for length in _WINDOW_LENGTHS
+        for start in np.linspace(0, 1 - length, 2 * round(5 * (1 - length) / length) + 1)
+    )
+
+
+@cache
+def _samplers(windows: tuple[tuple[float, float], ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Matrices that take a line of pixels to the means of each window's cells, and to the steps between those."""
+    starts, lengths = np.array(windows).T[..., None, None]
+    centres = starts + lengths * (np.arange(_CELLS)[:, None] + 0.5) / _CELLS
+    weights = np.exp(-2 * (((np.arange(SIDE) + 0.5) / SIDE - centres) * _CELLS / lengths) ** 2)
+    weights = np.where(weights < 1e-6, 0, weights / weights.sum(axis=2, keepdims=True)).astype(np.float32)
+    return weights.reshape(-1, SIDE), np.diff(weights, axis=1).reshape(-1, SIDE)
+
+
+def _slopes(pixels: np.ndarray, windows: tuple[tuple[float, float], ...]) -> np.ndarray:
+    """From (pictures, y, x) to a unit vector for each picture and each pair of windows."""
+    (means, steps), values, count = _samplers(windows), pixels.astype(np.float32), len(windows)
+    down, across = steps @ values @ means.T, means @ values @ steps.T
+    slopes = np.empty((len(pixels), count, count, 2, _CELLS - 1, _CELLS), np.float32)
+    slopes[:, :, :, 0] = down.reshape(-1, count, _CELLS - 1, count, _CELLS).transpose(0, 1, 3, 2, 4)
+    slopes[:, :, :, 1] = across.reshape(-1, count, _CELLS, count, _CELLS - 1).transpose(0, 1, 3, 4, 2)
+    slopes = slopes.reshape(len(pixels), count * count, -1)
+    slopes /= np.sqrt(np.einsum("pwd,pwd->pw", slopes, slopes) + 1e-2)[..., None]
+    return slopes

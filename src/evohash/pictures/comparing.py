@@ -1,0 +1,174 @@
+"""The look at two pictures themselves: are they one picture, is one an edit of the other, or neither?"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from evohash.pictures.aligning import blurred, covered, opencv, refined, resized, warped
+from evohash.pictures.detail import Detail, compare_detail
+from evohash.pictures.loading import Picture
+from evohash.pictures.sameness import sharpness, show_the_same
+from evohash.pictures.turns import TURNS, turn_matrix, turned
+from evohash.runtime.locks import cached
+
+LEAST_SIDE = 1000  # a larger picture is reduced, but no further than this
+
+_ALIGNING_PIXELS = 30_000
+_COMPARING_PIXELS = 300_000
+_READING_PIXELS = 2_100_000
+_CORNERS = np.array([[0, 1, 1, 0], [0, 0, 1, 1], [1, 1, 1, 1]], float)
+_TURNED_CORNERS = np.array([turn_matrix(turn) @ _CORNERS for turn in TURNS])
+DEBUG = {}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`changes` name what differs. `lesser` is 0 or 1 if that picture is clearly the softer or the derived one."""
+
+    is_same: bool
+    changes: tuple[str, ...]
+    lesser: int | None = None
+
+    def reversed(self) -> "Verdict":
+        return self if self.lesser is None else replace(self, lesser=1 - self.lesser)
+
+
+class Shown:
+    """A decoded picture, with the grey one that most steps use."""
+
+    def __init__(self, picture: Picture) -> None:
+        self.pixels, self.size, self.taken = np.asarray(picture.image), (picture.width, picture.height), picture.taken
+        self.grey = opencv().cvtColor(self.pixels, opencv().COLOR_RGB2GRAY)
+
+    @cached
+    def colours(self) -> np.ndarray:
+        return resized(self.pixels, (96, 96)).astype(np.float32)
+
+    @cached
+    def is_drawn(self) -> bool:
+        """Whether much of it has exactly one tone, as pages, screenshots and icons have and photos seldom do."""
+        counts = np.bincount(self.grey[::4, ::4].ravel(), minlength=256)
+        return bool(np.sort(counts)[-3:].sum() > 0.4 * counts.sum())
+
+
+def nearest_turn(placement: np.ndarray) -> tuple[int, float]:
+    """The turn that a placement most resembles, and how far it moves a corner from there, as a share of the frame."""
+    gaps = np.abs(_TURNED_CORNERS - placement @ _CORNERS)
+    turn = int((gaps**2).sum(axis=(1, 2)).argmin())
+    return turn, float(gaps[turn].max())
+
+
+def may_share_a_frame(placement: np.ndarray) -> bool:
+    return nearest_turn(placement)[1] < 0.04
+
+
+def compare(first: Shown, second: Shown, placement: np.ndarray) -> Verdict | None:
+    """`placement` says roughly where the second lies in the first."""
+    if not (first.taken.startswith(second.taken) or second.taken.startswith(first.taken)):  # two shots
+        return Verdict(True, ()) if np.array_equal(first.pixels, second.pixels) else None
+    if may_share_a_frame(placement) and (verdict := _as_one_picture(first, second, nearest_turn(placement)[0])):
+        return verdict
+    if abs(np.linalg.det(placement)) <= 1:
+        return _as_an_edit(first, second, placement)
+    verdict = _as_an_edit(second, first, np.linalg.inv(placement))
+    return verdict and verdict.reversed()
+
+
+def _turn_names(turn: int) -> list[str]:
+    return [] if not turn else ["mirrored"] if turn.bit_count() % 2 else ["turned"]
+
+
+def _as_one_picture(first: Shown, second: Shown, turn: int) -> Verdict | None:
+    size = second.size[::-1] if turn & 1 else second.size
+    (width, height), large = sorted([first.size, size])
+    if abs(width * large[1] - height * large[0]) > 1.01 * max(large):  # more than rounding to whole pixels
+        return None
+    arrays = first.pixels, np.ascontiguousarray(turned(second.pixels, turn))
+    common = min(pixels.shape[1::-1] for pixels in arrays)
+    one, other = (resized(pixels, common) for pixels in arrays)
+    if not show_the_same(one, other):
+        return None
+    ratio = sharpness(one) / sharpness(other)
+    softer = 0 if ratio < 0.6 else 1 if ratio > 1 / 0.6 else None
+    if turn and first.is_drawn:  # an arrow to the left is no copy of one to the right
+        return Verdict(False, tuple(_turn_names(turn)))
+    return Verdict(True, (*_turn_names(turn), *["resized"] * (size != first.size)), softer)
+
+
+def _at_one_scale(holder: np.ndarray, part: np.ndarray, placement: np.ndarray, most: int) -> list[np.ndarray]:
+    """The two grey arrays, so reduced that the part has at most `most` pixels, and as many as its place in the holder."""
+    area = abs(np.linalg.det(placement))
+    pixels = min(most, part.size, holder.size * area)
+
+    def reduced(grey: np.ndarray, wanted: float) -> np.ndarray:
+        width, height = (max(1, round(side * (wanted / grey.size) ** 0.5)) for side in grey.shape[::-1])
+        return resized(grey, (width, height))
+
+    return [reduced(holder, pixels / area), reduced(part, pixels)]
+
+
+def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | None:
+    wide, own = _at_one_scale(holder.grey, part.grey, placement, _COMPARING_PIXELS)
+    small = _at_one_scale(wide, own, placement, _ALIGNING_PIXELS)
+    for _ in range(2):  # again if it has moved far, since the first pass may then have seen a border
+        before, (likeness, placement) = placement, refined(*small, placement, steps=10)
+        if likeness < 0.6 or np.abs((placement - before) @ _CORNERS).max() < 0.01:
+            break
+    DEBUG['ecc'] = likeness
+    if likeness < 0.6 or (changes := _geometry(holder, part, placement)) is None:
+        return None
+    beyond = _beyond(small[0], small[1], np.linalg.inv(placement)), _beyond(small[1], small[0], placement)
+    DEBUG['geo'] = beyond
+    if beyond == ("more", "more"):  # each shows what the other does not: the camera has moved
+        return None
+    detail = _detail(wide, own, placement)
+    turn, gap = nearest_turn(placement)
+    if detail.is_of_one_picture and part.is_drawn and gap < 0.002 and part.grey.size > _COMPARING_PIXELS:
+        # Pages and screenshots may differ in a single character.
+        wide, own = _at_one_scale(holder.grey, part.grey, turn_matrix(turn), _READING_PIXELS)
+        detail = _detail(wide, own, turn_matrix(turn))
+    DEBUG['detail'] = detail
+    if not detail.is_of_one_picture:
+        return None
+
+    lesser, is_recoloured = detail.marked, _is_recoloured(holder, part, placement)
+    if "more" in beyond:
+        changes, lesser = [*changes, "cropped"], 1 - beyond.index("more")
+    elif "border" in beyond and "tilted" not in changes:
+        changes, lesser = [*changes, "bordered"], beyond.index("border")
+    changes += ["recoloured"] * is_recoloured + ["marked"] * (detail.marked is not None)
+    is_explained = set(changes) - {"turned", "mirrored"}
+    return Verdict(False, tuple(changes if is_explained else [*changes, "retouched"]), lesser)
+
+
+def _detail(holder: np.ndarray, part: np.ndarray, placement: np.ndarray) -> Detail:
+    return compare_detail(warped(holder, placement, part.shape), part, covered(holder.shape, placement, part.shape))
+
+
+def _beyond(own: np.ndarray, other: np.ndarray, placement: np.ndarray) -> str:
+    """What a picture that is placed in another shows beyond its frame: "nothing", a plain "border" or "more"."""
+    inside = opencv().dilate(covered(other.shape, placement, own.shape), np.ones((3, 3), np.uint8))
+    outside = own[inside == 0].astype(np.int16)
+    if outside.size <= 0.002 * own.size:
+        return "nothing"
+    return "border" if np.mean(np.abs(outside - np.median(outside)) <= 5) > 0.9 else "more"
+
+
+def _geometry(holder: Shown, part: Shown, placement: np.ndarray) -> list[str] | None:
+    """The names of the changes, or None for a shear, which a change of viewpoint gives and an edit does not."""
+    axes = placement[:2, :2] * np.array(holder.size)[:, None] / part.size
+    lengths = np.linalg.norm(axes, axis=0)
+    units = axes / lengths
+    if abs(units[:, 0] @ units[:, 1]) > 0.02:
+        return None
+    turn = int(np.argmax([np.sum(turn_matrix(turn)[:2, :2] * units) for turn in TURNS]))
+    is_tilted, is_stretched = bool(np.abs(units).min() > 0.008), bool(lengths.max() > 1.025 * lengths.min())
+    return _turn_names(turn) + ["tilted"] * is_tilted + ["stretched"] * is_stretched
+
+
+def _is_recoloured(holder: Shown, part: Shown, placement: np.ndarray) -> bool:
+    """Whether the colour differs over more of the picture than a mark would cover."""
+    seen = warped(holder.colours, placement, part.colours.shape)
+    gaps = np.abs(blurred(seen - part.colours, 3)).max(axis=2)
+    inside = covered(holder.colours.shape, placement, gaps.shape) > 0
+    return bool(inside.any() and np.quantile(gaps[inside], 0.7) > 5)

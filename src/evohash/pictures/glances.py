@@ -1,0 +1,93 @@
+"""A glance at a picture: enough to propose its copies and to align them roughly, without decoding it again."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from evohash.pictures import gist
+from evohash.pictures.loading import pillow
+from evohash.pictures.turns import TURNS, turned
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+SIDE = 64
+LAYOUT_DIMENSIONS = gist.DIMENSIONS // 3
+MIDDLE = 0.72  # of the width and height: the view that resembles a crop
+
+_BORDER_SPREAD = 14  # grey levels, which leaves room for a JPEG's ringing
+_LEAST_INSIDE = 0.3
+_RECORD = np.dtype([("box", "<f4", 4), ("pixels", "u1", (SIDE, SIDE))])
+
+
+@dataclass(frozen=True)
+class Glance:
+    """Grey `pixels` of the `box` inside any plain border: its left, top, right and bottom as shares of the picture."""
+
+    box: np.ndarray
+    pixels: np.ndarray
+
+    @classmethod
+    def at(cls, image: "Image") -> "Glance":
+        grey = image.convert("L")
+        box = _inside_borders(np.asarray(grey))
+        pixels = np.asarray(grey.resize((SIDE, SIDE), pillow().Resampling.BILINEAR, box))
+        return cls(np.divide(box, image.size * 2, dtype=np.float32), pixels)
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Glance":
+        return cls(*np.frombuffer(content, _RECORD)[0])
+
+    def to_bytes(self) -> bytes:
+        return np.array((self.box, self.pixels), _RECORD).tobytes()
+
+    def layouts(self) -> np.ndarray:
+        """Unit vectors from the grey GIST of the whole and of the middle."""
+        image, margin = pillow().fromarray(self.pixels), SIDE * (1 - MIDDLE) / 2
+        boxes = (0, 0, SIDE, SIDE), (margin, margin, SIDE - margin, SIDE - margin)
+        views = (np.asarray(image.resize((gist.SIDE, gist.SIDE), pillow().Resampling.BILINEAR, box)) for box in boxes)
+        roots = np.sqrt([gist.gist_of_channels(view[None]) for view in views])
+        roots -= roots.mean(axis=1, keepdims=True)
+        return roots / np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-9)
+
+
+@cache
+def layout_turns() -> np.ndarray:
+    """For each turn, the order of a layout's values that gives the layout of the turned picture."""
+    orders, cells = [], np.arange(gist.GRID**2).reshape(gist.GRID, gist.GRID)
+    for turn in TURNS:
+        filters: list[int] = []
+        for count in gist.ORIENTATIONS:
+            angles = np.arange(count) * (-1 if turn >> 1 in (1, 2) else 1)
+            filters.extend(len(filters) + (count // 2 - angles if turn & 1 else angles) % count)
+        orders.append((np.array(filters)[:, None] * cells.size + turned(cells, turn).ravel()).ravel())
+    return np.array(orders)
+
+
+def _inside_borders(grey: np.ndarray) -> tuple[int, int, int, int]:
+    """Twice, since a picture with a margin of its own may have been given a frame."""
+    left, top, (bottom, right) = 0, 0, grey.shape
+    for _ in range(2):
+        rows = _inside(grey[top:bottom, left:right])
+        if rows[1] - rows[0] >= _LEAST_INSIDE * grey.shape[0]:
+            top, bottom = top + rows[0], top + rows[1]
+        columns = _inside(grey[top:bottom, left:right].T)
+        if columns[1] - columns[0] >= _LEAST_INSIDE * grey.shape[1]:
+            left, right = left + columns[0], left + columns[1]
+    return left, top, right, bottom
+
+
+def _inside(lines: np.ndarray) -> tuple[int, int]:
+    """The span that is left without the plain lines at either end, and the line that blends each with the picture."""
+    if min(np.ptp(lines[0]), np.ptp(lines[-1])) > _BORDER_SPREAD // 3:
+        return 0, len(lines)
+    lows, highs = lines.min(axis=1), lines.max(axis=1)
+
+    def border(step: int) -> int:
+        spreads = np.maximum.accumulate(highs[::step]) - np.minimum.accumulate(lows[::step])
+        width = int(np.count_nonzero(spreads <= _BORDER_SPREAD))
+        return width + 1 if width and spreads[0] <= _BORDER_SPREAD // 3 else 0
+
+    return border(1), len(lines) - border(-1)

@@ -1,0 +1,56 @@
+"""Pairs of pictures that may be copies: near in the codes of their layouts, in any of the eight turns."""
+
+import numpy as np
+
+from evohash.hashers.registry import make_hasher
+from evohash.pictures.glances import LAYOUT_DIMENSIONS, layout_turns
+from evohash.runtime.progress import task
+from evohash.runtime.threads import spans, thread_count
+from evohash.search.index import HammingIndex
+
+BITS = 256
+SHORTLIST = 12  # for each turn and view
+PROPOSALS = 10
+
+_WHOLE, _MIDDLE = 0, 1
+_SAMPLE = 500
+_BLOCK = 64
+
+
+def propose(layouts: np.ndarray, new: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """Sorted rows of (holder, part): a picture, and one that may show all or most of it. One of them is `new`."""
+    sample = layouts[:: -(-len(layouts) // _SAMPLE), _WHOLE][:, layout_turns()].reshape(-1, LAYOUT_DIMENSIONS)
+    hasher = make_hasher("lsh", n_bits=BITS, random_state=0).fit(np.vstack([sample, np.eye(2, LAYOUT_DIMENSIONS)]))
+    indexes = [HammingIndex(BITS, n_jobs=thread_count(n_jobs)) for _ in (_WHOLE, _MIDDLE)]
+    for view, index in enumerate(indexes):
+        index.add(np.vstack([hasher.transform(_floats(layouts[span, view])) for span in spans(len(layouts), 4096)]))
+
+    def nearest(rows: np.ndarray, own_view: int, views: tuple[int, ...]) -> np.ndarray:
+        queries = _floats(layouts[rows, own_view])[:, layout_turns()]
+        codes = hasher.transform(queries.reshape(-1, LAYOUT_DIMENSIONS))
+        found = [indexes[view].search(codes, SHORTLIST)[1].reshape(*queries.shape[:2], -1) for view in views]
+        likeness = [
+            np.einsum("qtkd,qtd->qtk", layouts[others, view], queries)
+            for others, view in zip(found, views, strict=True)
+        ]
+        order = np.argsort(-np.hstack(likeness).reshape(len(rows), -1), kind="stable")
+        ranked = np.take_along_axis(np.hstack(found).reshape(len(rows), -1), order, axis=1).tolist()
+        pairs = [
+            (other, row)
+            for row, others in zip(rows.tolist(), ranked, strict=True)
+            for other in [other for other in dict.fromkeys(others) if other != row][:PROPOSALS]
+        ]
+        return np.array(pairs, np.int32).reshape(-1, 2)
+
+    pairs = []
+    with task("Comparing codes", len(new)) as advance:
+        for span in spans(len(new), _BLOCK):
+            pairs.append(nearest(new[span], _WHOLE, (_WHOLE, _MIDDLE)))
+            if len(new) < len(layouts):  # the older pictures will not look for the one that they were cut from
+                pairs.append(nearest(new[span], _MIDDLE, (_WHOLE,))[:, ::-1])
+            advance(span.stop - span.start)
+    return np.unique(np.vstack(pairs), axis=0)
+
+
+def _floats(values: np.ndarray) -> np.ndarray:
+    return np.asarray(values, np.float32)
