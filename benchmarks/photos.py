@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 from common import DATA
-from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from scipy.sparse.csgraph import connected_components
 
 NEAR_COPY_CORRELATION = 0.85
@@ -73,13 +73,51 @@ EDITS = {
 }
 
 
-def edited_copies(number: int) -> list[Path]:
-    """A JPEG for each of `EDITS` of one of the distinct photos. They are kept for the next run."""
+def _captioned(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    bar = round(image.height * rng.uniform(0.12, 0.22))
+    image = ImageOps.expand(image, (0, bar, 0, 0), "white")
+    font = ImageFont.load_default(max(6, min(bar // 2, image.width // 14)))
+    ImageDraw.Draw(image).text((image.width / 2, bar / 2), "when it finally works", "black", font, anchor="mm")
+    return image
+
+
+def _stickered(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    image, side = image.copy(), min(image.size) * 0.3
+    left, top = rng.uniform(0, 1, 2) * np.subtract(image.size, side)
+    ImageDraw.Draw(image).ellipse((left, top, left + side, top + side), "gold", "black", 2)
+    return image
+
+
+def _noisy(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    return Image.fromarray(np.clip(rng.normal(np.asarray(image), 10), 0, 255).astype(np.uint8))
+
+
+def _reposted(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    image = ImageEnhance.Contrast(ImageOps.mirror(_cropped(image, 0.15, rng))).enhance(1.2)
+    return _bordered(image.resize((image.width * 2 // 3, image.height * 2 // 3)), rng)
+
+
+OTHER_EDITS = {
+    "tilted": lambda image, rng: image.rotate(rng.choice([-1, 1]) * rng.uniform(2, 6), Image.Resampling.BICUBIC),
+    "cropped 40%": lambda image, rng: _cropped(image, 0.40, rng),
+    "square": lambda image, rng: ImageOps.fit(image, [min(image.size) * 19 // 20] * 2),
+    "stretched": lambda image, rng: image.resize((image.width * 3 // 4, image.height)),
+    "grey": lambda image, rng: image.convert("L"),
+    "blurred": lambda image, rng: image.filter(ImageFilter.GaussianBlur(max(image.size) / 400)),
+    "noisy": _noisy,
+    "captioned": _captioned,
+    "stickered": _stickered,
+    "reposted": _reposted,
+}
+
+
+def edited_copies(number: int, edits: dict = EDITS) -> list[Path]:
+    """A JPEG for each of the `edits` of one of the distinct photos. They are kept for the next run."""
     original = distinct_photos()[number]
-    paths = [DATA / "photo-edits" / name / f"{original.stem}.jpg" for name in EDITS]
+    paths = [DATA / "photo-edits" / name / f"{original.stem}.jpg" for name in edits]
     if not all(path.exists() for path in paths):
         image, rng = open_photo(original, 1600), np.random.default_rng(number)
-        for path, (name, edit) in zip(paths, EDITS.items(), strict=True):
+        for path, (name, edit) in zip(paths, edits.items(), strict=True):
             path.parent.mkdir(parents=True, exist_ok=True)
             edit(image, rng).save(path, quality=25 if name == "recompressed" else 88)
     return paths

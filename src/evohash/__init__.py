@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from evohash.files.read import read_vectors
     from evohash.hashers.base import Hasher
     from evohash.hashers.loading import load_hasher
+    from evohash.pictures.collection import PictureCollection
     from evohash.search.index import HammingIndex
 
 __version__ = "0.1.0"
@@ -20,13 +21,24 @@ _MODULES = {
     "Collection": "evohash.api",
     "HammingIndex": "evohash.search.index",
     "Hasher": "evohash.hashers.base",
+    "PictureCollection": "evohash.pictures.collection",
     "benchmark": "evohash.bench.api",
     "load_hasher": "evohash.hashers.loading",
     "read_vectors": "evohash.files.read",
     **CLASS_MODULES,
 }
 
-__all__ = ["METHODS", "Collection", "HammingIndex", "Hasher", "benchmark", "load_hasher", "make_hasher", "read_vectors"]
+__all__ = [
+    "METHODS",
+    "Collection",
+    "HammingIndex",
+    "Hasher",
+    "PictureCollection",
+    "benchmark",
+    "load_hasher",
+    "make_hasher",
+    "read_vectors",
+]
 __all__ += list(CLASS_MODULES)
 
 

@@ -2,6 +2,7 @@
 
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,7 +14,7 @@ from evohash.cli.fields import KeptFields, other_columns
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import counted, say, since
 from evohash.cli.pictures import Features
-from evohash.cli.source import Source, load_model, source_of
+from evohash.cli.source import PictureSource, Source, load_model, source_of
 from evohash.cli.training import TrainingOptions, described
 
 
@@ -59,6 +60,8 @@ def build(
     hasher = load_model(model, jobs) if model else training.new_hasher(jobs, metric=source.usual_metric)
     with dask_client(scheduler) as client, other_columns(fields, not codes_only) as others:
         source = source.keeping(others, fields)
+        if isinstance(source, PictureSource):
+            source = replace(source, with_memory=not codes_only)
         source = source.read(hasher=hasher if model else None, features=features, jobs=jobs).with_ids(ids)
         _check_ids(source)
         if not model:

@@ -46,7 +46,7 @@ def add(
                 raise ValueError(
                     "--key, --id-column, --ids, --transpose and --fields are for vector files, not for pictures."
                 )
-            add_pictures(db, source.arguments, prune=prune, jobs=jobs)
+            add_pictures(db, source.arguments, prune=prune)
         elif not vectors:
             raise ValueError(f"Name the vectors to add to {collection}.")
         elif prune:

@@ -85,7 +85,7 @@ def _in_words(value: Any) -> str:
 
 def _open(path: Path) -> tuple["Hasher | None", dict[str, Any]]:
     from evohash.collection.collection import store_of
-    from evohash.pictures.collection import remembered_folders
+    from evohash.pictures.updating import remembered_folders
 
     facts: dict[str, Any] = {}
     if path.is_dir():

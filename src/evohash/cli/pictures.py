@@ -13,9 +13,10 @@ from typer import Argument, Option
 import evohash
 from evohash.cli.inputs import expand
 from evohash.cli.options import Force, Jobs
-from evohash.cli.output import check_output, counted, note, say
+from evohash.cli.output import check_output, counted, note, print_rows, say
 
 if TYPE_CHECKING:
+    from evohash.pictures.advice import Copy
     from evohash.pictures.describing import PictureTable
 
 PICTURES = "Pictures"
@@ -43,6 +44,19 @@ Prune = Annotated[
 Html = Annotated[
     Path | None, Option("--html", metavar="FILE", help="Also write a page of thumbnails.", rich_help_panel=PICTURES)
 ]
+Details = Annotated[
+    bool, Option("--details", help="In CSV too, say what kind of copy each picture is.", rich_help_panel=PICTURES)
+]
+Turned = Annotated[
+    bool | None,
+    Option(
+        "--turned/--no-turned",
+        metavar="",
+        help="Rank every picture by the nearest of its eight turns and mirrorings, or only as it is.",
+        show_default="turned copies count, with gist",
+        rich_help_panel=PICTURES,
+    ),
+]
 
 Sources = Sequence[str | Path]
 
@@ -67,7 +81,9 @@ def _holds_shards(folder: Path) -> bool:
 
 
 def _is_picture(path: Path) -> bool:
-    if PICTURE_SUFFIX.fullmatch(path.suffix):
+    from evohash.pictures import raw
+
+    if PICTURE_SUFFIX.fullmatch(path.suffix) or raw.SUFFIX.fullmatch(path.suffix):
         return True
     if not path.is_file():
         return False
@@ -84,7 +100,7 @@ def _picture_paths(sources: Sources) -> list[Path]:
     return paths
 
 
-def _our_pixel_limit() -> AbstractContextManager[None]:
+def our_pixel_limit() -> AbstractContextManager[None]:
     """TIFF's and WebP's decoders heed Pillow's own limit, which the library leaves to its host. Here that is us."""
     from evohash.pictures.loading import MAX_PIXELS, pillow
     from evohash.runtime.threads import borrowed
@@ -97,7 +113,12 @@ def _our_pixel_limit() -> AbstractContextManager[None]:
 
 
 def read_pictures(
-    sources: Sources, *, features: str | None = None, recipe: dict[str, Any] | None = None, jobs: int = -1
+    sources: Sources,
+    *,
+    features: str | None = None,
+    recipe: dict[str, Any] | None = None,
+    jobs: int = -1,
+    **options: Any,
 ) -> "PictureTable":
     """Describe pictures by a model's `recipe` or, with no model yet, by `features`."""
     from evohash.pictures.describing import describe_listing
@@ -105,35 +126,54 @@ def read_pictures(
     from evohash.pictures.recipes import make_recipe
 
     listing = list_files(_picture_paths(sources))
-    with _our_pixel_limit():
-        table = describe_listing(listing, recipe or make_recipe(features), jobs)
+    with our_pixel_limit():
+        table = describe_listing(listing, recipe or make_recipe(features), jobs, **options)
     _report_skipped(sources, table.skipped, len(table.ids))
     return table
 
 
-def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = False, jobs: int = -1) -> None:
+def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = False) -> None:
     """With no sources, every remembered folder is looked at again."""
-    from evohash.pictures.collection import remembered_folders, update_pictures
-    from evohash.pictures.folders import picture_path
-
-    paths = _picture_paths(sources)
-    if not paths:
-        folders = list(map(picture_path, remembered_folders(db)))
-        paths = [folder for folder in folders if folder.is_dir()]
-        for folder in sorted(set(folders) - set(paths)):
-            note(f"{folder} is not there, so its rows stay. To drop them, make it an empty folder and use --prune.")
-        if not paths:
-            raise ValueError(f"{db.path} remembers no folder that it could look at again. Name what to add.")
-    with _our_pixel_limit():
-        update = update_pictures(db, paths, prune=prune, n_jobs=jobs)
-    _report_skipped(paths, update.skipped, update.new + update.changed + update.unchanged + update.gone)
-    pruned = f", {update.gone:,} pruned" if prune else ""
+    with our_pixel_limit():
+        update = evohash.PictureCollection(db).update(_picture_paths(sources) or None, prune=prune)
+    found = update.new + update.changed + update.unchanged + update.moved + update.gone
+    _report_skipped(sources or [f"the folders of {db.path}"], update.skipped, found)
+    others = f", {update.moved:,} moved" * bool(update.moved) + f", {update.gone:,} pruned" * prune
     say(
-        f"{update.new:,} new, {update.changed:,} changed, {update.unchanged:,} unchanged{pruned}. "
+        f"{update.new:,} new, {update.changed:,} changed, {update.unchanged:,} unchanged{others}. "
         f"{db.path} holds {counted(len(db), 'picture')}."
     )
     if update.gone and not prune:
         note(f"Still listed, though deleted: {counted(update.gone, 'picture')}. Add --prune to drop such rows.")
+
+
+def print_copies(db: "evohash.Collection", format: str, details: bool, html: Path | None, **limits: Any) -> None:
+    from rich.filesize import decimal
+
+    from evohash.pictures.galleries import savings, write_duplicates_gallery
+
+    with our_pixel_limit():
+        groups = evohash.PictureCollection(db).duplicates(**limits)
+        if html:
+            write_duplicates_gallery(html, len(db), groups)
+            say(f"Wrote {html}.")
+
+    def cells(copy: "Copy") -> tuple[Any, ...]:
+        changes, reason = ", ".join(copy.changes), copy.kept_because
+        if format == "table":
+            remarks = filter(None, [changes, reason and f"kept because {reason}"])
+            return copy.kind, "" if copy.keep else decimal(copy.frees), "; ".join(remarks)
+        if format == "json":
+            return copy.kind, copy.copy_of, copy.changes, reason, copy.frees
+        return (copy.kind, copy.copy_of or "", changes, reason or "", copy.frees) if details else ()
+
+    more = (
+        ["kind", "frees", "remarks"] if format == "table" else ["kind", "copy_of", "changes", "kept_because", "frees"]
+    )
+    rows = [(number, copy.id, copy.keep, *cells(copy)) for number, group in enumerate(groups, 1) for copy in group]
+    print_rows(["group", "id", "keep", *more * (details or format != "csv")], [rows], format)
+    total = f"{counted(len(groups), 'group')} of {counted(len(rows), 'row')} in all."
+    say(f"{total} {savings(groups)}" if groups else "No duplicates.")
 
 
 def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int) -> None:
@@ -166,7 +206,7 @@ def features(
     for path in filter(None, (output, row_list)):
         check_output(path, force)
     if is_sift:
-        with _our_pixel_limit():
+        with our_pixel_limit():
             local = sift_of_listing(list_files(_picture_paths(pictures)), jobs)
         vectors, row_counts = local.vectors, local.row_counts
         _report_skipped(pictures, local.skipped, len(row_counts))

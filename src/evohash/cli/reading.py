@@ -9,9 +9,9 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import check_output, counted, plain, print_rows, say
-from evohash.cli.pictures import Html
+from evohash.cli.pictures import Details, Html, print_copies
 from evohash.cli.search import check_gallery
-from evohash.cli.source import model_of, stored_ids
+from evohash.cli.source import id_kind, model_of, stored_ids
 
 BLOCK_VALUES = 1 << 18
 GROUPS_PER_BLOCK = 10_000
@@ -70,6 +70,7 @@ def duplicates(
     where: Where = None,
     format: options.OutputFormat = options.Format.table,
     html: Html = None,
+    details: Details = False,
     jobs: options.Jobs = -1,
     force: options.Force = False,
 ) -> None:
@@ -78,15 +79,16 @@ def duplicates(
 
     with evohash.Collection.open(collection, n_jobs=jobs) as db:
         check_gallery(html, db, force)
-        groups, columns = db.duplicates(radius=radius, threshold=threshold, where=filter_of(db, where)), ["group", "id"]
-        if model_of(db).feature_recipe_:
-            from evohash.pictures.collection import best_copy_first
-            from evohash.pictures.galleries import write_duplicates_gallery
-
-            groups, columns = best_copy_first(db, groups), [*columns, "keep"]
-            if html:
-                write_duplicates_gallery(html, db, groups)
-                say(f"Wrote {html}.")
+        limits = {"radius": radius, "threshold": threshold, "where": filter_of(db, where)}
+        has_pictures = bool(model_of(db).feature_recipe_)
+        if has_pictures and id_kind(db) != "int":
+            print_copies(db, format, details, html, **limits)
+            return
+        if details or html:
+            raise ValueError(
+                f"{'--details' if details else '--html'} is for picture files, but {db.path} holds vectors."
+            )
+        groups, columns = db.duplicates(**limits), ["group", "id", *["keep"] * has_pictures]
     blocks = (
         [
             (number, id, place == 0)[: len(columns)]

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import count, repeat
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,8 +14,8 @@ from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
-from evohash.cli.pictures import Html
-from evohash.cli.source import Source, model_of, source_of, stored_ids
+from evohash.cli.pictures import Html, Turned, our_pixel_limit
+from evohash.cli.source import PictureSource, Source, model_of, source_of, stored_ids
 from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
 
@@ -71,6 +72,7 @@ def search(
     key: options.Key = None,
     id_column: options.IdColumn = None,
     transpose: options.Transpose = False,
+    turned: Turned = None,
     html: Html = None,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
@@ -93,22 +95,37 @@ def search(
         check_gallery(html, db, force, inputs=[*expand(queries), among])
         allowed = {"where": filter_of(db, where), "among": stored_ids(db, None, among) if among else None}
         shown = shown_fields(db, show)
-        source = source_of(queries, key, id_column, transpose).read(hasher=model_of(db), jobs=jobs, queries=True)
+        source, limit = source_of(queries, key, id_column, transpose), None
+        if isinstance(source, PictureSource):
+            from evohash.pictures.searching import search_turns, turned_limit
 
-        def find(block: Any) -> list[Hits]:
+            limit = turned_limit(model_of(db), turned, db.keeps_vectors and radius is None and rank in (None, "exact"))
+            source = replace(source, with_turns=limit is not None)
+        elif turned:
+            raise ValueError(f"--turned is for pictures, but {source.name} holds vectors.")
+        source = source.read(hasher=model_of(db), jobs=jobs, queries=True)
+        most = len(db) if radius is not None else k or DEFAULT_K
+
+        def find(numbers: range, block: Any) -> list[Hits]:
+            if limit is None:
+                return find_rows(block)
+            return search_turns(source.table.by_turn[numbers.start : numbers.stop], find_rows, most, limit)
+
+        def find_rows(block: Any) -> list[Hits]:
             if radius is not None:
                 return db.range_search(block, radius, **allowed)
             settings: dict[str, Any] = {"rank": rank and rank.value, "shortlist": shortlist, "recall": recall}
             with source.named_in_errors():
                 return list(zip(*db.search(block, k or DEFAULT_K, **allowed, client=client, **settings), strict=True))
 
-        answers: Any = _answers(db, source, find, len(db) if radius is not None else k or DEFAULT_K)
+        answers: Any = _answers(db, source, find, most)
         if html:
             from evohash.pictures.galleries import write_search_gallery
 
             answers = list(answers)
             names = [name for block, _ in answers for name in block]
-            write_search_gallery(html, db, names, [hits for _, block in answers for hits in block])
+            with our_pixel_limit():
+                write_search_gallery(html, db, names, [hits for _, block in answers for hits in block])
             say(f"Wrote {html}.")
         blocks = (with_fields(db, _rows(*answer), COLUMNS.index("id"), shown) for answer in answers)
         print_rows(COLUMNS, blocks, format, fields=shown)
@@ -122,7 +139,7 @@ def check_gallery(html: Path | None, db: "evohash.Collection", force: bool, inpu
 
 
 def _answers(
-    db: "evohash.Collection", source: Source, find: Callable[[Any], list[Hits]], most_hits: int
+    db: "evohash.Collection", source: Source, find: Callable[[range, Any], list[Hits]], most_hits: int
 ) -> Iterator[tuple[Any, list[Hits]]]:
     """The names and hits of one block of queries after another. A block is as large as its hits allow."""
     ids, (n_queries, dimensions) = source.table.ids, source.table.vectors.shape
@@ -131,7 +148,7 @@ def _answers(
     is_shown = n_queries >= QUERIES_WORTH_A_PROGRESS_BAR and not sys.stdout.isatty()
     with task("Searching", n_queries, is_shown=is_shown) as advance:
         for numbers, block in source.blocks(model_of(db), lambda: min(size, VALUES_PER_BLOCK // dimensions)):  # noqa: B023
-            hits = find(block)
+            hits = find(numbers, block)
             yield numbers if ids is None else ids[numbers.start : numbers.stop].tolist(), hits
             advance(len(block))
             in_block = sum(len(distances) for distances, _ in hits)

@@ -1,6 +1,5 @@
 """What the arguments VECTORS, MODEL and ID stand for."""
 
-import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -126,8 +125,12 @@ class Source:
             raise error.renamed({"X": self.name, "queries": (queries or self).name, **flags}) from error
 
 
+@dataclass(frozen=True)
 class PictureSource(Source):
     """Pictures and folders of them."""
+
+    with_memory: bool = False  # for `duplicates`
+    with_turns: bool = False  # for `search`
 
     noun = "picture"
     usual_metric = "cosine"
@@ -139,7 +142,10 @@ class PictureSource(Source):
         from evohash.pictures.fitting import recipe_of
 
         recipe = None if hasher is None else recipe_of(hasher)
-        return replace(self, table=read_pictures(self.arguments, features=features, recipe=recipe, jobs=jobs))
+        options = {"with_memory": self.with_memory, "with_turns": self.with_turns}
+        return replace(
+            self, table=read_pictures(self.arguments, features=features, recipe=recipe, jobs=jobs, **options)
+        )
 
     def keeping(self, others: "OtherColumns | None", choice: str | None) -> Source:
         if choice is not None and others is not None:
@@ -157,7 +163,7 @@ class PictureSource(Source):
         fit_on_features(hasher, self.table.vectors, self.table.recipe, y, **options)
 
     def store(self, db: "evohash.Collection", client: Any) -> None:
-        from evohash.pictures.collection import store_pictures
+        from evohash.pictures.updating import store_pictures
 
         store_pictures(db, self.table)
 
@@ -229,7 +235,7 @@ def stored_ids(db: "evohash.Collection", typed: Sequence[str] | None, path: Path
     if id_kind(db) == "int":
         return [_whole_id(text, db) for text in texts]
     if model_of(db).feature_recipe_:
-        from evohash.pictures.folders import picture_id
+        from evohash.pictures.folders import id_of
 
-        return [text if text in db else picture_id(Path(os.path.expanduser(text)).resolve()) for text in texts]
+        return [id_of(text, db) for text in texts]
     return texts

@@ -3,8 +3,9 @@
 A *placement* is a 3 x 3 matrix. It takes a point (x, y, 1) of the part to the holder, each being the unit square.
 """
 
-from collections.abc import Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,9 @@ import numpy as np
 from evohash.pictures.glances import SIDE, Glance
 from evohash.pictures.turns import TURNS, turn_matrix, turned
 from evohash.runtime.extras import require
+from evohash.runtime.threads import borrowed
+
+LEAST_PLAIN_LIKENESS, LEAST_ROUGH_LIKENESS, LEAST_LIKENESS = 0.98, 0.6, 0.7
 
 _CELLS = 8
 _RIM = 0.05
@@ -23,15 +27,56 @@ def opencv() -> Any:
     return require("cv2", "images", "Comparing pictures")
 
 
-def rough_placements(holder: Glance, parts: Sequence[Glance]) -> tuple[np.ndarray, np.ndarray]:
+def serial_opencv() -> AbstractContextManager[None]:
+    """Pairs run in parallel instead."""
+
+    def change() -> Callable[[], object]:
+        undo = partial(opencv().setNumThreads, opencv().getNumThreads())
+        opencv().setNumThreads(1)
+        return undo
+
+    return borrowed("opencv", change)
+
+
+def likely_placements(holder: Glance, parts: Sequence[Glance]) -> list[tuple[float, np.ndarray] | None]:
+    """For each part that seems to show all or most of the holder, how alike they are, and its placement.
+
+    Two that are alike without any aligning have a likeness above 1.
+    """
+    views = np.array([[turned(part.pixels, turn) for turn in TURNS] for part in parts], np.float32)
+    plain = _edges(views) @ _edges(holder.pixels.astype(np.float32))
+    found: list[tuple[float, np.ndarray] | None] = []
+    for part, alike, rough, choice in zip(parts, plain, *_rough_placements(holder, views), strict=True):
+        likeness, placement = 0.0, np.eye(3)
+        if alike.max() >= LEAST_PLAIN_LIKENESS:
+            turn = int(np.argmax(alike >= alike.max() - 1e-4))  # a symmetric picture is not turned
+            likeness, placement = 1 + float(alike.max()), turn_matrix(turn)
+        elif rough >= LEAST_ROUGH_LIKENESS:
+            likeness, placement = _placement_of(holder, part, choice)
+        if likeness >= LEAST_LIKENESS:
+            found.append((likeness, box_matrix(holder.box) @ placement @ np.linalg.inv(box_matrix(part.box))))
+        else:
+            found.append(None)
+    return found
+
+
+def _edges(pixels: np.ndarray) -> np.ndarray:
+    """A unit vector of the steps between the blocks of 4 x 4 pixels, along the last two axes."""
+    means = np.repeat(np.eye(SIDE // 4, dtype=np.float32), 4, axis=1) / 4
+    blocks = means @ pixels @ means.T
+    steps = np.concatenate([np.diff(blocks, axis=axis).reshape(*blocks.shape[:-2], -1) for axis in (-1, -2)], axis=-1)
+    return steps / np.sqrt(np.sum(steps * steps, axis=-1, keepdims=True) + 1e-6)
+
+
+def _rough_placements(holder: Glance, views: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each part, the best correlation of slopes over all windows and turns, and the number of that choice."""
     windows = _slopes(holder.pixels[None], _windows())[0]
-    probes = _slopes(np.array([turned(part.pixels, turn) for part in parts for turn in TURNS]), (_PROBE,))[:, 0]
-    likeness = (probes @ windows.T).reshape(len(parts), -1)
+    probes = _slopes(views.reshape(-1, SIDE, SIDE), (_PROBE,))[:, 0]
+    likeness = (probes @ windows.T).reshape(len(views), -1)
     return likeness.max(axis=1), likeness.argmax(axis=1)
 
 
-def placement_of(holder: Glance, part: Glance, choice: int) -> tuple[float, np.ndarray]:
+def _placement_of(holder: Glance, part: Glance, choice: int) -> tuple[float, np.ndarray]:
     """A rough placement refined on the two glances, and how well they then correlate."""
     turn, row, column = np.unravel_index(choice, (len(TURNS), len(_windows()), len(_windows())))
     (top, height), (left, width), (start, length) = _windows()[row], _windows()[column], _PROBE
@@ -42,7 +87,7 @@ def placement_of(holder: Glance, part: Glance, choice: int) -> tuple[float, np.n
         likeness, placement = refined(*views, placement, steps=steps)
         if likeness < least:
             break
-    return likeness, box_matrix(holder.box) @ placement @ np.linalg.inv(box_matrix(part.box))
+    return likeness, placement
 
 
 def refined(holder: np.ndarray, part: np.ndarray, placement: np.ndarray, *, steps: int) -> tuple[float, np.ndarray]:

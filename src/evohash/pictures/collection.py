@@ -1,157 +1,226 @@
-"""Collections of pictures: following their folders, and choosing among copies.
-
-A collection keeps a note for each folder, each picture and each file that is no picture, so that a second look
-at a folder decodes only what has changed.
-"""
+"""`PictureCollection`: a collection whose rows are picture files."""
 
 import os
-import stat
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Any
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+from sklearn.base import clone
 
-from evohash.collection.changes import add_rows, remove_rows
-from evohash.collection.collection import BaseCollection, store_of
+from evohash.collection.collection import BaseCollection, check_hasher, store_of
+from evohash.collection.duplicates import find_duplicates
+from evohash.collection.selecting import select
+from evohash.collection.storage.replacing import check_target, new_collection_folder
 from evohash.files.table import note
-from evohash.pictures.describing import PictureTable, ReadFile, describe_files, table_of
-from evohash.pictures.fitting import recipe_of
-from evohash.pictures.folders import File, Listing, list_files, picture_path
-from evohash.pictures.loading import pillow
-from evohash.pictures.recipes import describer_of
+from evohash.hashers.base import Hasher
+from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
+from evohash.hashers.traits import check_params
+from evohash.pictures.advice import Copy
+from evohash.pictures.describing import describe_listing
+from evohash.pictures.duplicates import find_copies
+from evohash.pictures.fitting import duplicate_limits, fit_on_features, recipe_of
+from evohash.pictures.folders import id_of, list_files, picture_path
+from evohash.pictures.loading import UnreadablePictureError, load_picture, picture_of, pillow
+from evohash.pictures.recipes import describer_of, make_recipe
+from evohash.pictures.searching import describe_turns, search_turns, turned_limit
+from evohash.pictures.updating import Update, forget_pictures, remembered_folders, store_pictures, update_pictures
+from evohash.runtime.parameters import check_flag, check_integer
+from evohash.runtime.threads import serial_blas, thread_count, thread_map
 
-PICTURES_PER_CHANGE = 1000
-
-_FOLDER, _PICTURE, _SKIPPED = "folder:", "picture:", "skipped:"
-
-
-def store_pictures(db: BaseCollection, table: PictureTable) -> None:
-    """Add or replace the pictures and remember their folders, as one change."""
-    notes: dict[str, Any] = {_FOLDER + folder: True for folder in table.listing.folders}
-    for record in table.records:
-        id, stamp = record.file.id, _stamp(record.file)
-        if not record.problem:
-            notes[_PICTURE + id] = {"stamp": stamp, "width": record.width, "height": record.height}
-            notes[_SKIPPED + id] = None
-        elif record.lasting:
-            notes[_SKIPPED + id] = {"stamp": stamp, "problem": record.problem, "reader": _reader()}
-    if len(table.ids):
-        add_rows(store_of(db), table.vectors, table.ids, may_replace=True, notes=notes)
-    elif notes:
-        remove_rows(store_of(db), notes=notes)
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 
-def remembered_folders(db: BaseCollection) -> list[str]:
-    return sorted(_notes(db, _FOLDER))
+class PictureCollection:
+    """The pictures of some folders, to search and to find duplicates in. Get one from `create` or `open`.
 
-
-@dataclass
-class Update:
-    """What a look at folders did. `gone` counts the pictures whose files are deleted, whether or not pruned."""
-
-    new: int = 0
-    changed: int = 0
-    unchanged: int = 0
-    gone: int = 0
-    skipped: dict[str, str] = field(default_factory=dict)
-
-
-def update_pictures(
-    db: BaseCollection, paths: Sequence[str | os.PathLike[str]], *, prune: bool = False, n_jobs: int | None = -1
-) -> Update:
-    """Take in what is new or changed. It is stored in batches, so an interrupted run is not repeated."""
-    recipe = recipe_of(store_of(db).snapshot().model)
-    listing = list_files(paths, leave_out=db.path)
-    pictures, unreadable, present = _notes(db, _PICTURE), _notes(db, _SKIPPED), set(db)
-    update, todo = Update(skipped=dict(listing.skipped)), []
-    for id, file in listing.files.items():
-        if id in present and pictures.get(id, {}).get("stamp") == _stamp(file):
-            update.unchanged += 1
-        elif id in unreadable and (unreadable[id]["stamp"], unreadable[id]["reader"]) == (_stamp(file), _reader()):
-            update.skipped[id] = unreadable[id]["problem"]
-        else:
-            todo.append(file)
-
-    if new_folders := set(listing.folders) - set(remembered_folders(db)):
-        remove_rows(store_of(db), notes={_FOLDER + folder: True for folder in new_folders})
-    if todo:
-        describer = describer_of(recipe)
-        described = describe_files(todo, describer.describe, describer.least_side, n_jobs)
-        while batch := list(islice(described, PICTURES_PER_CHANGE)):
-            table = table_of(batch, (len(batch), describer.dimensions), recipe, Listing())
-            store_pictures(db, table)
-            update.skipped |= table.skipped
-            update.changed += len(present.intersection(table.ids))
-            update.new += len(set(table.ids) - present)
-
-    below = tuple(folder.rstrip("/") + "/" for folder in listing.folders)
-    gone = [id for id in {*pictures, *unreadable} - set(listing.files) if id.startswith(below) and _is_deleted(id)]
-    removed = sorted(present.intersection(gone))
-    update.gone = len(removed)
-    if prune and gone:
-        remove_rows(store_of(db), removed, notes={kind + id: None for id in gone for kind in (_PICTURE, _SKIPPED)})
-    return update
-
-
-def _is_deleted(id: str) -> bool:
-    """A file in a folder that cannot be read just now is not deleted."""
-    try:
-        return not stat.S_ISREG(picture_path(id).stat().st_mode)
-    except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
-
-
-def stored_pictures(db: BaseCollection) -> dict[str, ReadFile]:
-    """Each picture's file as it was when it was read."""
-    return {
-        id: ReadFile(File(id, *facts["stamp"]), facts["width"], facts["height"])
-        for id, facts in _notes(db, _PICTURE).items()
-    }
-
-
-def best_copy_first(db: BaseCollection, groups: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Each group in order of merit: most pixels, then a clearly larger file, then the oldest.
-
-    Links, and files that have changed or gone since they were read, come last: they would not keep the picture.
+    A picture's id is its absolute path. No picture is ever changed or deleted. The folder is the one that
+    `evohash build` makes, and `Collection.open` gives its vectors, fields, `refit`, `backup` and `export`.
     """
-    stored = stored_pictures(db)
-    stale = {id for group in groups for id in group if id in stored and not stored[id].file.is_current()}
-    if stale:
-        note(
-            f"Changed or gone since they were added: {len(stale):,} of these pictures, such as {min(stale)}. "
-            f"Before you delete anything, run: evohash add {db.path} --prune"
+
+    def __init__(self, db: BaseCollection) -> None:
+        if not isinstance(db, BaseCollection):
+            raise TypeError("Use PictureCollection.open(path) or PictureCollection.create(path, pictures).")
+        self._db, self._store = db, store_of(db)
+        recipe_of(self._store.snapshot().model)
+
+    @classmethod
+    def create(
+        cls,
+        path: str | os.PathLike[str],
+        pictures: Paths,
+        *,
+        features: str = "gist",
+        hasher: Hasher | None = None,
+        force: bool = False,
+        n_jobs: int | None = -1,
+    ) -> Self:
+        """Read folders and picture files, learn a model, and store them in a new, writable collection.
+
+        `features` is "gist", "dinov2" or "dinov2:FOLDER". `hasher` gives the method and parameters of the model: by
+        default a 64-bit rank-hash for cosine distance. A warning counts the files that had to be skipped.
+        With `force`, a collection at `path` is replaced once the new one is whole.
+        """
+        target, paths = Path(path).expanduser(), _paths(pictures)
+        thread_count(n_jobs)
+        check_target(target, check_flag("force", force), paths)
+        if hasher is None:
+            hasher = make_hasher(DEFAULT_METHOD, metric="cosine", random_state=0, n_jobs=n_jobs)
+        check_params(hasher := clone(check_hasher(hasher)))
+        table = describe_listing(list_files(paths, leave_out=target), make_recipe(features), n_jobs, with_memory=True)
+        if skipped := table.skipped:
+            first = min(skipped)
+            note(f"Skipped {len(skipped):,} files or folders, such as {first}: {skipped[first]}. update() lists all.")
+        if not len(table.ids):
+            raise ValueError(f"Found no picture that can be read in {', '.join(map(str, paths)) or 'an empty list'}.")
+        fit_on_features(hasher, table.vectors, table.recipe)
+        with (
+            new_collection_folder(target, force, paths) as folder,
+            BaseCollection.create(folder, hasher, n_jobs=n_jobs) as db,
+        ):
+            store_pictures(db, table)
+        return cls.open(target, writable=True, n_jobs=n_jobs)
+
+    @classmethod
+    def open(
+        cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
+    ) -> Self:
+        """Open a collection of pictures. Only `update` and `remove` need it `writable`, which one program can have."""
+        db = BaseCollection.open(Path(path).expanduser(), writable=writable, n_jobs=n_jobs, timeout=timeout)
+        try:
+            return cls(db)
+        except ValueError:
+            db.close()
+            raise
+
+    def close(self) -> None:
+        """Let the next writer in. Every change is on disk already."""
+        self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Picture{repr(self._db)[1:]}"
+
+    @property
+    def path(self) -> Path:
+        """The collection's folder, as an absolute path."""
+        return self._db.path
+
+    def __len__(self) -> int:
+        return len(self._db)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._db)
+
+    def __contains__(self, picture: object) -> bool:
+        return isinstance(picture, str | os.PathLike) and id_of(picture, self._db) in self._db
+
+    def search(
+        self, queries: Any, k: int = 10, *, turned: bool | None = None, where: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Distances and ids, each of shape (queries, min(k, pictures)), nearest first.
+
+        `queries` is a path, a Pillow image, or a list of them. With gist, turned and mirrored copies are found too.
+        `turned=True` ranks every picture by its nearest turn, with any features, and False takes the queries only as
+        they are. `where` is that of `Collection.search`.
+        """
+        k, state = check_integer("k", k, 1), self._store.snapshot()
+        describer = describer_of(recipe_of(state.model))
+        limit = turned_limit(state.model, None if turned is None else check_flag("turned", turned), state.keeps_vectors)
+        is_one = isinstance(queries, str | bytes | np.ndarray) or not isinstance(queries, Iterable)
+        pictures = [queries] if is_one else list(queries)
+        if not pictures:
+            raise ValueError("queries is empty. Give a path or a Pillow image.")
+        for picture in pictures:
+            if isinstance(picture, pillow().Image):
+                picture.load()  # here, since one image may be given twice and loading is not safe on threads
+
+        def describe(query: Any) -> np.ndarray:
+            return describe_turns(describer, _image_of(query, describer.least_side), limit is not None)
+
+        def find(rows: np.ndarray) -> list[Any]:
+            return list(zip(*self._db.search(rows, k, where=where), strict=True))
+
+        with serial_blas():
+            vectors = np.array(thread_map(describe, pictures, self._store.n_jobs))
+        distances, ids = zip(*search_turns(vectors, find, k, limit), strict=True)
+        return np.array(distances), np.array(ids)
+
+    def duplicates(
+        self, *, radius: int | None = None, threshold: float | None = None, where: Any = None
+    ) -> list[list[Copy]]:
+        """Groups of copies, each confirmed by a look at the files as they are now. The best of a group is first.
+
+        Each file has an `id`, its `kind` ("best", "link", "same bytes", "same picture" or "edited"), the id that it
+        is a `copy_of`, its `changes`, and the advice: `keep`, `kept_because`, and the bytes that dropping it `frees`.
+        A group may have several files to keep. See docs/reference/pictures.md.
+
+        `radius` and `threshold` narrow the search to the groups that `Collection.duplicates` finds with them, and
+        `where` to the pictures whose fields match.
+        """
+        state, rows = select(self._store, where)
+        if state.id_kind == "int":
+            raise ValueError(f"The ids in {self.path} are numbers, not paths, so there are no files to look at.")
+        if radius is None and threshold is None:
+            sets = [state.ids_at(rows.positions)] if rows.n_allowed else []
+        else:
+            sets = find_duplicates(state, rows, radius, threshold, duplicate_limits(state.hasher))
+        return find_copies(self._db, [ids.tolist() for ids in sets], self._store.n_jobs)
+
+    def update(self, pictures: Paths | None = None, *, prune: bool = False) -> Update:
+        """Take in the new, changed and moved pictures of some folders and files: by default, of all folders so far.
+
+        With `prune`, the deleted pictures of those folders are forgotten. The result counts the pictures that are
+        `new`, `changed`, `unchanged`, `moved` and `gone`, and its `skipped` gives the reason for each other file.
+        """
+        with self._store.working():  # refuses a reader before any work
+            paths = self._present_folders() if pictures is None else _paths(pictures)
+        return update_pictures(self._db, paths, prune=check_flag("prune", prune), n_jobs=self._store.n_jobs)
+
+    def remove(self, pictures: Paths, *, missing_ok: bool = False) -> int:
+        """Forget one picture or several, and return how many. Their files stay, so `update` may find them again."""
+        ids = [id_of(picture, self._db) for picture in _listed(pictures)]
+        return forget_pictures(self._db, ids, missing_ok=check_flag("missing_ok", missing_ok))
+
+    def _present_folders(self) -> list[Path]:
+        folders = {id: picture_path(id) for id in remembered_folders(self._db)}
+        for id, folder in folders.items():
+            if not folder.is_dir() and any(picture.startswith(f"{id}/") for picture in self):
+                note(f"{folder} is not there, so its rows stay. To drop them, make it an empty folder and prune.")
+        if present := [folder for folder in folders.values() if folder.is_dir()]:
+            return present
+        raise ValueError(f"{self.path} remembers no folder that it could look at again. Name what to add.")
+
+
+def _listed(pictures: Any) -> list[Any]:
+    listed = list(pictures) if isinstance(pictures, Iterable) and not isinstance(pictures, str) else [pictures]
+    for picture in listed:
+        if not isinstance(picture, str | os.PathLike):
+            hint = " A stored picture is a file, so save the image first." * isinstance(picture, pillow().Image)
+            raise ValueError(f"pictures must be paths of folders or files, not {type(picture).__name__}.{hint}")
+    return listed
+
+
+def _paths(pictures: Any) -> list[Path]:
+    return [Path(os.path.expanduser(picture)) for picture in _listed(pictures)]
+
+
+def _image_of(query: Any, least_side: int) -> Any:
+    if isinstance(query, pillow().Image):
+        return picture_of(query, least_side).image
+    if not isinstance(query, str | os.PathLike):
+        raise ValueError(
+            f"queries must be paths or Pillow images, not {type(query).__name__}. "
+            "Image.fromarray makes one of pixels, and Image.open one of a file object."
         )
-
-    current = {id: picture for id, picture in stored.items() if id not in stale}
-    return [np.array(_by_merit(group.tolist(), current), group.dtype) for group in groups]
-
-
-def _by_merit(ids: list[str], current: dict[str, ReadFile]) -> list[str]:
-    pictures = [current[id] for id in ids if id in current]
-    largest_file: Counter[int] = Counter()
-    for picture in pictures:
-        largest_file[picture.pixels] = max(largest_file[picture.pixels], picture.file.size)
-
-    def flaws(picture: ReadFile) -> tuple[Any, ...]:
-        file, path = picture.file, picture_path(picture.file.id)
-        # An edit often makes a file a little larger than its original, so only a clear gap in size counts.
-        size = min(file.size / largest_file[picture.pixels], 0.8)
-        return (path.resolve() != path, -picture.pixels, -size, file.modified_ns, -file.size, len(file.id), file.id)
-
-    return [picture.file.id for picture in sorted(pictures, key=flaws)] + [id for id in ids if id not in current]
-
-
-def _notes(db: BaseCollection, kind: str) -> dict[str, Any]:
-    return {key.removeprefix(kind): value for key, value in store_of(db).notes(kind).items()}
-
-
-def _stamp(file: File) -> list[int]:
-    return [file.size, file.modified_ns]
-
-
-def _reader() -> str:
-    """Another version of the decoders may read what this one cannot."""
-    return pillow().__version__
+    if os.path.isdir(path := os.path.expanduser(query)):
+        raise ValueError(f"{query} is a folder. Give a list of the pictures to search for.")
+    try:
+        return load_picture(path, least_side).image
+    except UnreadablePictureError as error:
+        raise ValueError(f"{query}: {error}.") from error

@@ -1,18 +1,21 @@
 """The look at two pictures themselves: are they one picture, is one an edit of the other, or neither?"""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from evohash.pictures.aligning import blurred, covered, opencv, refined, resized, warped
-from evohash.pictures.detail import Detail, compare_detail
+from evohash.pictures.detail import compare_detail
+from evohash.pictures.glances import inside_borders
 from evohash.pictures.loading import Picture
-from evohash.pictures.sameness import sharpness, show_the_same
+from evohash.pictures.sameness import blockiness, mean_gap, sharpness, show_the_same
 from evohash.pictures.turns import TURNS, turn_matrix, turned
 from evohash.runtime.locks import cached
 
 LEAST_SIDE = 1000  # a larger picture is reduced, but no further than this
 
+_MOST_SIDE = 2500
 _ALIGNING_PIXELS = 30_000
 _COMPARING_PIXELS = 300_000
 _READING_PIXELS = 2_100_000
@@ -23,11 +26,15 @@ DEBUG = {}
 
 @dataclass(frozen=True)
 class Verdict:
-    """`changes` name what differs. `lesser` is 0 or 1 if that picture is clearly the softer or the derived one."""
+    """`changes` name what differs. `lesser` is 0 or 1 if that picture is clearly the softer or the derived one.
+
+    `gap` is the mean difference in grey levels of two that are the same.
+    """
 
     is_same: bool
     changes: tuple[str, ...]
     lesser: int | None = None
+    gap: float = 0.0
 
     def reversed(self) -> "Verdict":
         return self if self.lesser is None else replace(self, lesser=1 - self.lesser)
@@ -36,18 +43,43 @@ class Verdict:
 class Shown:
     """A decoded picture, with the grey one that most steps use."""
 
-    def __init__(self, picture: Picture) -> None:
+    def __init__(self, load: Callable[[int], Picture], least_side: int = LEAST_SIDE) -> None:
+        picture, self._load = load(least_side), load
         self.pixels, self.size, self.taken = np.asarray(picture.image), (picture.width, picture.height), picture.taken
         self.grey = opencv().cvtColor(self.pixels, opencv().COLOR_RGB2GRAY)
+
+    @property
+    def pixels_held(self) -> int:
+        return self.grey.size
+
+    @property
+    def is_reduced(self) -> bool:
+        return self.grey.shape[::-1] != self.size
+
+    def enlarged(self, least_side: int) -> "Shown":
+        return Shown(self._load, least_side) if self.is_reduced and min(self.grey.shape) < least_side else self
 
     @cached
     def colours(self) -> np.ndarray:
         return resized(self.pixels, (96, 96)).astype(np.float32)
 
     @cached
+    def box(self) -> np.ndarray:
+        """What lies inside any plain border: its left, top, right and bottom as shares of the picture."""
+        step = max(1, min(self.grey.shape) // 200)
+        return np.divide(inside_borders(sample := self.grey[::step, ::step]), sample.shape[::-1] * 2)
+
+    def mask(self, shape: tuple[int, ...]) -> np.ndarray:
+        """1 within the `box`, for the picture at that size."""
+        mask, (left, top, right, bottom) = np.zeros(shape, np.uint8), np.rint(self.box * (shape[::-1] * 2)).astype(int)
+        mask[top:bottom, left:right] = 1
+        return mask
+
+    @cached
     def is_drawn(self) -> bool:
         """Whether much of it has exactly one tone, as pages, screenshots and icons have and photos seldom do."""
-        counts = np.bincount(self.grey[::4, ::4].ravel(), minlength=256)
+        sample = self.grey[::4, ::4]
+        counts = np.bincount(sample[self.mask(sample.shape) > 0], minlength=256)
         return bool(np.sort(counts)[-3:].sum() > 0.4 * counts.sum())
 
 
@@ -83,20 +115,30 @@ def _as_one_picture(first: Shown, second: Shown, turn: int) -> Verdict | None:
     (width, height), large = sorted([first.size, size])
     if abs(width * large[1] - height * large[0]) > 1.01 * max(large):  # more than rounding to whole pixels
         return None
+    if first.is_drawn:  # where a single character may count
+        first, second = (shown.enlarged(min(width, height, _MOST_SIDE)) for shown in (first, second))
     arrays = first.pixels, np.ascontiguousarray(turned(second.pixels, turn))
     common = min(pixels.shape[1::-1] for pixels in arrays)
     one, other = (resized(pixels, common) for pixels in arrays)
     if not show_the_same(one, other):
         return None
-    ratio = sharpness(one) / sharpness(other)
-    softer = 0 if ratio < 0.6 else 1 if ratio > 1 / 0.6 else None
+    lesser = _lower(sharpness(one), sharpness(other), 0.75)
+    if size == first.size:
+        blocks = [blockiness(shown.grey, shown.size[0]) for shown in (first, second)]
+        is_softer, lesser = lesser is not None, _lower(1 / blocks[0], 1 / blocks[1], 0.85)
+        if is_softer and lesser is None:  # nothing tells a blurred copy's original from a sharpened one's
+            return Verdict(False, (*_turn_names(turn), "retouched"))
     if turn and first.is_drawn:  # an arrow to the left is no copy of one to the right
         return Verdict(False, tuple(_turn_names(turn)))
-    return Verdict(True, (*_turn_names(turn), *["resized"] * (size != first.size)), softer)
+    return Verdict(True, (*_turn_names(turn), *["resized"] * (size != first.size)), lesser, mean_gap(one, other))
+
+
+def _lower(first: float, second: float, share: float) -> int | None:
+    return 0 if first < share * second else 1 if second < share * first else None
 
 
 def _at_one_scale(holder: np.ndarray, part: np.ndarray, placement: np.ndarray, most: int) -> list[np.ndarray]:
-    """The two grey arrays, so reduced that the part has at most `most` pixels, and as many as its place in the holder."""
+    """The two grey arrays, reduced until the part and its place in the holder have equal pixels: at most `most`."""
     area = abs(np.linalg.det(placement))
     pixels = min(most, part.size, holder.size * area)
 
@@ -114,35 +156,35 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
         before, (likeness, placement) = placement, refined(*small, placement, steps=10)
         if likeness < 0.6 or np.abs((placement - before) @ _CORNERS).max() < 0.01:
             break
-    DEBUG['ecc'] = likeness
+    DEBUG["ecc"] = likeness
     if likeness < 0.6 or (changes := _geometry(holder, part, placement)) is None:
         return None
     beyond = _beyond(small[0], small[1], np.linalg.inv(placement)), _beyond(small[1], small[0], placement)
-    DEBUG['geo'] = beyond
+    DEBUG["geo"] = beyond
     if beyond == ("more", "more"):  # each shows what the other does not: the camera has moved
         return None
-    detail = _detail(wide, own, placement)
     turn, gap = nearest_turn(placement)
+    valid = covered(wide.shape, placement, own.shape)
+    if not may_share_a_frame(placement):  # one's border may lie over the other's picture
+        valid &= part.mask(own.shape) & warped(holder.mask(wide.shape), placement, own.shape)
+    detail = compare_detail(warped(wide, placement, own.shape), own, valid)
     if detail.is_of_one_picture and part.is_drawn and gap < 0.002 and part.grey.size > _COMPARING_PIXELS:
         # Pages and screenshots may differ in a single character.
         wide, own = _at_one_scale(holder.grey, part.grey, turn_matrix(turn), _READING_PIXELS)
-        detail = _detail(wide, own, turn_matrix(turn))
-    DEBUG['detail'] = detail
+        detail = compare_detail(warped(wide, turn_matrix(turn), own.shape), own, np.ones_like(own))
+    DEBUG["detail"] = detail
     if not detail.is_of_one_picture:
         return None
 
-    lesser, is_recoloured = detail.marked, _is_recoloured(holder, part, placement)
+    is_recoloured = _is_recoloured(holder, part, placement)
+    marked = lesser = None if is_recoloured else detail.marked  # a change of tone burns detail out
     if "more" in beyond:
         changes, lesser = [*changes, "cropped"], 1 - beyond.index("more")
     elif "border" in beyond and "tilted" not in changes:
         changes, lesser = [*changes, "bordered"], beyond.index("border")
-    changes += ["recoloured"] * is_recoloured + ["marked"] * (detail.marked is not None)
+    changes += ["recoloured"] * is_recoloured + ["marked"] * (marked is not None)
     is_explained = set(changes) - {"turned", "mirrored"}
     return Verdict(False, tuple(changes if is_explained else [*changes, "retouched"]), lesser)
-
-
-def _detail(holder: np.ndarray, part: np.ndarray, placement: np.ndarray) -> Detail:
-    return compare_detail(warped(holder, placement, part.shape), part, covered(holder.shape, placement, part.shape))
 
 
 def _beyond(own: np.ndarray, other: np.ndarray, placement: np.ndarray) -> str:
@@ -151,7 +193,7 @@ def _beyond(own: np.ndarray, other: np.ndarray, placement: np.ndarray) -> str:
     outside = own[inside == 0].astype(np.int16)
     if outside.size <= 0.002 * own.size:
         return "nothing"
-    return "border" if np.mean(np.abs(outside - np.median(outside)) <= 5) > 0.9 else "more"
+    return "border" if np.mean(np.abs(outside - np.median(outside)) <= 3) > 0.75 else "more"
 
 
 def _geometry(holder: Shown, part: Shown, placement: np.ndarray) -> list[str] | None:

@@ -2,7 +2,7 @@
 
 Tone plays no part: each cell is judged by the correlation of its fine detail. Where that is poor, it matters on which
 side the unexplained detail lies. A mark adds detail to one picture. Other words, or a subject that has moved, leave
-about as much in both.
+about as much in both. So does a sticker, but that is quite plain inside.
 """
 
 from dataclasses import dataclass
@@ -21,22 +21,39 @@ _MOST_BALANCE = 0.33
 @dataclass(frozen=True)
 class Detail:
     """`agreement` is the share of the plainer picture's detail that the other has too, and `differing` that of all
-    cells that differ. `unexplained` is the energy there that only the first has, and that only the second has."""
+    cells that differ. `unexplained` is the energy there that only the first has, and that only the second has.
+    `covered` counts the cells that are plain only in the first, and only in the second, as shares of those that differ.
+    `gain` is how much stronger the second's detail usually is.
+    """
 
     agreement: float
     differing: float
     unexplained: tuple[float, float]
+    covered: tuple[float, float] = (0, 0)
+    gain: float = 1
 
     @property
     def is_of_one_picture(self) -> bool:
         less, more = sorted(self.unexplained)
-        is_one_sided = less <= max(5 * _NOISE, _MOST_BALANCE * more)
+        is_one_sided = less <= max(5 * _NOISE, _MOST_BALANCE * more) or self._stickered is not None
         return self.agreement >= _LEAST_AGREEMENT and self.differing <= _MOST_MARKED and is_one_sided
+
+    @property
+    def is_alike_everywhere(self) -> bool:
+        return self.agreement >= _LEAST_AGREEMENT and max(self.unexplained) <= 5 * _NOISE
+
+    @property
+    def _stickered(self) -> int | None:
+        less, more = sorted(self.covered)
+        return int(np.argmax(self.covered)) if more > 0.12 and less < 0.1 * more and self.agreement > 0.9 else None
 
     @property
     def marked(self) -> int | None:
         """Which of the two has marks, if one has."""
-        return int(np.argmax(self.unexplained)) if max(self.unexplained) > 50 * _NOISE else None
+        if min(self.unexplained) > _MOST_BALANCE * max(self.unexplained):
+            return self._stickered
+        is_marked = max(self.unexplained) > 50 * _NOISE and 0.85 < self.gain < 1 / 0.85  # else it is merely sharper
+        return int(np.argmax(self.unexplained)) if is_marked else None
 
 
 def compare_detail(first: np.ndarray, second: np.ndarray, valid: np.ndarray) -> Detail:
@@ -56,7 +73,11 @@ def compare_detail(first: np.ndarray, second: np.ndarray, valid: np.ndarray) -> 
     differs = 1 - likeness > min(0.3, 0.06 + 8 * (1 - np.median(likeness[in_both])))
     agreement = max(agrees[own > _NOISE].mean() for own in (one, other) if (own > _NOISE).any())
     left, right = (float(np.maximum(own - np.maximum(shared, 0), 0)[differs].sum()) for own in (one, other))
-    return Detail(float(agreement), float(differs.mean()), (left, right))
+    hidden = [
+        np.sum((own < 0.02 * _NOISE) & (rest > _NOISE)) / max(differs.sum(), 1)
+        for own, rest in ((one, other), (other, one))
+    ]
+    return Detail(float(agreement), float(differs.mean()), (left, right), (hidden[0], hidden[1]), float(gain))
 
 
 def _cell_means(values: np.ndarray) -> np.ndarray:

@@ -4,13 +4,22 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+from rich.filesize import decimal
 
 from evohash.collection.collection import BaseCollection
-from evohash.pictures.collection import stored_pictures
+from evohash.pictures.advice import BEST, EDITED, LINK, SAME_BYTES, SAME_PICTURE, Copy
 from evohash.pictures.describing import ReadFile
 from evohash.pictures.folders import picture_path
 from evohash.pictures.thumbnail_page import Card, Group, write_page
-from evohash.vectors.metric import Metric
+from evohash.pictures.updating import stored_pictures
+
+_KINDS = {
+    BEST: "The best copy",
+    LINK: "A link to {}: the same file",
+    SAME_BYTES: "The same bytes as {}",
+    SAME_PICTURE: "The same picture as {}",
+    EDITED: "An edited version of {}",
+}
 
 
 def write_search_gallery(
@@ -24,34 +33,41 @@ def write_search_gallery(
             for rank, (distance, id) in enumerate(zip(distances, map(str, ids), strict=True), 1)
         ]
         heading = query.rpartition("/")[2] + ("" if cards else ": nothing found")
-        groups.append(Group(heading, [Card(query, "Query"), *cards]))
+        groups.append(Group(heading, [Card(query, "Query", style="first"), *cards]))
     summary = f"The nearest of {len(db):,} pictures. A smaller distance is nearer."
     write_page(path, "Similar pictures", summary, groups)
 
 
-def write_duplicates_gallery(path: Path, db: BaseCollection, groups: Sequence[np.ndarray]) -> None:
-    """Each group begins with the copy to keep, and distances are measured from that."""
-    stored, shown = stored_pictures(db), []
-    for number, ids in enumerate(groups, 1):
-        cards = [
-            Card(id, "Copy" if place else "Keep", distance if place else None, _warning(stored.get(id)))
-            for place, (id, distance) in enumerate(zip(map(str, ids), _distances_from_first(db, ids), strict=True))
-        ]
-        shown.append(Group(f"Group {number}: {len(ids):,} pictures", cards))
-    summary = f"No duplicates among {len(db):,} pictures."
+def write_duplicates_gallery(path: Path, n_pictures: int, groups: Sequence[Sequence[Copy]]) -> None:
+    shown = []
+    for number, group in enumerate(groups, 1):
+        places = {copy.id: place for place, copy in enumerate(group, 1)}
+        freed = sum(copy.frees for copy in group)
+        heading = f"Group {number}: {len(group):,} pictures" + f", {decimal(freed)} to free" * (freed > 0)
+        shown.append(Group(heading, [_card(copy, places) for copy in group]))
+    summary = f"No duplicates among {n_pictures:,} pictures."
     if groups:
-        summary = (
-            f"{sum(map(len, groups)):,} of {len(db):,} pictures have a duplicate. The copy that we suggest keeping "
-            "has the most pixels, then a clearly larger file, or else is the oldest. Nothing has been deleted."
-        )
+        summary = f"{sum(map(len, groups)):,} of {n_pictures:,} pictures have a duplicate. {savings(groups)}"
     write_page(path, "Duplicate pictures", summary, shown)
 
 
-def _distances_from_first(db: BaseCollection, ids: np.ndarray) -> Sequence[float | None]:
-    if not db.keeps_vectors:
-        return [None] * len(ids)
-    vectors = db.get(ids)
-    return Metric.named(db.hasher.metric).for_copies.distances(vectors[:1], vectors)[0].tolist()
+def savings(groups: Sequence[Sequence[Copy]]) -> str:
+    dropped = [copy.frees for group in groups for copy in group if not copy.keep]
+    if not dropped:
+        return "None can be dropped without a loss."
+    files = f"{len(dropped):,} file{'s' * (len(dropped) > 1)}"
+    return f"Dropping {files} would free {decimal(sum(dropped))}. Nothing has been deleted."
+
+
+def _card(copy: Copy, places: dict[str, int]) -> Card:
+    kind = _KINDS[copy.kind].format(places.get(str(copy.copy_of))) + f": {', '.join(copy.changes)}" * bool(copy.changes)
+    remarks = (
+        kind,
+        copy.kept_because and f"Kept because {copy.kept_because}",
+        copy.frees and f"Frees {decimal(copy.frees)}",
+    )
+    label, style = ("Keep", "keep") if copy.keep else ("Can go", "drop")
+    return Card(copy.id, f"{places[copy.id]}. {label}", style=style, remarks=tuple(map(str, filter(None, remarks))))
 
 
 def _warning(picture: ReadFile | None) -> str | None:

@@ -32,7 +32,7 @@ class Glance:
     @classmethod
     def at(cls, image: "Image") -> "Glance":
         grey = image.convert("L")
-        box = _inside_borders(np.asarray(grey))
+        box = inside_borders(np.asarray(grey))
         pixels = np.asarray(grey.resize((SIDE, SIDE), pillow().Resampling.BILINEAR, box))
         return cls(np.divide(box, image.size * 2, dtype=np.float32), pixels)
 
@@ -66,7 +66,7 @@ def layout_turns() -> np.ndarray:
     return np.array(orders)
 
 
-def _inside_borders(grey: np.ndarray) -> tuple[int, int, int, int]:
+def inside_borders(grey: np.ndarray) -> tuple[int, int, int, int]:
     """Twice, since a picture with a margin of its own may have been given a frame."""
     left, top, (bottom, right) = 0, 0, grey.shape
     for _ in range(2):

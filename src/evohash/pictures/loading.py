@@ -4,6 +4,7 @@ import io
 import os
 import re
 import struct
+import zlib
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import cache
@@ -122,10 +123,10 @@ def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture
     content = file.read()
     if trailer := _NO_PART_OF_A_SCAN.search(content, first_scan):
         content = content[: trailer.start()]
-    first, second = (
-        _decode(_open(io.BytesIO(content + filling * 256 + b"\xff\xd9")), least_side) for filling in (b"\0", b"\xa5")
-    )
-    return first if first.image.tobytes() == second.image.tobytes() else None
+    mended = [content + filling * 256 + b"\xff\xd9" for filling in (b"\0", b"\xa5")]
+    # At full size, since a reduced picture is decoded without the last scans of a progressive file.
+    first, second = (zlib.crc32(_open(io.BytesIO(each)).tobytes()) for each in mended)
+    return _decode(_open(io.BytesIO(mended[0])), least_side) if first == second else None
 
 
 def _decode(image: "Image", least_side: int) -> Picture:
@@ -145,6 +146,8 @@ def _extra_of(image: Any) -> str:
         return "layers"
     if image.format == "ICO" or getattr(image, "is_animated", False):
         return "more frames"
+    if re.search("MotionPhoto|MicroVideo", str(image.info.get("xmp"))):
+        return "a video"
     is_deep = image.mode.startswith(("I", "F")) or image.info.get("bit_depth", 8) > 8
     return "more than 8 bits" if is_deep or any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile) else ""
 

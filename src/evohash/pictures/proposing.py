@@ -3,6 +3,7 @@
 import numpy as np
 
 from evohash.hashers.registry import make_hasher
+from evohash.hashers.traits import packed_codes
 from evohash.pictures.glances import LAYOUT_DIMENSIONS, layout_turns
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_count
@@ -23,11 +24,11 @@ def propose(layouts: np.ndarray, new: np.ndarray, n_jobs: int | None) -> np.ndar
     hasher = make_hasher("lsh", n_bits=BITS, random_state=0).fit(np.vstack([sample, np.eye(2, LAYOUT_DIMENSIONS)]))
     indexes = [HammingIndex(BITS, n_jobs=thread_count(n_jobs)) for _ in (_WHOLE, _MIDDLE)]
     for view, index in enumerate(indexes):
-        index.add(np.vstack([hasher.transform(_floats(layouts[span, view])) for span in spans(len(layouts), 4096)]))
+        index.add(np.vstack([packed_codes(hasher, _floats(layouts[span, view])) for span in spans(len(layouts), 4096)]))
 
     def nearest(rows: np.ndarray, own_view: int, views: tuple[int, ...]) -> np.ndarray:
         queries = _floats(layouts[rows, own_view])[:, layout_turns()]
-        codes = hasher.transform(queries.reshape(-1, LAYOUT_DIMENSIONS))
+        codes = packed_codes(hasher, queries.reshape(-1, LAYOUT_DIMENSIONS))
         found = [indexes[view].search(codes, SHORTLIST)[1].reshape(*queries.shape[:2], -1) for view in views]
         likeness = [
             np.einsum("qtkd,qtd->qtk", layouts[others, view], queries)

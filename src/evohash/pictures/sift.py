@@ -2,17 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evohash.files.spill import spill_blocks
-from evohash.pictures.describing import describe_files
-from evohash.pictures.folders import Listing
+from evohash.pictures.describing import read_files
+from evohash.pictures.folders import File, Listing
+from evohash.pictures.loading import Picture
 from evohash.runtime.extras import require
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 DIMENSIONS = 128
 LONGEST_SIDE = 2048  # OpenCV's memory grows with the pixels, to about 1 GB at this size
@@ -31,14 +28,14 @@ def sift_of_listing(listing: Listing, n_jobs: int | None = -1) -> SiftTable:
     cv2 = require("cv2", "sift", "Writing SIFT descriptors")
     row_counts, skipped = {}, dict(listing.skipped)
 
-    def describe(image: "Image") -> np.ndarray:
-        grey = image.convert("L")
+    def describe(_: File, picture: Picture) -> np.ndarray:
+        grey = picture.image.convert("L")
         grey.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
         descriptors = cv2.SIFT_create().detectAndCompute(np.asarray(grey), None)[1]
         return np.empty((0, DIMENSIONS), np.uint8) if descriptors is None else descriptors.astype(np.uint8)
 
     def blocks() -> Iterator[np.ndarray]:
-        for record, descriptors in describe_files(list(listing.files.values()), describe, LONGEST_SIDE, n_jobs):
+        for record, descriptors in read_files(list(listing.files.values()), describe, LONGEST_SIDE, n_jobs):
             if descriptors is None:
                 skipped[record.file.id] = str(record.problem)
             else:

@@ -5,15 +5,13 @@ import io
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from evohash.pictures.describing import describe_files
+from evohash.pictures.describing import read_files
 from evohash.pictures.folders import File, picture_path
+from evohash.pictures.loading import Picture
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import require
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 THUMBNAIL_SIDE = 240
 MAX_THUMBNAILS = 5000
@@ -22,16 +20,18 @@ MAX_THUMBNAILS_PER_GROUP = 200
 
 @dataclass(frozen=True)
 class Card:
+    """`style` is "first" for a query, "keep" or "drop"."""
+
     id: str
     label: str
     distance: float | None = None
     warning: str | None = None
+    style: str = ""
+    remarks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Group:
-    """The first card stands out: it is the query, or the copy to keep."""
-
     heading: str
     cards: list[Card]
 
@@ -43,7 +43,7 @@ def write_page(path: Path, title: str, summary: str, groups: list[Group], n_jobs
     shown = [File(id, 0, 0) for id in ids if picture_path(id).is_file()][:MAX_THUMBNAILS]
     thumbnails = {
         record.file.id: {"data": data, "record": record, "bytes": picture_path(record.file.id).stat().st_size}
-        for record, data in describe_files(shown, _thumbnail, THUMBNAIL_SIDE, n_jobs)
+        for record, data in read_files(shown, _thumbnail, THUMBNAIL_SIDE, n_jobs)
         if data is not None
     }
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
@@ -53,7 +53,8 @@ def write_page(path: Path, title: str, summary: str, groups: list[Group], n_jobs
         template.stream(title=title, summary=summary, groups=groups, thumbnails=thumbnails).dump(str(scratch), "utf-8")
 
 
-def _thumbnail(image: "Image") -> Any:
+def _thumbnail(_: File, picture: Picture) -> Any:
+    image = picture.image
     image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
     image.info = {}  # a JPEG's comment would be copied along
     image.save(jpeg := io.BytesIO(), "JPEG", quality=80)

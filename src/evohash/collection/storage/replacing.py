@@ -13,8 +13,11 @@ from evohash.collection.storage.store import CHECKPOINT_NAME, LOCK_NAME, lock_fo
 from evohash.files.writing import check_parent
 from evohash.runtime.atomic import sync_folder
 
+CACHE_NAME = "pictures.sqlite"  # what a collection of pictures has worked out, and can work out again
+
 _SCRATCH = ".writing-"
 _OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, CHECKPOINT_NAME, ".DS_Store"}
+_OWN_NAMES |= {CACHE_NAME, f"{CACHE_NAME}-journal"}
 _WAIT_SECONDS = 10
 
 

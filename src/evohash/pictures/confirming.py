@@ -1,0 +1,105 @@
+"""The second step of finding duplicates: looking at the candidates themselves, and no more of them than needed."""
+
+from collections import Counter, OrderedDict
+from collections.abc import Mapping, Sequence
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from evohash.pictures.aligning import likely_placements
+from evohash.pictures.comparing import Shown, Verdict, compare, may_share_a_frame
+from evohash.pictures.folders import picture_path, reason_of, version_of
+from evohash.pictures.loading import Picture, UnreadablePictureError, load_picture
+from evohash.pictures.remembering import Memory
+from evohash.runtime.extras import MissingExtraError
+
+MOST_REFUSALS = 3
+
+_DECODED_PIXELS = 40_000_000
+_VERDICTS_PER_COMMIT = 200
+
+
+class _UnreadableError(Exception):
+    pass
+
+
+class Examiner:
+    """Verdicts on the pairs within a set of contents. `files` gives the id and version of a file with each."""
+
+    def __init__(self, memory: Memory, files: Mapping[int, tuple[str, str]]) -> None:
+        self._memory, self._files = memory, files
+        candidates = (each for number in files for each in memory.candidates(number) if each.second in files)
+        ranked = sorted(candidates, key=lambda each: (-each.likeness, each.first, each.second))
+        self._placements = {(each.first, each.second): each.placement for each in ranked}
+        self._verdicts = {pair: verdict for number in files for pair, verdict in memory.verdicts(number).items()}
+        self._decoded: OrderedDict[int, Shown] = OrderedDict()
+        self.unsaved: dict[tuple[int, int], Verdict | None] = {}
+        self.unreadable: dict[str, str] = {}
+        self.partners: dict[int, list[int]] = {number: [] for number in files}
+
+    def groups(self) -> list[list[Sequence[int]]]:
+        """The sets of contents that verdicts connect, each split into those that seem to be the same picture."""
+        related, same, refusals = DisjointSet(self._files), DisjointSet(self._files), Counter[int]()
+        for pair, placement in self._placements.items():
+            is_settled = same.connected(*pair) or (related.connected(*pair) and not may_share_a_frame(placement))
+            # Among many pictures of one layout, the likeliest few tell whether there is a copy.
+            if is_settled or min(refusals[number] for number in pair) >= MOST_REFUSALS:
+                continue
+            if not (verdict := self.verdict(*pair)):
+                refusals.update(() if related.connected(*pair) else pair)
+                continue
+            related.merge(*pair)
+            if verdict.is_same:
+                same.merge(*pair)
+            self.partners[pair[0]].append(pair[1])
+            self.partners[pair[1]].append(pair[0])
+        groups: dict[int, list[Sequence[int]]] = {}
+        for numbers in map(sorted, same.subsets()):
+            groups.setdefault(related[numbers[0]], []).append(numbers)
+        return list(groups.values())
+
+    def verdict(self, first: int, second: int) -> Verdict | None:
+        if first > second:
+            verdict = self.verdict(second, first)
+            return verdict and verdict.reversed()
+        if (first, second) not in self._verdicts:
+            try:
+                self._verdicts[first, second] = self.unsaved[first, second] = self._look(first, second)
+            except _UnreadableError:
+                return None
+            if len(self.unsaved) >= _VERDICTS_PER_COMMIT:
+                self._memory.put_verdicts(self.unsaved)
+                self.unsaved = {}
+        return self._verdicts[first, second]
+
+    def _look(self, first: int, second: int) -> Verdict | None:
+        if (placement := self._placements.get((first, second))) is None:
+            one, other = self._memory.glance(first), self._memory.glance(second)
+            if found := likely_placements(one, [other])[0]:
+                placement = found[1]
+            elif found := likely_placements(other, [one])[0]:
+                verdict = compare(self._shown(second), self._shown(first), found[1])
+                return verdict and verdict.reversed()
+            else:
+                return None
+        return compare(self._shown(first), self._shown(second), placement)
+
+    def _shown(self, number: int) -> Shown:
+        shown = self._decoded.pop(number, None) or Shown(lambda side: self._load(number, side))
+        self._decoded[number] = shown
+        while sum(each.pixels_held for each in self._decoded.values()) > _DECODED_PIXELS and len(self._decoded) > 2:
+            self._decoded.popitem(last=False)
+        return shown
+
+    def _load(self, number: int, least_side: int) -> Picture:
+        id, version = self._files[number]
+        if id not in self.unreadable:
+            try:
+                picture = load_picture(picture_path(id), least_side)
+                if version_of(picture_path(id).stat()) == version:
+                    return picture
+                self.unreadable[id] = "changed while it was read"
+            except (UnreadablePictureError, MissingExtraError) as error:
+                self.unreadable[id] = str(error)
+            except OSError as error:
+                self.unreadable[id] = reason_of(error)
+        raise _UnreadableError

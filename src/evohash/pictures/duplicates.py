@@ -1,0 +1,169 @@
+"""Groups of duplicate pictures, as their files are now: candidates by their codes, a look at each, and advice."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from evohash.collection.collection import BaseCollection
+from evohash.files.table import note
+from evohash.pictures.advice import Copy, advise, stored_files
+from evohash.pictures.aligning import likely_placements, serial_opencv
+from evohash.pictures.confirming import Examiner
+from evohash.pictures.describing import read_files
+from evohash.pictures.folders import File, digest_of, picture_path, version_of
+from evohash.pictures.glances import SIDE
+from evohash.pictures.proposing import propose
+from evohash.pictures.remembering import Candidate, Memory, Sight, memory_of
+from evohash.pictures.updating import stored_pictures
+from evohash.runtime.progress import task
+from evohash.runtime.threads import serial_blas, thread_imap
+
+_Files = dict[int, list[tuple[str, str]]]  # for each content, the ids and versions of the files that have it
+
+
+def find_copies(db: BaseCollection, sets: Sequence[Sequence[str]], n_jobs: int | None) -> list[list[Copy]]:
+    """The groups within each of the `sets` of ids, in the order of their earliest ids."""
+    ids, groups = [id for each in sets for id in each], []
+    with memory_of(db.path) as memory, serial_opencv(), serial_blas():
+        known, unreadable = _current_files(db, ids, memory, n_jobs)
+        memory.keep_only(db)
+        _find_candidates(memory, n_jobs)
+        parts = list(_parts(sets, known, memory.candidate_pairs()))
+        unsaved = {}
+        try:
+            with task("Comparing pictures", sum(map(len, parts))) as advance:
+                for own, examiner in thread_imap(lambda part: _examine(part, memory), parts, n_jobs):
+                    groups += own
+                    unreadable |= examiner.unreadable
+                    unsaved |= examiner.unsaved
+                    if len(unsaved) > 200:
+                        memory.put_verdicts(unsaved)
+                        unsaved = {}
+                    advance(len(examiner.partners))
+        finally:
+            memory.put_verdicts(unsaved)
+    if unreadable:
+        first = min(unreadable)
+        note(f"Not compared: {len(unreadable):,} of these pictures, such as {first}: {unreadable[first]}")
+    places = {id: place for place, id in enumerate(ids)}
+    return sorted(groups, key=lambda group: min(places[copy.id] for copy in group))
+
+
+def _current_files(
+    db: BaseCollection, ids: list[str], memory: Memory, n_jobs: int | None
+) -> tuple[dict[str, tuple[str, int]], dict[str, str]]:
+    """The version and the content of each file that can be read, and the problem of each that is there but cannot."""
+    stored, known = stored_pictures(db), memory.files()
+    current, unknown, stale = {}, [], []
+    for id in ids:
+        try:
+            facts = picture_path(id).stat()
+        except OSError:
+            stale.append(id)
+            continue
+        file, current[id] = File(id, facts.st_size, facts.st_mtime_ns), version_of(facts)
+        if id in stored and stored[id].file != file:
+            stale.append(id)
+        if id not in known or known[id][0] != current[id]:
+            unknown.append(file)
+    if stale:
+        note(
+            f"Changed or gone since they were added: {len(stale):,} of these pictures, such as {min(stale)}. "
+            f"Files are compared as they are now. To update the collection, run: evohash add {db.path} --prune"
+        )
+
+    def touched(file: File) -> tuple[str, str, str] | None:
+        """A file with a new date, owner or name may have its old bytes, which need no decoding."""
+        with suppress(OSError):
+            if file.id in known and memory.knows(digest := digest_of(file)):
+                return file.id, current[file.id], digest
+        return None
+
+    problems: dict[str, str] = {}
+
+    def sights(files: list[File]) -> Iterator[Sight]:
+        for record, sight in read_files(files, Sight.of, SIDE, n_jobs):
+            if sight:
+                yield sight
+            else:
+                problems[record.file.id] = str(record.problem)
+
+    if unknown:
+        same = list(thread_imap(touched, unknown, n_jobs))
+        memory.put_files(filter(None, same))
+        memory.put_sights(sights([file for file, row in zip(unknown, same, strict=True) if not row]))
+        known = memory.files()
+    return {id: known[id] for id, version in current.items() if id in known and known[id][0] == version}, problems
+
+
+def _find_candidates(memory: Memory, n_jobs: int | None) -> None:
+    """For the contents that are new to the memory: the pairs that codes propose, and that look alike at a glance."""
+    numbers, is_new = memory.numbers()
+    if len(numbers) < 2 or not is_new.any():
+        return
+    proposals = numbers[propose(memory.layouts(numbers), np.flatnonzero(is_new), n_jobs)]
+
+    def screen(proposed: tuple[int, list[int]]) -> list[Candidate]:
+        holder, parts = proposed
+        found = likely_placements(memory.glance(holder), list(map(memory.glance, parts)))
+        return [
+            Candidate(holder, part, *each)
+            if holder < part
+            else Candidate(part, holder, each[0], np.linalg.inv(each[1]))
+            for part, each in zip(parts, found, strict=True)
+            if each
+        ]
+
+    def candidates() -> Iterator[Candidate]:
+        runs = groupby(proposals, lambda pair: int(pair[0]))
+        by_holder = ((holder, [int(part) for _, part in pairs]) for holder, pairs in runs)
+        with task("Aligning pictures", len(np.unique(proposals[:, 0]))) as advance:
+            for found in thread_imap(screen, by_holder, n_jobs):
+                yield from found
+                advance(1)
+
+    memory.put_candidates(candidates(), numbers[is_new].tolist())
+
+
+def _parts(sets: Iterable[Sequence[str]], known: Mapping[str, tuple[str, int]], pairs: np.ndarray) -> Iterator[_Files]:
+    """Sets of several files, with no candidate from one to another."""
+    parts: dict[tuple[int, int], _Files] = {}
+    owners = np.full(1 + max([pairs.max(initial=0), *(number for _, number in known.values())]), -1)
+    members = [(owner, id, *known[id]) for owner, ids in enumerate(sets) for id in ids if id in known]
+    for owner, _, _, number in members:
+        owners[number] = owner
+    pairs = pairs[(owners[pairs[:, 0]] == owners[pairs[:, 1]]) & (owners[pairs[:, 0]] >= 0)]
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (len(owners), len(owners)))
+    labels = connected_components(graph, directed=False)[1]
+    sizes = np.bincount(labels[[number for *_, number in members]], minlength=1)
+    for owner, id, version, number in members:
+        if sizes[labels[number]] > 1:
+            parts.setdefault((owner, labels[number]), {}).setdefault(number, []).append((id, version))
+    yield from parts.values()
+
+
+def _examine(part: _Files, memory: Memory) -> tuple[list[list[Copy]], Examiner]:
+    found = {number: facts for number, files in part.items() if (facts := _unchanged(files))}
+    firsts = {number: next((id, version_of(facts)) for id, facts in files.items()) for number, files in found.items()}
+    examiner, groups = Examiner(memory, firsts), []
+    for pictures in examiner.groups():
+        numbers = [number for each in pictures for number in each]
+        if sum(len(found[number]) for number in numbers) > 1:
+            files = {number: stored_files(memory.content(number), found[number]) for number in numbers}
+            groups.append(advise(pictures, files, examiner))
+    return groups, examiner
+
+
+def _unchanged(files: list[tuple[str, str]]) -> dict[str, os.stat_result]:
+    """A long run may have begun before a file was changed."""
+    found = {}
+    for id, version in files:
+        with suppress(OSError):
+            if version_of(facts := picture_path(id).stat()) == version:
+                found[id] = facts
+    return found

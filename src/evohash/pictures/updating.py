@@ -1,0 +1,188 @@
+"""Keeping a collection in step with its folders.
+
+A collection keeps a note for each folder, each picture and each file that is no picture, so that a second look
+at a folder decodes only what has changed.
+"""
+
+import os
+import stat
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from evohash.collection.changes import add_rows, remove_rows
+from evohash.collection.collection import BaseCollection, store_of
+from evohash.pictures.describing import PictureTable, ReadFile, describe_files
+from evohash.pictures.fitting import recipe_of
+from evohash.pictures.folders import File, digest_of, list_files, picture_path, version_of
+from evohash.pictures.loading import pillow
+from evohash.pictures.remembering import Memory, memory_of
+from evohash.runtime.progress import task
+from evohash.runtime.threads import spans, thread_imap
+
+PICTURES_PER_CHANGE = 1000
+
+_FOLDER, _PICTURE, _SKIPPED = "folder:", "picture:", "skipped:"
+_LOADER = 2  # raised whenever `load_picture` learns to read more
+
+
+@dataclass
+class Update:
+    """What a look at folders did. `gone` counts the pictures whose files are deleted, whether or not pruned."""
+
+    new: int = 0
+    changed: int = 0
+    unchanged: int = 0
+    moved: int = 0
+    gone: int = 0
+    skipped: dict[str, str] = field(default_factory=dict)
+
+
+def store_pictures(db: BaseCollection, table: PictureTable) -> None:
+    """Fill a new collection."""
+    _store(db, table.records, table.vectors, folders=table.listing.folders)
+    if table.memory:
+        table.memory.save_in(db.path)
+
+
+def remembered_folders(db: BaseCollection) -> list[str]:
+    return sorted(_notes(db, _FOLDER))
+
+
+def stored_pictures(db: BaseCollection) -> dict[str, ReadFile]:
+    """Each picture's file as it was when it was read. Release 0.1 stored no digest."""
+    return {
+        id: ReadFile(File(id, *facts["stamp"]), facts["width"], facts["height"], facts.get("digest"))
+        for id, facts in _notes(db, _PICTURE).items()
+    }
+
+
+def update_pictures(
+    db: BaseCollection, paths: Sequence[str | os.PathLike[str]], *, prune: bool = False, n_jobs: int | None = -1
+) -> Update:
+    """Take in what is new or changed. It is stored in batches, so an interrupted run is not repeated."""
+    recipe = recipe_of(store_of(db).snapshot().model)
+    listing = list_files(paths, leave_out=db.path)
+    pictures, unreadable, present = stored_pictures(db), _notes(db, _SKIPPED), set(db)
+    update, todo = Update(skipped=dict(listing.skipped)), []
+    for id, file in listing.files.items():
+        if id in present and id in pictures and pictures[id].file == file:
+            update.unchanged += 1
+        elif id in unreadable and (unreadable[id]["stamp"], unreadable[id]["reader"]) == (_stamp(file), _reader()):
+            update.skipped[id] = unreadable[id]["problem"]
+        else:
+            todo.append(file)
+
+    _store(db, [], None, folders=sorted(set(listing.folders) - set(remembered_folders(db))))
+    if todo:
+        with memory_of(db.path) if db.keeps_vectors else nullcontext() as memory:
+            if memory:
+                known = [picture for id, picture in pictures.items() if id in present and picture.digest]
+                moves = _find_moves([file for file in todo if file.id not in present], known, n_jobs)
+                _store_moves(db, moves, memory)
+                update.moved, moved = len(moves), {new.file.id for _, new, _ in moves}
+                present -= {old for old, _, _ in moves}
+                todo = [file for file in todo if file.id not in moved]
+            for records, vectors in describe_files(todo, recipe, PICTURES_PER_CHANGE, memory, n_jobs) if todo else ():
+                ids = [record.file.id for record in records if not record.problem]
+                _store(db, records, vectors[:, 0], fields=_fields_of(db, ids))
+                update.skipped |= {record.file.id: record.problem for record in records if record.problem}
+                update.changed += len(present.intersection(ids))
+                update.new += len(set(ids) - present)
+
+    below = tuple(folder.rstrip("/") + "/" for folder in listing.folders)
+    gone = [id for id in {*pictures, *unreadable} - set(listing.files) if id.startswith(below) and _is_deleted(id)]
+    update.gone = len(present.intersection(gone))
+    if prune and gone:
+        forget_pictures(db, gone, missing_ok=True)
+    return update
+
+
+def forget_pictures(db: BaseCollection, ids: Sequence[str], *, missing_ok: bool = False) -> int:
+    notes = {kind + id: None for id in ids for kind in (_PICTURE, _SKIPPED)}
+    return remove_rows(store_of(db), ids, missing_ok=missing_ok, notes=notes)
+
+
+def _store(
+    db: BaseCollection, records: list[ReadFile], vectors: Any, *, folders: Sequence[str] = (), fields: Any = None
+) -> None:
+    """Add or replace the pictures and remember the folders, as one change."""
+    notes: dict[str, Any] = {_FOLDER + folder: True for folder in folders}
+    for record in records:
+        id, stamp = record.file.id, _stamp(record.file)
+        if not record.problem:
+            facts = {"width": record.width, "height": record.height, "digest": record.digest}
+            notes[_PICTURE + id], notes[_SKIPPED + id] = {"stamp": stamp, **facts}, None
+        elif record.lasting:
+            notes[_SKIPPED + id] = {"stamp": stamp, "problem": record.problem, "reader": _reader()}
+    if ids := [record.file.id for record in records if not record.problem]:
+        add_rows(store_of(db), vectors, np.array(ids, object), fields=fields, may_replace=True, notes=notes)
+    elif notes:
+        remove_rows(store_of(db), notes=notes)
+
+
+def _fields_of(db: BaseCollection, ids: list[str]) -> list[dict[str, Any]] | None:
+    """Those that a user gave to the rows, which a changed or moved picture keeps."""
+    if not store_of(db).snapshot().manifest.fields.kinds:
+        return None
+    return [db.fields(id) if id in db else {} for id in ids]
+
+
+_Move = tuple[str, ReadFile, str]  # the old id, and the new file's record and version
+
+
+def _find_moves(files: list[File], known: list[ReadFile], n_jobs: int | None) -> list[_Move]:
+    """New files with the very bytes of a picture whose own file is gone."""
+    sizes, lost = {file.size for file in files}, dict[str | None, list[ReadFile]]()
+    for picture in known:
+        if picture.file.size in sizes and _is_deleted(picture.file.id):
+            lost.setdefault(picture.digest, []).append(picture)
+    sizes = {pictures[0].file.size for pictures in lost.values()}
+    files = [file for file in files if file.size in sizes]
+
+    def identify(file: File) -> tuple[str, str]:
+        try:
+            return version_of(picture_path(file.id).stat()), digest_of(file)
+        except OSError:  # decoding it will name the cause
+            return "", ""
+
+    moves = []
+    with task("Looking for moved pictures", len(files), is_shown=bool(files)) as advance:
+        for file, (version, digest) in zip(files, thread_imap(identify, files, n_jobs), strict=True):
+            if lost.get(digest):
+                old = lost[digest].pop(0)
+                moves.append((old.file.id, replace(old, file=file), version))
+            advance(1)
+    return moves
+
+
+def _store_moves(db: BaseCollection, moves: list[_Move], memory: Memory) -> None:
+    for span in spans(len(moves), PICTURES_PER_CHANGE):
+        olds = [old for old, _, _ in moves[span]]
+        memory.put_files((new.file.id, version, str(new.digest)) for _, new, version in moves[span])
+        _store(db, [new for _, new, _ in moves[span]], db.get(olds), fields=_fields_of(db, olds))
+        forget_pictures(db, olds)
+
+
+def _is_deleted(id: str) -> bool:
+    """A file in a folder that cannot be read just now is not deleted."""
+    try:
+        return not stat.S_ISREG(picture_path(id).stat().st_mode)
+    except OSError as error:
+        return isinstance(error, FileNotFoundError | NotADirectoryError)
+
+
+def _notes(db: BaseCollection, kind: str) -> dict[str, Any]:
+    return {key.removeprefix(kind): value for key, value in store_of(db).notes(kind).items()}
+
+
+def _stamp(file: File) -> list[int]:
+    return [file.size, file.modified_ns]
+
+
+def _reader() -> str:
+    """Another version of the decoders may read what this one cannot."""
+    return f"{pillow().__version__} {_LOADER}"
