@@ -30,6 +30,12 @@ def distinct_photos() -> list[Path]:
     return [paths[number] for number in np.random.default_rng(0).permutation(firsts)]
 
 
+def half_of_photos(*, tuning: bool = False) -> range:
+    """Numbers of distinct photos. Thresholds are chosen on the first half, and figures reported on the second."""
+    count = len(distinct_photos())
+    return range(count // 2) if tuning else range(count // 2, count)
+
+
 def _cropped(image: Image.Image, share: float, rng: np.random.Generator) -> Image.Image:
     """Loses `share` of the width and of the height, split at random between the two sides."""
     left, top = rng.uniform(0, share, 2)
@@ -60,13 +66,15 @@ def _bordered(image: Image.Image, rng: np.random.Generator) -> Image.Image:
     return ImageOps.expand(image, sides, ["white", "black", tuple(rng.integers(256, size=3).tolist())][rng.integers(3)])
 
 
-EDITS = {
+UPRIGHT_EDITS = {
     "resized": lambda image, rng: image.resize((max(1, image.width * 2 // 5), max(1, image.height * 2 // 5))),
     "recompressed": lambda image, rng: image,
     "cropped 10%": lambda image, rng: _cropped(image, 0.10, rng),
     "cropped 25%": lambda image, rng: _cropped(image, 0.25, rng),
     "brightened": lambda image, rng: ImageEnhance.Brightness(image).enhance(1.3),
     "watermarked": _watermarked,
+}
+EDITS = UPRIGHT_EDITS | {
     "turned": lambda image, rng: image.rotate(90 * rng.integers(1, 4), expand=True),
     "mirrored": lambda image, rng: ImageOps.mirror(image),
     "bordered": _bordered,

@@ -1,72 +1,102 @@
-"""GIST indexing against a loop over imagehash.phash, on one core: python benchmarks/picture_speed.py
+"""The time of `build` and `duplicates`: python benchmarks/picture_speed.py [photos] [growth]
 
-`add` is all that a picture costs: listing, decoding, describing, encoding and storing. `build` also fits a model.
-Both sides decode JPEGs at a reduced size, and imports are left out.
-Each time is CPU time, the best of three. The small pictures show the fixed cost of a picture.
+photos  against a loop over imagehash.phash, as its manual calls it and with JPEGs decoded at a reduced size
+growth  from 2,000 to 20,000 made-up pictures, of which a tenth are copies; with the peak memory
+
+Each command and each loop is a process of its own, so its time includes the imports.
 """
 
-import math
+import argparse
 import os
-import shutil
+import subprocess
+import sys
 import tempfile
-from contextlib import redirect_stderr
-from io import StringIO
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
-import imagehash
 import numpy as np
-from common import DATA, cpu_seconds
+from common import DATA
+from photos import EDITS
+from PIL import Image, ImageDraw
+
+EVOHASH = "from evohash.cli.app import main; main()"
+PHASH = """
+import pathlib, sys, imagehash
 from PIL import Image
-from threadpoolctl import threadpool_limits
-
-from evohash.cli.app import run
-
-
-def evohash(*arguments: object) -> None:
-    with redirect_stderr(StringIO()) as messages:
-        if run([*map(str, arguments), "--jobs", "1"]):
-            raise SystemExit(messages.getvalue())
+for path in pathlib.Path(sys.argv[1]).iterdir():
+    with Image.open(path) as image:
+        if sys.argv[2] == "reduced":
+            image.draft("L", (32, 32))  # all that pHash looks at
+        imagehash.phash(image)
+"""
 
 
-def folder_of(paths: list[Path], folder: Path) -> Path:
-    folder.mkdir()
-    for path in paths:
-        shutil.copy(path, folder)
+@dataclass
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    megabytes: float
+
+
+def cost_of(program: str, *arguments: object) -> Cost:
+    start, quiet = time.perf_counter(), subprocess.DEVNULL
+    process = subprocess.Popen([sys.executable, "-c", program, *map(str, arguments)], stdout=quiet, stderr=quiet)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"Failed: {arguments}")
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+
+
+def our_costs(folder: Path, *options: object) -> list[Cost]:
+    """Of `build`, a first `duplicates` and a second."""
+    with tempfile.TemporaryDirectory() as place:
+        commands = ("build", folder, "-o", db := Path(place, "db")), ("duplicates", db), ("duplicates", db)
+        return [cost_of(EVOHASH, *command, *options) for command in commands]
+
+
+def made_up(count: int) -> Path:
+    """Pictures of 320 x 240 pixels. They are kept for the next run."""
+    (folder := DATA / f"made-up-{count}").mkdir(exist_ok=True)
+    for number in range(count * 9 // 10):
+        if not (path := folder / f"{number}.jpg").exists():
+            rng = np.random.default_rng(number)
+            image = Image.fromarray(rng.integers(256, size=(6, 8, 3), dtype=np.uint8)).resize((320, 240))
+            for x, y, radius, *colour in rng.integers([0, 0, 3, 0, 0, 0], [320, 240, 40, 256, 256, 256], (30, 6)):
+                ImageDraw.Draw(image).circle((x, y), radius, tuple(colour))
+            if number % 9 == 0:
+                list(EDITS.values())[rng.integers(len(EDITS))](image, rng).save(folder / f"{number}-copy.jpg")
+            image.save(path, quality=85)
     return folder
 
 
-def phash(path: Path) -> imagehash.ImageHash:
-    with Image.open(path) as image:
-        image.draft("L", (32, 32))  # all that pHash looks at
-        return imagehash.phash(image)
+def photos() -> None:
+    folder = DATA / "photos"
+    plain, reduced = (cost_of(PHASH, folder, way).seconds for way in ("plain", "reduced"))
+    print(f"\nThe loop takes {plain:.1f} s, or {reduced:.1f} s at a reduced size\n")
+    print("| threads | build | duplicates | both, to the loop | to the reduced loop | duplicates again |")
+    print("|---" * 6 + "|")
+    for jobs in sorted({len(os.sched_getaffinity(0)), 1}, reverse=True):
+        build, first, second = (cost.seconds for cost in our_costs(folder, "--jobs", jobs))
+        ratios = f"{(build + first) / plain:.2f} | {(build + first) / reduced:.2f}"
+        print(f"| {jobs} | {build:.1f} s | {first:.1f} s | {ratios} | {second:.1f} s |", flush=True)
 
 
-def one_round(folder: Path, start: Path) -> tuple[float, float, float]:
-    with tempfile.TemporaryDirectory() as place:
-        grown = shutil.copytree(start, Path(place, "grown"))
-        return (
-            cpu_seconds(lambda: [phash(path) for path in folder.iterdir()]),
-            cpu_seconds(lambda: evohash("add", grown, folder)),
-            cpu_seconds(lambda: evohash("build", folder, "-o", Path(place, "built"))),
-        )
-
-
-def compare(name: str, folder: Path, start: Path) -> None:
-    paths = list(folder.iterdir())
-    peer, add, build = np.min([one_round(folder, start) for _ in range(3)], axis=0)
-    cells = [f"{1000 * time / len(paths):.1f} ms ({time / peer:.2f})" for time in (peer, add, build)]
-    print(f"| {name} | {len(paths)} | " + " | ".join(cells) + " |", flush=True)
+def growth() -> None:
+    totals = []
+    print("\n| pictures | build | duplicates | duplicates again |\n|---|---|---|---|")
+    for count, folder in {count: made_up(count) for count in (2000, 20_000)}.items():
+        costs = our_costs(folder)
+        cells = (f"{cost.seconds:.1f} s ({cost.cpu_seconds:.1f} of CPU), {cost.megabytes:.0f} MB" for cost in costs)
+        print(f"| {count:,} | " + " | ".join(cells) + " |", flush=True)
+        totals.append(costs[0].seconds + costs[1].seconds)
+    print(f"\nbuild and a first duplicates take {totals[1] / totals[0]:.1f} times as long")
 
 
 if __name__ == "__main__":
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
-    threadpool_limits(1)
-    photos = sorted((DATA / "photos").iterdir())
-    small = [path for path in photos if math.prod(Image.open(path).size) <= 640 * 480]
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        evohash("build", folder_of(small[:3], scratch / "three"), "-o", scratch / "start")
-        print("Time per picture, and its ratio to pHash's\n")
-        print("| | pictures | phash | add | build |\n|---|---|---|---|---|")
-        compare("`photos`", folder_of(photos, scratch / "all"), scratch / "start")
-        compare("those of at most 640 x 480 pixels", folder_of(small, scratch / "small"), scratch / "start")
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=["photos", "growth"])
+    parts = parser.parse_args().parts
+    our_costs(made_up(20))  # compiles the kernels
+    for part in parts:
+        {"photos": photos, "growth": growth}[part]()

@@ -15,14 +15,15 @@ from evohash.pictures.turns import TURNS, turn_matrix, turned
 from evohash.runtime.extras import require
 from evohash.runtime.threads import borrowed
 
-LEAST_PLAIN_LIKENESS, LEAST_ROUGH_LIKENESS, LEAST_LIKENESS = 0.98, 0.6, 0.7
-
+# Correlations of two glances: as they are, at the best window, and once they are aligned.
+_SURE_PLAIN_LIKENESS, _LEAST_PLAIN_LIKENESS, _LEAST_ROUGH_LIKENESS, _LEAST_LIKENESS = 0.98, 0.65, 0.77, 0.7
 _CELLS = 8
 _RIM = 0.05
 _PROBE = (0.1, 0.8)  # the start and length of the part's middle, which is looked for in the holder
 _WINDOW_LENGTHS = (0.45, 0.5, 0.56, 0.63, 0.71, 0.8, 0.9)
 
 
+@cache
 def opencv() -> Any:
     return require("cv2", "images", "Comparing pictures")
 
@@ -47,13 +48,15 @@ def likely_placements(holder: Glance, parts: Sequence[Glance]) -> list[tuple[flo
     plain = _edges(views) @ _edges(holder.pixels.astype(np.float32))
     found: list[tuple[float, np.ndarray] | None] = []
     for part, alike, rough, choice in zip(parts, plain, *_rough_placements(holder, views), strict=True):
-        likeness, placement = 0.0, np.eye(3)
-        if alike.max() >= LEAST_PLAIN_LIKENESS:
-            turn = int(np.argmax(alike >= alike.max() - 1e-4))  # a symmetric picture is not turned
-            likeness, placement = 1 + float(alike.max()), turn_matrix(turn)
-        elif rough >= LEAST_ROUGH_LIKENESS:
-            likeness, placement = _placement_of(holder, part, choice)
-        if likeness >= LEAST_LIKENESS:
+        turn = int(np.argmax(alike >= alike.max() - 1e-4))  # a symmetric picture is not turned
+        likeness, placement = 0.0, turn_matrix(turn)
+        if alike[turn] >= _SURE_PLAIN_LIKENESS:
+            likeness = 1 + float(alike[turn])
+        elif rough >= _LEAST_ROUGH_LIKENESS:
+            likeness, placement = _refined_at_a_glance(holder, part, _placement_of(choice))
+        elif alike[turn] >= _LEAST_PLAIN_LIKENESS:  # something covers the middle
+            likeness, placement = _refined_at_a_glance(holder, part, placement)
+        if likeness >= _LEAST_LIKENESS:
             found.append((likeness, box_matrix(holder.box) @ placement @ np.linalg.inv(box_matrix(part.box))))
         else:
             found.append(None)
@@ -76,12 +79,14 @@ def _rough_placements(holder: Glance, views: np.ndarray) -> tuple[np.ndarray, np
     return likeness.max(axis=1), likeness.argmax(axis=1)
 
 
-def _placement_of(holder: Glance, part: Glance, choice: int) -> tuple[float, np.ndarray]:
-    """A rough placement refined on the two glances, and how well they then correlate."""
+def _placement_of(choice: int) -> np.ndarray:
     turn, row, column = np.unravel_index(choice, (len(TURNS), len(_windows()), len(_windows())))
     (top, height), (left, width), (start, length) = _windows()[row], _windows()[column], _PROBE
     probe = box_matrix((start, start, start + length, start + length))
-    placement = box_matrix((left, top, left + width, top + height)) @ np.linalg.inv(probe) @ turn_matrix(int(turn))
+    return box_matrix((left, top, left + width, top + height)) @ np.linalg.inv(probe) @ turn_matrix(int(turn))
+
+
+def _refined_at_a_glance(holder: Glance, part: Glance, placement: np.ndarray) -> tuple[float, np.ndarray]:
     for side, steps, least in ((SIDE // 2, 8, 0.55), (SIDE, 4, 0)):
         views = (resized(glance.pixels, (side, side)) for glance in (holder, part))
         likeness, placement = refined(*views, placement, steps=steps)

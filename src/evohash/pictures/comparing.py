@@ -77,10 +77,11 @@ class Shown:
 
     @cached
     def is_drawn(self) -> bool:
-        """Whether much of it has exactly one tone, as pages, screenshots and icons have and photos seldom do."""
+        """Whether much of it has exactly one tone or that of paper, as pages and screenshots have and photos seldom."""
         sample = self.grey[::4, ::4]
         counts = np.bincount(sample[self.mask(sample.shape) > 0], minlength=256)
-        return bool(np.sort(counts)[-3:].sum() > 0.4 * counts.sum())
+        paper = np.convolve(counts[160:], np.ones(24, int)).max()
+        return bool(np.sort(counts)[-3:].sum() > 0.4 * counts.sum() or paper > 0.7 * counts.sum())
 
 
 def nearest_turn(placement: np.ndarray) -> tuple[int, float]:
@@ -100,6 +101,9 @@ def compare(first: Shown, second: Shown, placement: np.ndarray) -> Verdict | Non
         return Verdict(True, ()) if np.array_equal(first.pixels, second.pixels) else None
     if may_share_a_frame(placement) and (verdict := _as_one_picture(first, second, nearest_turn(placement)[0])):
         return verdict
+    is_level = nearest_turn(placement)[1] < 0.01 and first.size == second.size
+    if is_level and (first.is_drawn or second.is_drawn) and not _is_recoloured(first, second, placement):
+        return None
     if abs(np.linalg.det(placement)) <= 1:
         return _as_an_edit(first, second, placement)
     verdict = _as_an_edit(second, first, np.linalg.inv(placement))
@@ -115,7 +119,7 @@ def _as_one_picture(first: Shown, second: Shown, turn: int) -> Verdict | None:
     (width, height), large = sorted([first.size, size])
     if abs(width * large[1] - height * large[0]) > 1.01 * max(large):  # more than rounding to whole pixels
         return None
-    if first.is_drawn:  # where a single character may count
+    if first.is_drawn or second.is_drawn:  # where a single character may count
         first, second = (shown.enlarged(min(width, height, _MOST_SIDE)) for shown in (first, second))
     arrays = first.pixels, np.ascontiguousarray(turned(second.pixels, turn))
     common = min(pixels.shape[1::-1] for pixels in arrays)
@@ -173,7 +177,8 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
         wide, own = _at_one_scale(holder.grey, part.grey, turn_matrix(turn), _READING_PIXELS)
         detail = compare_detail(warped(wide, turn_matrix(turn), own.shape), own, np.ones_like(own))
     DEBUG["detail"] = detail
-    if not detail.is_of_one_picture:
+    # On a page or a screenshot, a mark is another line of text, and so another picture.
+    if not (detail.is_alike_everywhere if holder.is_drawn and part.is_drawn else detail.is_of_one_picture):
         return None
 
     is_recoloured = _is_recoloured(holder, part, placement)
@@ -184,6 +189,8 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
         changes, lesser = [*changes, "bordered"], beyond.index("border")
     changes += ["recoloured"] * is_recoloured + ["marked"] * (marked is not None)
     is_explained = set(changes) - {"turned", "mirrored"}
+    if not is_explained and holder.is_drawn and part.is_drawn:
+        return None
     return Verdict(False, tuple(changes if is_explained else [*changes, "retouched"]), lesser)
 
 

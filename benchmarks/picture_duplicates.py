@@ -1,0 +1,141 @@
+"""Grouping duplicate pictures, against pHash, dHash, PDQ and imagededup.
+
+    python benchmarks/picture_duplicates.py [edits] [other-edits] [documents] [--tuning] [--imagededup PYTHON]
+
+Each peer is shown at the limit that gives it the best recall at a precision of 0.99, chosen on the very files that
+it is scored on. evohash runs with its defaults, which were chosen with --tuning, on other photos and documents.
+imagededup needs torch, so it runs in a Python of its own: pip install imagededup.
+"""
+
+import argparse
+import subprocess
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import imagehash
+import numpy as np
+import pdqhash
+from common import DATA
+from documents import save_documents
+from photos import EDITS, OTHER_EDITS, distinct_photos, edited_copies, half_of_photos, open_photo
+from PIL import Image
+from scipy.sparse.csgraph import connected_components
+
+import evohash
+
+PRECISION = 0.99
+TUNING_COPIES = 60
+IMAGEDEDUP = """
+import sys, numpy as np
+from imagededup.methods import PHash
+method, paths = PHash(verbose=False), sys.stdin.read().splitlines()
+np.save(sys.argv[1], [np.unpackbits(np.frombuffer(bytes.fromhex(method.encode_image(p)), np.uint8)) for p in paths])
+"""
+
+
+def turns_of(path: Path) -> list[Image.Image]:
+    image = open_photo(path, 512)
+    return [image, *(image.transpose(turn) for turn in Image.Transpose)]
+
+
+def hamming(bits: np.ndarray) -> np.ndarray:
+    """From (files, turns, bits) to the distance of each pair of files in its nearest turn."""
+    signs = 2 * np.asarray(bits, np.float32) - 1
+    likeness = np.max([signs[:, turn] @ signs[:, 0].T for turn in range(signs.shape[1])], axis=0)
+    return (signs.shape[2] - np.maximum(likeness, likeness.T)) / 2
+
+
+def peer_distances(files: list[Path], imagededup: str | None) -> Iterator[tuple[str, np.ndarray]]:
+    hashes = {"pHash": [], "dHash": [], "PDQ": []}
+    for turns in map(turns_of, files):
+        for name, method in (("pHash", imagehash.phash), ("dHash", imagehash.dhash)):
+            hashes[name].append([method(image).hash.ravel() for image in turns])
+        hashes["PDQ"].append(pdqhash.compute_dihedral(np.asarray(turns[0]))[0])
+    for name, bits in hashes.items():
+        yield f"{name}, in eight turns", hamming(bits)
+    if imagededup:
+        with tempfile.TemporaryDirectory() as folder:
+            command = [imagededup, "-c", IMAGEDEDUP, result := Path(folder, "bits.npy")]
+            subprocess.run(command, input="\n".join(map(str, files)), text=True, check=True)
+            yield "imagededup, PHash", hamming(np.load(result)[:, None])
+
+
+def our_groups(files: list[Path]) -> list[list]:
+    with tempfile.TemporaryDirectory() as folder, evohash.PictureCollection.create(Path(folder, "db"), files) as db:
+        return db.duplicates()
+
+
+def labels_of(groups: list[list], files: list[Path]) -> np.ndarray:
+    labels, numbers = np.arange(len(files)), {path.resolve(): number for number, path in enumerate(files)}
+    for group in groups:
+        members = [numbers[Path(copy)] for copy in group]
+        labels[members] = members[0]
+    return labels
+
+
+def pair_scores(labels: np.ndarray, sources: np.ndarray) -> tuple[float, float]:
+    """Precision and recall over all pairs of files that share a group."""
+    claimed, true = (np.triu(each[:, None] == each, 1) for each in (labels, sources))
+    return (claimed & true).sum() / max(claimed.sum(), 1), (claimed & true).sum() / true.sum()
+
+
+def best_limit(distances: np.ndarray, sources: np.ndarray) -> tuple[int, np.ndarray]:
+    labels = {limit: connected_components(distances <= limit)[1] for limit in range(0, int(distances.max()) // 2, 2)}
+    scores = {limit: pair_scores(each, sources) for limit, each in labels.items()}
+    limit = max(scores, key=lambda limit: (min(scores[limit][0], PRECISION), scores[limit][1]))
+    return limit, labels[limit]
+
+
+def edited(edits: dict, options: argparse.Namespace) -> None:
+    half = half_of_photos(tuning=options.tuning)
+    copied = half[:TUNING_COPIES] if options.tuning else half
+    files = [distinct_photos()[number] for number in half]
+    files += [copy for number in copied for copy in edited_copies(number, edits)]
+    sources = np.concatenate([half, np.repeat(copied, len(edits))])
+    print(f"\n{len(files):,} files. Under each edit, the share of its copies that are in their original's group\n")
+    print("| | precision | recall | " + " | ".join(edits) + " |\n" + "|---" * (len(edits) + 3) + "|")
+
+    def print_row(name: str, labels: np.ndarray) -> None:
+        found = labels[len(half) :].reshape(len(copied), -1) == labels[: len(copied), None]
+        shares = [f"{share:.3f}" for share in pair_scores(labels, sources)] + [f"{x:.2f}" for x in found.mean(axis=0)]
+        print(f"| {name} | " + " | ".join(shares) + " |", flush=True)
+
+    print_row("evohash", labels_of(groups := our_groups(files), files))
+    for name, distances in peer_distances(files, options.imagededup):
+        limit, labels = best_limit(distances, sources)
+        print_row(f"{name}, within {limit} bits", labels)
+    dropped = Counter(
+        (Path(copy).parent.name, Path(copy.copy_of).parent.name) for g in groups for copy in g if not copy.keep
+    )
+    print("\n| advised to drop | in favour of | files |\n|---|---|---|")
+    for (lost, kept), count in sorted(dropped.items()):
+        print(f"| {lost} | {kept} | {count} |")
+
+
+def documents(options: argparse.Namespace) -> None:
+    numbers = range(100, 120) if options.tuning else range(50)
+    save_documents(folder := DATA / f"documents-{numbers.start}", numbers)
+    files = sorted(folder.iterdir())
+    groups = our_groups(files)
+    print(f"\n{len(files)} different pages and screenshots\n\n| | files in a group | advised to drop |\n|---|---|---|")
+    print(f"| evohash | {sum(map(len, groups))} | {sum(not copy.keep for group in groups for copy in group)} |")
+    for name, distances in peer_distances(files, options.imagededup):
+        print(f"| {name}, equal hashes | {((distances == 0).sum(axis=1) > 1).sum()} | |")
+
+
+PARTS = {
+    "edits": lambda options: edited(EDITS, options),
+    "other-edits": lambda options: edited(OTHER_EDITS, options),
+    "documents": documents,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(PARTS))
+    parser.add_argument("--tuning", action="store_true")
+    parser.add_argument("--imagededup", metavar="PYTHON")
+    options = parser.parse_args()
+    for part in options.parts:
+        PARTS[part](options)
