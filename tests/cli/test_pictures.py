@@ -139,6 +139,40 @@ def test_duplicates_name_the_copy_to_keep_and_delete_nothing(cli, album):
     assert len(list(album.iterdir())) == 5 + len(AWKWARD_NAMES)
 
 
+def test_each_format_says_what_kind_of_copy_it_is(cli, album):
+    db, size = album.with_name("db"), (album / "{{ 7 * 7 }} [bold red].jpg").stat().st_size
+    facts = {"keep": False, "kind": "same picture", "copy_of": str(album / "0.jpg"), "frees": size}
+    assert rows(cli("duplicates", db, "--format", "json"))[1].items() > (facts | {"changes": ["resized"]}).items()
+    assert cli("duplicates", db, "--format", "csv").out.splitlines()[:2] == ["group,id,keep", f"1,{album}/0.jpg,True"]
+    detailed = list(csv.DictReader(cli("duplicates", db, "--format", "csv", "--details").out.splitlines()))
+    assert detailed[1].items() > {name: str(value) for name, value in facts.items()}.items()
+    printed = cli("duplicates", db)
+    assert printed.out.count("same picture") == 6 and f"would free {6 * size / 1000:.1f} kB" in printed.err
+
+
+def test_the_limits_of_release_0_1_narrow_the_groups(cli, album):
+    assert len(rows(cli("duplicates", album.with_name("db"), "--threshold", 1e-7, "--format", "json"))) == 6
+    assert (
+        len(rows(cli("duplicates", album.with_name("db"), "--threshold", 2, "--radius", 64, "--format", "json"))) == 7
+    )
+
+
+def test_search_finds_a_turned_copy(cli, album, tmp_path):
+    photo(3).transpose(Image.Transpose.TRANSVERSE).save(query := tmp_path / "turned.png")
+
+    def best(*flags):
+        return rows(cli("search", album.with_name("db"), query, *flags, "--format", "json"))[0]
+
+    assert best()["id"] == best("--turned", "--rank", "hamming")["id"] == str(album / "3.jpg")
+    assert best()["distance"] < 0.01 < best("--no-turned")["distance"]
+
+
+def test_a_collection_of_codes_alone_finds_copies_too(cli, album, tmp_path):
+    cli("build", album, "-o", tmp_path / "db", "--model", album.with_name("db"), "--codes-only")
+    assert len(rows(cli("duplicates", tmp_path / "db", "--format", "json"))) == 7
+    cli("build", album, "-o", tmp_path / "db", "--model", album.with_name("db"), "--force")
+
+
 @pytest.fixture(scope="module")
 def visit():
     """Opens a page in Chromium, after checking that it asks for nothing else and runs nothing."""
@@ -170,13 +204,19 @@ def test_the_duplicates_page_in_a_browser(cli, album, visit, tmp_path):
 
     keep, *copies = page.locator(".name").all_inner_texts()
     assert (keep, sorted(copies)) == ("0.jpg", SHOWN_NAMES)
-    assert page.locator(".label").all_inner_texts() == ["Keep"] + ["Copy"] * len(copies)
+    assert page.locator(".label").all_inner_texts() == ["1. Keep", *(f"{place}. Can go" for place in range(2, 8))]
+    assert page.locator(".remark").all_inner_texts()[:2] == ["The best copy", "The same picture as 1: resized"]
+    assert "Dropping 6 files would free" in page.locator("header").inner_text()
     assert page.locator(".facts").first.inner_text().startswith("210 \N{MULTIPLICATION SIGN} 203")
-    assert page.locator(".distance").count() == len(copies) == page.locator("img").count() - 1
+    assert len(copies) == page.locator("img").count() - 1
     links = page.evaluate("[...document.links].map(link => new URL(link.href).pathname)")
     assert {os.fsdecode(unquote_to_bytes(link)) for link in links} == {
         str(album / name) for name in ("0.jpg", *AWKWARD_NAMES)
     }
+
+    page.set_viewport_size({"width": 360, "height": 740})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator("figure").nth(0).bounding_box()["y"] == page.locator("figure").nth(1).bounding_box()["y"]
 
 
 def test_the_search_page_shows_what_is_printed(cli, album, visit, tmp_path):
@@ -200,7 +240,9 @@ def test_pictures_without_a_thumbnail_are_still_listed(cli, album, visit, tmp_pa
     monkeypatch.setattr(thumbnail_page, "MAX_THUMBNAILS", 2)
 
     assert "2 of these pictures" in cli("duplicates", tmp_path / "db", "--html", tmp_path / "page.html").err
-
     page = visit(tmp_path / "page.html")
-    assert (page.locator("img").count(), page.locator("figure").count()) == (2, 5)
+    assert (page.locator("img").count(), page.locator("figure").count()) == (2, 3)
+
+    cli("search", tmp_path / "db", folder / "c.jpg", "--html", tmp_path / "found.html")
+    page = visit(tmp_path / "found.html")
     assert page.locator(".warning").all_inner_texts() == ["The file is gone", "Changed since it was added"]

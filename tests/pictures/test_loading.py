@@ -205,3 +205,16 @@ def test_only_heic_needs_pillow_heif_and_the_host_keeps_its_settings(tmp_path):
     for name in ("a.jpg", "b.heic"):
         photo(2).resize((96, 64)).save(tmp_path / name)
     subprocess.run([sys.executable, "-c", HOST, tmp_path], check=True)
+
+
+@pytest.mark.parametrize("progressive", [False, True])
+def test_a_jpeg_may_lack_its_end_marker_but_no_more(tmp_path, progressive):
+    photo(0).save(path := tmp_path / "a.jpg", progressive=progressive)
+    whole, expected = path.read_bytes(), load_picture(path, 20).image
+    for trailer in (b"", b"\0" * 40, b"\xff\xe1 a phone's own data"):
+        path.write_bytes(whole[:-2] + trailer)
+        assert load_picture(path, 20).image == expected
+    for cut in (60, 1000):
+        path.write_bytes(whole[:-cut])
+        with pytest.raises(UnreadablePictureError, match="damaged"):
+            load_picture(path, 20)

@@ -21,7 +21,6 @@ _COMPARING_PIXELS = 300_000
 _READING_PIXELS = 2_100_000
 _CORNERS = np.array([[0, 1, 1, 0], [0, 0, 1, 1], [1, 1, 1, 1]], float)
 _TURNED_CORNERS = np.array([turn_matrix(turn) @ _CORNERS for turn in TURNS])
-DEBUG = {}
 
 
 @dataclass(frozen=True)
@@ -160,11 +159,9 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
         before, (likeness, placement) = placement, refined(*small, placement, steps=10)
         if likeness < 0.6 or np.abs((placement - before) @ _CORNERS).max() < 0.01:
             break
-    DEBUG["ecc"] = likeness
     if likeness < 0.6 or (changes := _geometry(holder, part, placement)) is None:
         return None
     beyond = _beyond(small[0], small[1], np.linalg.inv(placement)), _beyond(small[1], small[0], placement)
-    DEBUG["geo"] = beyond
     if beyond == ("more", "more"):  # each shows what the other does not: the camera has moved
         return None
     turn, gap = nearest_turn(placement)
@@ -176,7 +173,6 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
         # Pages and screenshots may differ in a single character.
         wide, own = _at_one_scale(holder.grey, part.grey, turn_matrix(turn), _READING_PIXELS)
         detail = compare_detail(warped(wide, turn_matrix(turn), own.shape), own, np.ones_like(own))
-    DEBUG["detail"] = detail
     # On a page or a screenshot, a mark is another line of text, and so another picture.
     if not (detail.is_alike_everywhere if holder.is_drawn and part.is_drawn else detail.is_of_one_picture):
         return None

@@ -1,0 +1,311 @@
+"""What `duplicates` says of a folder, and above all what it never advises."""
+
+import io
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
+from sample_pictures import photo, save_photos, save_raw, whole_photo
+
+import evohash
+from evohash.pictures import confirming, describing, loading, raw
+from evohash.pictures.describing import describe_listing
+from evohash.pictures.fitting import fit_on_features
+from evohash.pictures.folders import list_files
+from evohash.pictures.glances import Glance, layout_turns
+from evohash.pictures.recipes import make_recipe
+from evohash.pictures.turns import TURNS, turned
+
+
+@pytest.fixture(scope="module")
+def hasher(tmp_path_factory):
+    table = describe_listing(list_files([save_photos(tmp_path_factory.mktemp("three"), range(3))]), make_recipe())
+    return fit_on_features(evohash.make_hasher("lsh", metric="cosine", random_state=0), table.vectors, table.recipe)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    (tmp_path / "photos").mkdir()
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def photos(hasher, tmp_path):
+    evohash.Collection.create(tmp_path / "db", hasher).close()
+    with evohash.PictureCollection.open(tmp_path / "db", writable=True) as photos:
+        yield photos
+
+
+@pytest.fixture
+def advice(photos, folder):
+    """Each file that is in a group, by name, after checking what must hold for all advice."""
+
+    def find(*others):
+        photos.update([folder, *others])
+        groups = photos.duplicates()
+        for group in groups:
+            kept = {copy.id for copy in group if copy.keep}
+            assert (group[0].kind, group[0].keep) == ("best", True)
+            assert all(copy.keep or (copy.copy_of in kept and copy.kind.startswith("same")) for copy in group)
+        return {Path(copy).name: copy for group in groups for copy in group}
+
+    return find
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    names, load = [], loading.load_picture
+    for module in (describing, confirming):
+        monkeypatch.setattr(module, "load_picture", lambda path, side: names.append(path.name) or load(path, side))
+    return names
+
+
+def save_old(image, path, **options):
+    image.save(path, quality=92, **options)
+    os.utime(path, (1e9, 1e9))
+
+
+def dropped(advice):
+    return sorted(name for name, copy in advice.items() if not copy.keep)
+
+
+def written_on(image, text, size, place=(300, 60)):
+    image = image.copy()
+    ImageDraw.Draw(image).text(place, text, "red", ImageFont.load_default(size))
+    return image
+
+
+def compressed(image, quality):
+    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+    return Image.open(file)
+
+
+def test_a_turned_layout_is_that_of_the_turned_picture():
+    glance = Glance.at(photo(2))
+    layouts = np.array(
+        [Glance(glance.box, np.ascontiguousarray(turned(glance.pixels, turn))).layouts()[0] for turn in TURNS]
+    )
+    likeness = layouts[0][layout_turns()] @ layouts.T
+    assert likeness.argmax(axis=1).tolist() == list(TURNS) and likeness.diagonal().min() > 0.98
+
+
+def test_lesser_copies_in_every_turn_can_go(advice, folder):
+    save_photos(folder, [1, 3, 5])
+    save_old(image := photo(2), folder / "original.jpg")
+    for turn in Image.Transpose:
+        image.transpose(turn).save(folder / f"{turn.name}.jpg", quality=90)
+    image.resize((105, 101)).save(folder / "small.png")
+    image.save(folder / "rough.jpg", quality=50)
+    shutil.copy(folder / "original.jpg", folder / "again.jpg")
+
+    found = advice()
+
+    assert len(found) == 11 and set(found) - set(dropped(found)) == {"original.jpg"}
+    assert (found["again.jpg"].kind, found["again.jpg"].frees) == ("same bytes", (folder / "again.jpg").stat().st_size)
+    changes = [found[name].changes for name in ("ROTATE_90.jpg", "ROTATE_180.jpg", "TRANSPOSE.jpg", "small.png")]
+    assert changes == [("turned",), ("turned",), ("mirrored",), ("resized",)]
+
+
+EDITS = {
+    "cropped": lambda image: image.crop((60, 30, 580, 400)),
+    "cropped by a sliver": lambda image: image.crop((6, 4, 640, 427)),
+    "cropped and enlarged": lambda image: image.resize((960, 640), box=(9, 6, 640, 427)),
+    "marked": lambda image: written_on(image, "SAMPLE", 40),
+    "marked with a small date": lambda image: written_on(image, "1/2/03", 10),
+    "recoloured": lambda image: ImageEnhance.Brightness(image).enhance(1.15),
+    "recoloured to grey": lambda image: image.convert("L"),
+    "bordered": lambda image: ImageOps.expand(image, 30, "navy"),
+    "stretched": lambda image: image.resize((640, 500)),
+    "tilted": lambda image: image.rotate(3, Image.Resampling.BICUBIC),
+    "retouched": lambda image: image.filter(ImageFilter.UnsharpMask(1, 150, 0)),
+}
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_an_edit_is_named_and_both_stay(advice, folder, edit):
+    save_old(whole_photo(0), folder / "original.jpg")
+    EDITS[edit](whole_photo(0)).save(folder / "edit.jpg", quality=92)
+    found = advice()
+    assert (found["original.jpg"].kind, found["edit.jpg"].kind, dropped(found)) == ("best", "edited", [])
+    assert edit.split()[0] in found["edit.jpg"].changes
+
+
+def test_the_copy_of_an_edit_can_go_for_that_edit(advice, folder):
+    whole_photo(0).save(folder / "original.jpg")
+    (crop := EDITS["cropped"](whole_photo(0))).save(folder / "crop.jpg")
+    crop.resize((260, 185)).save(folder / "small crop.jpg")
+    found = advice()
+    assert (dropped(found), found["small crop.jpg"].copy_of) == (["small crop.jpg"], found["crop.jpg"].id)
+
+
+WORSE_BUT_LARGER = {
+    "thumbnail.jpg": lambda image: image.resize((213, 142)).resize((960, 640)),
+    "rough.png": lambda image: compressed(image, 30),
+    "blurred.png": lambda image: image.filter(ImageFilter.GaussianBlur(0.8)),
+}
+
+
+@pytest.mark.parametrize("name", WORSE_BUT_LARGER)
+def test_a_larger_file_with_less_detail_replaces_nothing(advice, folder, name):
+    whole_photo(1).save(folder / "original.jpg", quality=92)
+    save_old(WORSE_BUT_LARGER[name](whole_photo(1)), folder / name)
+    assert advice()["original.jpg"].keep
+
+
+def test_a_file_with_more_than_its_picture_stays(advice, folder):
+    image, dated = photo(2), Image.Exif()
+    image.resize((420, 406), Image.Resampling.LANCZOS).save(folder / "large.png")
+    dated.get_ifd(0x8769)[0x9003] = "2020:01:02 03:04:05"
+    image.save(folder / "dated.jpg", quality=90, exif=dated)
+    image.save(folder / "animated.webp", save_all=True, append_images=[photo(3)], quality=95)
+    image.save(folder / "motion.jpg", quality=90, xmp=b'<x GCamera:MotionPhoto="1"/>')
+    image.putalpha(254)
+    image.save(folder / "clear.png")
+    assert {name: copy.kept_because for name, copy in advice().items()} == {
+        "large.png": None,
+        "dated.jpg": "it has the camera's data",
+        "animated.webp": "it has more frames",
+        "motion.jpg": "it has a video",
+        "clear.png": "it has transparency",
+    }
+
+
+def test_a_raw_file_is_developed_and_never_gives_way_to_a_jpeg(advice, folder):
+    save_raw(folder / "shot.dng", whole_photo(0))
+    picture = loading.load_picture(folder / "shot.dng", 1000)
+    assert (picture.width, picture.height, picture.extra) == (640, 427, raw.EXTRA)
+    picture.image.resize((1280, 854)).save(folder / "export.jpg", quality=95)
+    found = advice()
+    assert (found["shot.dng"].kind, len(found), dropped(found)) == ("best", 2, [])
+
+
+def test_without_rawpy_a_raw_file_is_skipped_until_it_is_there(photos, folder, monkeypatch):
+    save_raw(folder / "shot.tif", photo(0))
+    with monkeypatch.context() as patch:
+        patch.setitem(sys.modules, "rawpy", None)
+        assert "'raw' extra" in photos.update(folder).skipped[str(folder / "shot.tif")]
+    assert photos.update(folder).new == 1
+
+
+def test_two_shots_of_one_scene_are_no_copies(advice, folder):
+    scene, bird, rng = whole_photo(0), photo(3).resize((50, 50)), np.random.default_rng(0)
+    for name, box, place in [
+        ("a", (0, 0, 600, 400), (100, 250)),
+        ("moved", (0, 0, 600, 400), (130, 260)),
+        ("panned", (35, 20, 635, 420), (300, 100)),
+    ]:
+        (shot := scene.crop(box)).paste(bird, place)
+        Image.fromarray(np.clip(rng.normal(np.asarray(shot), 2), 0, 255).astype(np.uint8)).save(folder / f"{name}.jpg")
+    for second in (1, 2):  # from a tripod, so that only the camera's clock tells
+        (exif := Image.Exif()).get_ifd(0x8769)[0x9003] = f"2020:01:02 03:04:0{second}"
+        whole_photo(1).save(folder / f"{second}.jpg", quality=90 + second, exif=exif)
+    assert advice() == {}
+
+
+def page(seed, heading=""):
+    rng, image, font = np.random.default_rng(seed), Image.new("L", (600, 800), 255), ImageFont.load_default(13)
+    for top in range(80, 740, 40):
+        ImageDraw.Draw(image).text((50, top), "".join(rng.choice(list("etaoinshr  "), 80)), 20, font)
+    ImageDraw.Draw(image).text((400, 40), heading, 20, font)
+    return image
+
+
+def test_pages_differ_by_one_character(advice, folder):
+    for seed in range(3):
+        page(seed).save(folder / f"text {seed}.png")
+    for number in "3689":
+        page(0, f"No. 41{number}").save(folder / f"invoice {number}.{'png' if number < '7' else 'jpg'}", quality=85)
+    page(0, "No. 416").save(folder / "copy.jpg", quality=85)
+    assert set(advice()) == {"invoice 6.png", "copy.jpg"}
+
+
+def test_links_are_marked_and_free_nothing(advice, folder, tmp_path):
+    save_old(photo(2), folder / "a.jpg")
+    os.link(folder / "a.jpg", folder / "hard.jpg")
+    (tmp_path / "album").mkdir()
+    (tmp_path / "album/0.jpg").symlink_to(folder / "a.jpg")
+    shutil.copy(folder / "a.jpg", folder / "backed up.jpg")
+    os.link(folder / "backed up.jpg", tmp_path / "snapshot")
+    shutil.copy(folder / "a.jpg", folder / "linked to.jpg")
+    (tmp_path / "album/1.jpg").symlink_to(folder / "linked to.jpg")
+    assert {name: (copy.kind, copy.keep, copy.frees) for name, copy in advice(tmp_path / "album").items()} == {
+        "a.jpg": ("best", True, 0),
+        "hard.jpg": ("link", True, 0),
+        "0.jpg": ("link", True, 0),
+        "backed up.jpg": ("same bytes", False, 0),
+        "linked to.jpg": ("same bytes", True, 0),
+        "1.jpg": ("link", True, 0),
+    }
+
+
+@pytest.mark.parametrize("name", ["$RECYCLE.BIN", "$Recycle.Bin", "#recycle", "@eaDir", "@Recycle", ".Trash-1000"])
+def test_a_bin_is_skipped_and_never_keeps_a_picture(advice, photos, folder, name):
+    (bin := folder / name / "S-1-5").mkdir(parents=True)
+    save_old(photo(2), bin / "deleted.jpg")
+    photo(2).resize((105, 101)).save(folder / "small.jpg")
+    assert list(photos.update(folder).skipped) == [str(bin.parent)] and len(photos) == 1
+    found = advice(bin)  # as release 0.1 took it in
+    assert (found["small.jpg"].kind, dropped(found)) == ("best", [])
+
+
+def test_nothing_is_dropped_for_a_file_that_is_gone_or_was_changed_in_secret(advice, photos, folder):
+    for name in "abc":
+        photo(2).save(folder / f"{name}.bmp")
+    assert dropped(advice()) == ["b.bmp", "c.bmp"]
+    before = (folder / "a.bmp").stat()
+    photo(3).save(folder / "a.bmp")
+    os.utime(folder / "a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert dropped(advice()) == ["c.bmp"]
+    (folder / "b.bmp").unlink()
+    with pytest.warns(UserWarning, match="1 of these pictures"):
+        assert photos.duplicates() == []
+
+
+def test_what_was_confirmed_is_remembered(advice, photos, folder, decoded):
+    save_photos(folder, range(4))
+    photo(2).crop((20, 20, 200, 190)).save(folder / "crop.jpg")
+    photo(6).crop((20, 20, 200, 190)).save(folder / "early crop.jpg")
+    first = advice()
+    decoded.clear()
+    os.chmod(folder / "2.jpg", 0o600)
+    assert (advice(), decoded) == (first, [])
+
+    save_photos(folder, [6])
+    assert set(advice()) == {"2.jpg", "crop.jpg", "6.jpg", "early crop.jpg"}
+    assert {"6.jpg", "early crop.jpg"} <= set(decoded) and "crop.jpg" not in decoded
+
+    moved = folder.rename(folder.with_name("moved"))
+    decoded.clear()
+    assert (photos.update(moved).moved, len(photos.duplicates()), decoded) == (7, 2, [])
+
+
+@pytest.mark.parametrize(
+    "harm", [os.unlink, lambda path: path.write_bytes(b"junk" * 999), lambda path: os.truncate(path, 9000)]
+)
+def test_the_memory_may_be_lost(advice, photos, folder, harm):
+    photo(2).rotate(180).save(save_photos(folder, range(3)) / "turned.jpg")
+    first = advice()
+    harm(photos.path / "pictures.sqlite")
+    assert advice() == first != {}
+
+
+def test_a_collection_that_cannot_be_written_is_left_alone(photos, folder, monkeypatch):
+    photo(2).rotate(180).save(save_photos(folder, range(3)) / "turned.jpg")
+    photos.update(folder)
+    before = (photos.path / "pictures.sqlite").read_bytes()
+    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    with pytest.warns(UserWarning, match="not remembered"):
+        assert len(photos.duplicates()) == 1
+    assert (photos.path / "pictures.sqlite").read_bytes() == before
+
+
+def test_more_copies_than_a_picture_has_candidates(advice, folder):
+    for quality in range(70, 95):
+        photo(2).save(folder / f"{quality}.jpg", quality=quality)
+    for number in range(300):
+        shutil.copy(folder / "70.jpg", folder / f"70 ({number}).jpg")
+    assert len(dropped(advice())) == 324
