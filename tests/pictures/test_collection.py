@@ -39,7 +39,8 @@ def test_search_takes_paths_and_images(photos, home):
 
 
 def test_the_command_line_gives_the_same(photos, home, capsys):
-    assert run(["search", str(home / "db"), query := str(home / "Pictures/1.jpg"), "--format", "json"]) == 0
+    query = str(home / "Pictures/1.jpg")
+    assert run(["search", str(home / "db"), query, "--format", "json"]) == 0
     printed, (distances, ids) = json.loads(capsys.readouterr().out), photos.search(query)
     assert [row["id"] for row in printed] == ids[0].tolist()
     np.testing.assert_allclose([row["distance"] for row in printed], distances[0], atol=1e-6)

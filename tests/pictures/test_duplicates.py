@@ -85,17 +85,15 @@ def compressed(image, quality):
 
 
 def test_a_turned_layout_is_that_of_the_turned_picture():
-    glance = Glance.at(photo(2))
-    layouts = np.array(
-        [Glance(glance.box, np.ascontiguousarray(turned(glance.pixels, turn))).layouts()[0] for turn in TURNS]
-    )
+    pixels = np.asarray(photo(2))
+    layouts = np.array([Glance.at(Image.fromarray(turned(pixels, turn))).layouts()[0] for turn in TURNS])
     likeness = layouts[0][layout_turns()] @ layouts.T
     assert likeness.argmax(axis=1).tolist() == list(TURNS) and likeness.diagonal().min() > 0.98
 
 
 def test_lesser_copies_in_every_turn_can_go(advice, folder):
     save_photos(folder, [1, 3, 5])
-    save_old(image := photo(2), folder / "original.jpg")
+    save_old(image := photo(6), folder / "original.jpg")
     for turn in Image.Transpose:
         image.transpose(turn).save(folder / f"{turn.name}.jpg", quality=90)
     image.resize((105, 101)).save(folder / "small.png")
@@ -219,8 +217,16 @@ def test_pages_differ_by_one_character(advice, folder):
         page(seed).save(folder / f"text {seed}.png")
     for number in "3689":
         page(0, f"No. 41{number}").save(folder / f"invoice {number}.{'png' if number < '7' else 'jpg'}", quality=85)
+    assert advice() == {}
+
+
+@pytest.mark.parametrize("suffix", ["png", "webp"])
+def test_a_lossless_page_is_kept_though_its_jpeg_is_larger(advice, folder, suffix):
+    for seed in range(3):
+        page(seed, "No. 416").save(folder / f"{seed}.{suffix}", lossless=True)
     page(0, "No. 416").save(folder / "copy.jpg", quality=85)
-    assert set(advice()) == {"invoice 6.png", "copy.jpg"}
+    page(0, "No. 418").save(folder / "other.jpg", quality=85)
+    assert {name: copy.kind for name, copy in advice().items()} == {f"0.{suffix}": "best", "copy.jpg": "same picture"}
 
 
 def test_links_are_marked_and_free_nothing(advice, folder, tmp_path):

@@ -99,7 +99,7 @@ def advise(pictures: Sequence[Sequence[int]], files: Mapping[int, list[Stored]],
             else:  # the same as one that is the same is not enough
                 versions.append(other)
 
-    best, advice = winner(versions := _by_merit(versions), among_equals=False), []
+    best, advice = winner(versions := _by_merit(versions), among_equals=False), list[Copy]()
     for version in sorted(versions, key=lambda each: each is not best):
         entry = Copy(best.id, True, BEST)
         if version is not best:
@@ -120,8 +120,11 @@ def _is_derived(file: Stored, other: Stored, verdict: Verdict | None) -> bool:
     if verdict is None or verdict.lesser is not None:
         return verdict is not None and verdict.lesser == 0
     is_peer = (file.content.extra, file.content.taken) == (other.content.extra, other.content.taken)
+    is_peer = is_peer and "resized" not in verdict.changes
+    if is_peer and verdict.gap and file.content.is_lossless != other.content.is_lossless:
+        return other.content.is_lossless  # a page's JPEG is often larger than its PNG
     is_older = other.facts.st_mtime_ns < file.facts.st_mtime_ns
-    return is_peer and is_older and "resized" not in verdict.changes and (bool(verdict.changes) or not verdict.is_same)
+    return is_peer and is_older and (bool(verdict.changes) or not verdict.is_same)
 
 
 def _by_merit(files: list[Stored]) -> list[Stored]:

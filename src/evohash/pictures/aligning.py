@@ -17,6 +17,7 @@ from evohash.runtime.threads import borrowed
 
 # Correlations of two glances: as they are, at the best window, and once they are aligned.
 _SURE_PLAIN_LIKENESS, _LEAST_PLAIN_LIKENESS, _LEAST_ROUGH_LIKENESS, _LEAST_LIKENESS = 0.98, 0.65, 0.77, 0.7
+_LEAST_FRAME_LIKENESS = 0.9
 _CELLS = 8
 _RIM = 0.05
 _PROBE = (0.1, 0.8)  # the start and length of the part's middle, which is looked for in the holder
@@ -48,7 +49,11 @@ def likely_placements(holder: Glance, parts: Sequence[Glance]) -> list[tuple[flo
     plain = _edges(views) @ _edges(holder.pixels.astype(np.float32))
     found: list[tuple[float, np.ndarray] | None] = []
     for part, alike, rough, choice in zip(parts, plain, *_rough_placements(holder, views), strict=True):
-        turn = int(np.argmax(alike >= alike.max() - 1e-4))  # a symmetric picture is not turned
+        with_borders, frame_turn = _frame_likeness(holder, part)
+        if with_borders >= _SURE_PLAIN_LIKENESS:
+            found.append((1 + with_borders, turn_matrix(frame_turn)))
+            continue
+        turn = _best_turn(alike)
         likeness, placement = 0.0, turn_matrix(turn)
         if alike[turn] >= _SURE_PLAIN_LIKENESS:
             likeness = 1 + float(alike[turn])
@@ -59,13 +64,25 @@ def likely_placements(holder: Glance, parts: Sequence[Glance]) -> list[tuple[flo
         if likeness >= _LEAST_LIKENESS:
             found.append((likeness, box_matrix(holder.box) @ placement @ np.linalg.inv(box_matrix(part.box))))
         else:
-            found.append(None)
+            found.append((with_borders, turn_matrix(frame_turn)) if with_borders >= _LEAST_FRAME_LIKENESS else None)
     return found
 
 
+def _best_turn(alike: np.ndarray) -> int:
+    return int(np.argmax(alike >= alike.max() - 1e-4))  # a symmetric picture is not turned
+
+
+def _frame_likeness(holder: Glance, part: Glance) -> tuple[float, int]:
+    """How alike two pictures are with their borders left on, if they have any, and in which turn."""
+    if not (holder.has_border or part.has_border):
+        return 0.0, 0
+    alike = _edges(np.array([turned(part.frame, turn) for turn in TURNS])) @ _edges(holder.frame)
+    return float(alike.max()), _best_turn(alike)
+
+
 def _edges(pixels: np.ndarray) -> np.ndarray:
-    """A unit vector of the steps between the blocks of 4 x 4 pixels, along the last two axes."""
-    means = np.repeat(np.eye(SIDE // 4, dtype=np.float32), 4, axis=1) / 4
+    """A unit vector of the steps between 16 x 16 blocks, along the last two axes."""
+    means = np.repeat(np.eye(16, dtype=np.float32), pixels.shape[-1] // 16, axis=1) * 16 / pixels.shape[-1]
     blocks = means @ pixels @ means.T
     steps = np.concatenate([np.diff(blocks, axis=axis).reshape(*blocks.shape[:-2], -1) for axis in (-1, -2)], axis=-1)
     return steps / np.sqrt(np.sum(steps * steps, axis=-1, keepdims=True) + 1e-6)
@@ -88,8 +105,8 @@ def _placement_of(choice: int) -> np.ndarray:
 
 def _refined_at_a_glance(holder: Glance, part: Glance, placement: np.ndarray) -> tuple[float, np.ndarray]:
     for side, steps, least in ((SIDE // 2, 8, 0.55), (SIDE, 4, 0)):
-        views = (resized(glance.pixels, (side, side)) for glance in (holder, part))
-        likeness, placement = refined(*views, placement, steps=steps)
+        wide, own = (resized(glance.pixels, (side, side)) for glance in (holder, part))
+        likeness, placement = refined(wide, own, placement, steps=steps)
         if likeness < least:
             break
     return likeness, placement
@@ -191,6 +208,6 @@ def _slopes(pixels: np.ndarray, windows: tuple[tuple[float, float], ...]) -> np.
     slopes = np.empty((len(pixels), count, count, 2, _CELLS - 1, _CELLS), np.float32)
     slopes[:, :, :, 0] = down.reshape(-1, count, _CELLS - 1, count, _CELLS).transpose(0, 1, 3, 2, 4)
     slopes[:, :, :, 1] = across.reshape(-1, count, _CELLS, count, _CELLS - 1).transpose(0, 1, 3, 4, 2)
-    slopes = slopes.reshape(len(pixels), count * count, -1)
-    slopes /= np.sqrt(np.einsum("pwd,pwd->pw", slopes, slopes) + 1e-2)[..., None]
-    return slopes
+    vectors = slopes.reshape(len(pixels), count * count, -1)
+    vectors /= np.sqrt(np.einsum("pwd,pwd->pw", vectors, vectors) + 1e-2)[..., None]
+    return vectors

@@ -156,7 +156,7 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
     wide, own = _at_one_scale(holder.grey, part.grey, placement, _COMPARING_PIXELS)
     small = _at_one_scale(wide, own, placement, _ALIGNING_PIXELS)
     for _ in range(2):  # again if it has moved far, since the first pass may then have seen a border
-        before, (likeness, placement) = placement, refined(*small, placement, steps=10)
+        before, (likeness, placement) = placement, refined(small[0], small[1], placement, steps=10)
         if likeness < 0.6 or np.abs((placement - before) @ _CORNERS).max() < 0.01:
             break
     if likeness < 0.6 or (changes := _geometry(holder, part, placement)) is None:

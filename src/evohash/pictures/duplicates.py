@@ -13,6 +13,7 @@ from evohash.collection.collection import BaseCollection
 from evohash.files.table import note
 from evohash.pictures.advice import Copy, advise, stored_files
 from evohash.pictures.aligning import likely_placements, serial_opencv
+from evohash.pictures.comparing import Verdict
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.describing import read_files
 from evohash.pictures.folders import File, digest_of, picture_path, version_of
@@ -34,7 +35,7 @@ def find_copies(db: BaseCollection, sets: Sequence[Sequence[str]], n_jobs: int |
         memory.keep_only(db)
         _find_candidates(memory, n_jobs)
         parts = list(_parts(sets, known, memory.candidate_pairs()))
-        unsaved = {}
+        unsaved: dict[tuple[int, int], Verdict | None] = {}
         try:
             with task("Comparing pictures", sum(map(len, parts))) as advance:
                 for own, examiner in thread_imap(lambda part: _examine(part, memory), parts, n_jobs):

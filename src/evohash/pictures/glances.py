@@ -15,42 +15,56 @@ if TYPE_CHECKING:
 
 SIDE = 64
 LAYOUT_DIMENSIONS = gist.DIMENSIONS // 3
-MIDDLE = 0.72  # of the width and height: the view that resembles a crop
+VIEWS = INSIDE, MIDDLE, FRAME = range(3)
 
+_MIDDLE_SHARE = 0.72  # of the width and height: the view that resembles a crop
 _BORDER_SPREAD = 14  # grey levels, which leaves room for a JPEG's ringing
 _LEAST_INSIDE = 0.3
-_RECORD = np.dtype([("box", "<f4", 4), ("pixels", "u1", (SIDE, SIDE))])
+_RECORD = np.dtype([("box", "<f4", 4), ("pixels", "u1", (SIDE, SIDE)), ("frame", "u1", (gist.SIDE, gist.SIDE))])
 
 
 @dataclass(frozen=True)
 class Glance:
-    """Grey `pixels` of the `box` inside any plain border: its left, top, right and bottom as shares of the picture."""
+    """Grey `pixels` of the `box` inside any plain border: its left, top, right and bottom as shares of the picture.
+
+    `frame` is all of the picture, since two copies of a page or a screenshot seldom agree on where its border ends.
+    """
 
     box: np.ndarray
     pixels: np.ndarray
+    frame: np.ndarray
 
     @classmethod
     def at(cls, image: "Image") -> "Glance":
         grey = image.convert("L")
         box = inside_borders(np.asarray(grey))
-        pixels = np.asarray(grey.resize((SIDE, SIDE), pillow().Resampling.BILINEAR, box))
-        return cls(np.divide(box, image.size * 2, dtype=np.float32), pixels)
+        shares = np.divide(box, image.size * 2, dtype=np.float32)
+        return cls(shares, _squeezed(grey, SIDE, box), _squeezed(grey, gist.SIDE))
 
     @classmethod
     def from_bytes(cls, content: bytes) -> "Glance":
         return cls(*np.frombuffer(content, _RECORD)[0])
 
+    @property
+    def has_border(self) -> bool:
+        return self.box.tolist() != [0, 0, 1, 1]
+
     def to_bytes(self) -> bytes:
-        return np.array((self.box, self.pixels), _RECORD).tobytes()
+        return np.array((self.box, self.pixels, self.frame), _RECORD).tobytes()
 
     def layouts(self) -> np.ndarray:
-        """Unit vectors from the grey GIST of the whole and of the middle."""
-        image, margin = pillow().fromarray(self.pixels), SIDE * (1 - MIDDLE) / 2
-        boxes = (0, 0, SIDE, SIDE), (margin, margin, SIDE - margin, SIDE - margin)
-        views = (np.asarray(image.resize((gist.SIDE, gist.SIDE), pillow().Resampling.BILINEAR, box)) for box in boxes)
+        """Unit vectors from the grey GIST of each of the `VIEWS`."""
+        image, margin = pillow().fromarray(self.pixels), SIDE * (1 - _MIDDLE_SHARE) / 2
+        middle = _squeezed(image, gist.SIDE, (margin, margin, SIDE - margin, SIDE - margin))
+        views = [_squeezed(image, gist.SIDE), middle, self.frame] if self.has_border else [self.frame, middle]
         roots = np.sqrt([gist.gist_of_channels(view[None]) for view in views])
+        roots = roots if self.has_border else roots[[0, 1, 0]]
         roots -= roots.mean(axis=1, keepdims=True)
         return roots / np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-9)
+
+
+def _squeezed(grey: "Image", side: int, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
+    return np.asarray(grey.resize((side, side), pillow().Resampling.BILINEAR, box))
 
 
 @cache

@@ -23,6 +23,7 @@ MAX_PIXELS = 250_000_000
 
 # Pillow knows more, but hands some to other programs (EPS) and takes data files for others (HDF5).
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
+_LOSSLESS_FORMATS = ("PNG", "TIFF", "BMP", "PPM", "QOI", "TGA")
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 _NO_PART_OF_A_SCAN = re.compile(rb"\xff[^\x00\xc4\xd0-\xd7\xda\xdb\xdd\xff]")
 
@@ -47,6 +48,7 @@ class Picture:
     height: int
     extra: str = ""
     taken: str = ""
+    is_lossless: bool = False
 
 
 @cache
@@ -130,14 +132,23 @@ def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture
 
 
 def _decode(image: "Image", least_side: int) -> Picture:
-    size, extra = image.size, _extra_of(image)
+    size, extra, is_lossless = image.size, _extra_of(image), _is_lossless(image)
     draft = image.draft(None, (least_side, least_side)) if image.format in ("JPEG", "MPO") else None
     image.load()
     if not draft:
         size = image.size  # some formats turn themselves upright as they load
     if not extra and image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255):
         extra = "transparency"
-    return replace(_as_shown(image, size, draft[1] if draft else None, least_side), extra=extra, taken=_taken(image))
+    picture = _as_shown(image, size, draft[1] if draft else None, least_side)
+    return replace(picture, extra=extra, taken=_taken(image), is_lossless=is_lossless)
+
+
+def _is_lossless(image: Any) -> bool:
+    """Before the image is loaded, while it still has its file."""
+    if image.format == "WEBP":
+        image.fp.seek(0)
+        return b"VP8L" in image.fp.read(4096)
+    return image.format in _LOSSLESS_FORMATS and "jpeg" not in str(image.info.get("compression"))
 
 
 def _extra_of(image: Any) -> str:

@@ -4,29 +4,28 @@ import numpy as np
 
 from evohash.hashers.registry import make_hasher
 from evohash.hashers.traits import packed_codes
-from evohash.pictures.glances import LAYOUT_DIMENSIONS, layout_turns
+from evohash.pictures.glances import FRAME, INSIDE, LAYOUT_DIMENSIONS, MIDDLE, VIEWS, layout_turns
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_count
 from evohash.search.index import HammingIndex
 
 BITS = 256
 SHORTLIST = 12  # for each turn and view
-PROPOSALS = 10
+PROPOSALS, FRAME_PROPOSALS = 10, 3
 
-_WHOLE, _MIDDLE = 0, 1
 _SAMPLE = 500
 _BLOCK = 64
 
 
 def propose(layouts: np.ndarray, new: np.ndarray, n_jobs: int | None) -> np.ndarray:
     """Sorted rows of (holder, part): a picture, and one that may show all or most of it. One of them is `new`."""
-    sample = layouts[:: -(-len(layouts) // _SAMPLE), _WHOLE][:, layout_turns()].reshape(-1, LAYOUT_DIMENSIONS)
+    sample = layouts[:: -(-len(layouts) // _SAMPLE), INSIDE][:, layout_turns()].reshape(-1, LAYOUT_DIMENSIONS)
     hasher = make_hasher("lsh", n_bits=BITS, random_state=0).fit(np.vstack([sample, np.eye(2, LAYOUT_DIMENSIONS)]))
-    indexes = [HammingIndex(BITS, n_jobs=thread_count(n_jobs)) for _ in (_WHOLE, _MIDDLE)]
+    indexes = [HammingIndex(BITS, n_jobs=thread_count(n_jobs)) for _ in VIEWS]
     for view, index in enumerate(indexes):
         index.add(np.vstack([packed_codes(hasher, _floats(layouts[span, view])) for span in spans(len(layouts), 4096)]))
 
-    def nearest(rows: np.ndarray, own_view: int, views: tuple[int, ...]) -> np.ndarray:
+    def nearest(rows: np.ndarray, own_view: int, views: tuple[int, ...], most: int = PROPOSALS) -> np.ndarray:
         queries = _floats(layouts[rows, own_view])[:, layout_turns()]
         codes = packed_codes(hasher, queries.reshape(-1, LAYOUT_DIMENSIONS))
         found = [indexes[view].search(codes, SHORTLIST)[1].reshape(*queries.shape[:2], -1) for view in views]
@@ -39,16 +38,17 @@ def propose(layouts: np.ndarray, new: np.ndarray, n_jobs: int | None) -> np.ndar
         pairs = [
             (other, row)
             for row, others in zip(rows.tolist(), ranked, strict=True)
-            for other in [other for other in dict.fromkeys(others) if other != row][:PROPOSALS]
+            for other in [other for other in dict.fromkeys(others) if other != row][:most]
         ]
         return np.array(pairs, np.int32).reshape(-1, 2)
 
     pairs = []
     with task("Comparing codes", len(new)) as advance:
         for span in spans(len(new), _BLOCK):
-            pairs.append(nearest(new[span], _WHOLE, (_WHOLE, _MIDDLE)))
+            pairs.append(nearest(new[span], INSIDE, (INSIDE, MIDDLE)))
+            pairs.append(nearest(new[span], FRAME, (FRAME,), FRAME_PROPOSALS))
             if len(new) < len(layouts):  # the older pictures will not look for the one that they were cut from
-                pairs.append(nearest(new[span], _MIDDLE, (_WHOLE,))[:, ::-1])
+                pairs.append(nearest(new[span], MIDDLE, (INSIDE,))[:, ::-1])
             advance(span.stop - span.start)
     return np.unique(np.vstack(pairs), axis=0)
 

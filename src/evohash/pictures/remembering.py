@@ -32,7 +32,8 @@ _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS files (id TEXT PRIMARY KEY, version TEXT, digest TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS contents (
-        number INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT UNIQUE, is_new DEFAULT 1, width, height, extra, taken);
+        number INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT UNIQUE, is_new DEFAULT 1,
+        width, height, extra, taken, is_lossless);
     CREATE TABLE IF NOT EXISTS glances (number INTEGER PRIMARY KEY, layouts BLOB, glance BLOB);
     CREATE TABLE IF NOT EXISTS candidates (first, second, likeness, placement, PRIMARY KEY (first, second));
     CREATE TABLE IF NOT EXISTS verdicts (first, second, json, PRIMARY KEY (first, second)) WITHOUT ROWID;
@@ -50,6 +51,7 @@ class Content:
     height: int
     extra: str
     taken: str
+    is_lossless: bool
 
     @property
     def pixels(self) -> int:
@@ -80,7 +82,7 @@ class Sight:
     @classmethod
     def of(cls, file: File, picture: Picture) -> "Sight":
         version, digest, glance = version_of(picture_path(file.id).stat()), digest_of(file), Glance.at(picture.image)
-        facts = picture.width, picture.height, picture.extra, picture.taken
+        facts = picture.width, picture.height, picture.extra, picture.taken, picture.is_lossless
         return cls(file.id, version, digest, facts, glance.layouts().astype("<f2").tobytes(), glance.to_bytes())
 
 
@@ -118,7 +120,7 @@ class Memory:
                 for sight in batch:
                     sql.execute("REPLACE INTO files VALUES (?, ?, ?)", (sight.id, sight.version, sight.digest))
                     row = sight.digest, *sight.facts
-                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?)", row)
+                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?)", row)
                     if added.rowcount:
                         row = added.lastrowid, sight.layouts, sight.glance
                         sql.execute("INSERT INTO glances VALUES (?, ?, ?)", row)
@@ -137,9 +139,8 @@ class Memory:
         return bool(self._rows("SELECT 1 FROM contents WHERE digest = ?", digest))
 
     def content(self, number: int) -> Content:
-        return Content(
-            *self._rows("SELECT number, width, height, extra, taken FROM contents WHERE number = ?", number)[0]
-        )
+        query = "SELECT number, width, height, extra, taken, is_lossless FROM contents WHERE number = ?"
+        return Content(*self._rows(query, number)[0])
 
     def glance(self, number: int) -> Glance:
         return Glance.from_bytes(self._rows("SELECT glance FROM glances WHERE number = ?", number)[0][0])
