@@ -9,6 +9,7 @@ from evohash.files.labels import read_ground_truth, read_labels
 from evohash.files.pairs import read_pairs
 from evohash.files.row_numbers import read_row_numbers
 from evohash.files.spreadsheet import as_text, from_text
+from evohash.files.table import id_array
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -111,15 +112,41 @@ def test_a_comma_in_a_name_makes_no_list(file):
         ("\ufefftrain\r\n3.0\r\n\r\n0\r\n7e0", [3, 0, 7]),
         ("3,0,7\n", [3, 0, 7]),
         (pd.Series([3, 0, 7]).to_csv(), [3, 0, 7]),
-        ("id,is_train\n0,TRUE\n1,false\n", [1, 0]),
+        ("id,is_train\n0,TRUE\n1,false\n2,\n", [1, 0, 0]),
+        ("id,is_train\n2,1\n0,0\n1,1\n", [0, 1, 1]),
         (np.array([[3.0, 0, 7]]), [3, 0, 7]),
         ("1,2,3,4\n5,6,7,8\n", None),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_row_numbers(file, content, numbers):
-    found = read_row_numbers(file(content), n_dimensions=4)
+    found = read_row_numbers(file(content), (3, 4))
     assert numbers == (None if found is None else found.tolist())
+
+
+@pytest.mark.parametrize(
+    ("content", "ids", "chosen"),
+    [
+        ("id\n3\n1\n", [1, 2, 3], [2, 0]),
+        ("2\n1\n", [1, 2, 3], [2, 1]),
+        ("c.jpg\na.jpg\n", ["a.jpg", "b.jpg", "c.jpg"], [2, 0]),
+        ("file,train\nc.jpg,1\nb.jpg,0\na.jpg,0\n", ["a.jpg", "b.jpg", "c.jpg"], [0, 0, 1]),
+        (pd.Series([True, False, True]).to_csv(), [7, 8, 9], [1, 0, 1]),
+    ],
+    ids=range(5),
+)
+def test_training_rows_may_be_named_by_id(file, content, ids, chosen):
+    assert read_row_numbers(file(content), (3, 4), id_array(np.array(ids, object))).tolist() == chosen
+
+
+def test_another_column_is_not_taken_for_the_row_numbers(file):
+    with pytest.raises(ValueError, match='called "train" if there are others'):
+        read_row_numbers(file("row,fold\n5,2\n6,0\n7,1\n"), (9, 4))
+
+
+@pytest.mark.parametrize("content", ["cat,dog,sky,\n0,0,1,\n1,1,0,\n1,0,1,\n", "cat,dog,sky\n,0,1\n1,1,\n1,,1\n"])
+def test_empty_cells_do_not_hide_the_names_of_the_labels(file, content):
+    assert read_labels(file(content), n_rows=3).tolist() == [[0, 0, 1], [1, 1, 0], [1, 0, 1]]
 
 
 @pytest.mark.parametrize(

@@ -83,11 +83,12 @@ def read_inputs(
     table = None if files is None else files.read()
     source = X if table is None else named_rows(table)
     name = known or (paths[0].name + f" and {len(paths) - 1} more" * (len(paths) > 1) if paths else "Vectors")
+    ids = None if table is None else table.ids
     inputs = Inputs(name, chosen, metric, as_rows(source), files)
     if queries is not None:
         inputs.queries = _read_beside(queries, inputs.rows.shape[1], column_names(source), "queries", "test")
     if chosen.relevance == "label":
-        inputs.labels = _read_labels(labels, query_labels, inputs, None if table is None else table.ids)
+        inputs.labels = _read_labels(labels, query_labels, inputs, ids)
         if protocol is None and inputs.labels.ndim == 2:
             inputs.protocol = PROTOCOLS["multi-label"]
     elif labels is not None or query_labels is not None:
@@ -97,17 +98,17 @@ def read_inputs(
             raise ValueError("Ground truth needs the queries that it was made for. Give them too.")
         inputs.ground_truth = read_ground_truth(ground_truth) if names_files(ground_truth) else np.asarray(ground_truth)
     if train is not None:
-        _read_training_set(train, inputs, column_names(source))
+        _read_training_set(train, inputs, column_names(source), ids)
     return inputs
 
 
-def _read_training_set(train: Any, inputs: Inputs, columns: list[str] | None) -> None:
+def _read_training_set(train: Any, inputs: Inputs, columns: list[str] | None, ids: np.ndarray | None) -> None:
     n_rows, n_dimensions = inputs.rows.shape
     numbers = None
     if isinstance(train, SharedFiles) and len(train.paths) == 1 and not train.key:
-        numbers = read_row_numbers(train.paths[0], n_dimensions)
+        numbers = read_row_numbers(train.paths[0], inputs.rows.shape, ids)
     elif isinstance(train, str | os.PathLike):
-        numbers = read_row_numbers(train, n_dimensions)
+        numbers = read_row_numbers(train, inputs.rows.shape, ids)
     elif not (isinstance(train, SharedFiles) or names_files(train)):
         train = sorted(train) if isinstance(train, set) else train
         numbers = np.ravel(train) if np.shape(train)[1:] in ((), (1,)) else None

@@ -34,7 +34,7 @@ class TextSheet(Sheet):
         counts = sorted(map(count_numbers, tail))
         self.usual_numbers, self.width = counts[len(counts) * 3 // 4], usual_width(tail)
         if is_heading:
-            self.usual_numbers = min((count_numbers(row) for row in tail if not any(map(is_missing, row))), default=0)
+            self.usual_numbers = min(map(count_numbers, [row for row in tail if not any(map(is_missing, row))] or tail))
         elif self.usual_numbers == 0:
             raise ValueError("it has no rows of numbers.")
         self.promised = None if is_heading else _word2vec_counts(head)
@@ -68,7 +68,9 @@ class TextSheet(Sheet):
             known = [
                 cell for cell in row if self.is_heading and self.is_heading(cell.strip("# ")) and cell not in later
             ]
-            if (known and len(row) >= self.width) or row == ["", *map(str, range(max(self.width - 1, 1)))]:
+            is_pandas = row == ["", *map(str, range(max(self.width - 1, 1)))]
+            is_below_names = any(len(set(filter(None, other))) >= max(self.width, 2) for other in head[:place])
+            if (known and len(row) >= self.width) or (is_pandas and not is_below_names):
                 return place + 1, row
             if self._is_data(row) and len(set(filter(None, row))) >= self.width and (len(row) > 1 or " " not in row[0]):
                 break  # no title looks like this, so no header follows

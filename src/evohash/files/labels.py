@@ -88,7 +88,7 @@ def _joined(parts: list[_Part]) -> np.ndarray:
 
 def _for_rows(labels: np.ndarray, owners: np.ndarray | None, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
     if owners is not None and len(owners) == len(labels):
-        labels = _matched(labels, owners, ids, n_rows)
+        labels = in_row_order(labels, owners, ids, n_rows)
     if n_rows is not None and len(labels) != n_rows:
         raise ValueError(
             f"it has {len(labels):,} labels, but there are {n_rows:,} vectors. Give one label for each, with -1 "
@@ -204,7 +204,7 @@ def _class_name(text: str) -> str:
     return text.casefold().removesuffix(".") if len(text) > 1 else text
 
 
-def _matched(labels: np.ndarray, owners: np.ndarray, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
+def in_row_order(labels: np.ndarray, owners: np.ndarray, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
     """The labels in the order of the vectors, where the ids beside them say anything about that order."""
     if len(set(owners.tolist())) < len(owners):
         raise ValueError("an id has two labels. Give each id one line.")
