@@ -14,6 +14,7 @@ from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.field_table import scan_field
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.files.fields import Kind
+from evohash.runtime.locks import cached
 
 # A field with more distinct text than this, such as whole documents, is left to SQLite.
 MAX_CHARACTERS = 2**26
@@ -35,16 +36,20 @@ class FieldColumn:
     revision: int = 0
     n_characters: int = 0
 
+    @cached
+    def has_value(self) -> np.ndarray:
+        return self.ranks != 0
+
     def passing(self, operator: str, operand: Any) -> np.ndarray:
         """A new bool for each position."""
         if operator in ("$in", "$nin"):
             wanted = [self._n_up_to(value) for value in operand if self._n_up_to(value) > self._n_below(value)]
-            return self._among(wanted) if operator == "$in" else (self.ranks != 0) ^ self._among(wanted)
+            return self._among(wanted) if operator == "$in" else self.has_value ^ self._among(wanted)
         border = self._n_up_to(operand) if operator in ("$gt", "$lte") else self._n_below(operand)
         if operator in ("$gt", "$gte"):
             return self.ranks > border
         passing = self.ranks <= border
-        return np.logical_and(passing, self.ranks, out=passing)
+        return np.logical_and(passing, self.has_value, out=passing)
 
     # Python compares an integer with a float exactly, which NumPy does not.
     def _n_below(self, value: Any) -> int:

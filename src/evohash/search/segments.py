@@ -11,6 +11,7 @@ from evohash.search.codes import code_bytes
 MAX_ROWS = 2**32 - 1
 Masks = Sequence[np.ndarray | None] | None
 
+_SPARSE_SHARE = 1 / 256
 _SMALL_BYTES = 65_536
 _JOINED_BYTES = 16 << 20
 
@@ -54,7 +55,15 @@ class Stretch:
 
     @cached
     def allowed_rows(self) -> np.ndarray:
-        return np.arange(len(self)) if self.mask is None else np.flatnonzero(self.mask)
+        if self.mask is None:
+            return np.arange(len(self))
+        if self.n_allowed > len(self) * _SPARSE_SHARE:
+            return np.flatnonzero(self.mask)
+        # Several times as quick: skip the empty words of eight rows.
+        whole = len(self) // 8 * 8
+        words = np.flatnonzero(self.for_kernel[1][:whole].view(np.uint64) != 0)
+        rows = np.append(words[:, None] * 8 + np.arange(8), np.arange(whole, len(self)))
+        return rows[self.mask[rows]]
 
 
 class TablePolicy(NamedTuple):
