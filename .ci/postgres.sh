@@ -37,7 +37,7 @@ start_postgres() {
     _as_postgres_user "$bin/initdb" --pgdata "$_postgres_data/data" --username evohash --auth scram-sha-256 \
         --pwfile "$_postgres_data/password" --encoding UTF8 --no-locale --no-sync >/dev/null || return
     if ! _as_postgres_user "$bin/pg_ctl" start --silent --wait --pgdata "$_postgres_data/data" \
-        --log "$_postgres_data/log" -o "-h 127.0.0.1 -p $port -k '' -c fsync=off"; then
+        --log "$_postgres_data/log" -o "-h 127.0.0.1 -p $port -k '' -c fsync=off -c shared_buffers=1GB"; then
         cat "$_postgres_data/log" >&2
         return 1
     fi
