@@ -216,6 +216,31 @@ def test_columns_that_do_not_fit_leave_the_table_as_it_was(attach, sql, tmp_path
     assert sql("SELECT count(code), count(bits), items_check(items_fingerprint()) FROM items") == [(0, 300, True)]
 
 
+@pytest.mark.parametrize("attach", ["items_attach", "items_attach_live"])
+def test_codes_of_one_column_are_not_passed_off_as_anothers(attach, sql, tmp_path):
+    own_table(sql, STORED)
+    sql("ALTER TABLE items ADD title vector(24); UPDATE items SET title = embedding + embedding")
+    install(sql, model("itq"), tmp_path)
+    sql(f"CALL {attach}('embedding')")
+    with pytest.raises(psycopg.Error, match='"code" of relation "items" already exists'):
+        sql("CALL items_attach_live('title')")
+
+
+def test_rows_that_the_trigger_missed_or_refused_are_filled_by_another_call(sql, tmp_path):
+    own_table(sql, STORED[:-1], kind="vector")
+    sql("INSERT INTO items VALUES (-1, '[1,2]')")
+    listed = install(sql, model("itq"), tmp_path)
+    with pytest.raises(psycopg.Error, match="expected 24 dimensions, not 2"):
+        sql(listed["Or, outside"])
+    with pytest.raises(psycopg.Error, match="have no code yet"):
+        sql(listed["A shortlist by Hamming"], text(QUERIES[0]))
+    sql("DELETE FROM items WHERE vector_dims(embedding) <> 24; ALTER TABLE items DISABLE TRIGGER fill_code")
+    sql("INSERT INTO items VALUES ($1, $2)", len(STORED) - 1, text(STORED[-1]))
+    sql("ALTER TABLE items ENABLE TRIGGER fill_code")
+    sql(listed["Or, outside"])
+    assert_holds_codes(sql, model("itq"), STORED)
+
+
 @pytest.mark.parametrize("name", ["rank-hash", "rank-ece-cosine", "itq-dot"])
 def test_a_collection_with_its_vectors(name, sql, tmp_path):
     hasher = model(name)
@@ -305,7 +330,8 @@ def test_functions_that_are_in_use_or_not_ours_are_kept(sql, tmp_path):
         install(sql, model("itq"), tmp_path, "other")
 
 
-@pytest.mark.parametrize(("table", "way"), [("Shop.Order", "Once"), ("Shop.Order", "Or"), ("x" * 63, "Once")])
+@pytest.mark.parametrize("way", ["Once", "Or"])
+@pytest.mark.parametrize("table", ["Shop.Order", "x" * 63, "2024 order-items", "Shop.x" + "é" * 31])
 def test_awkward_names_another_schema_for_pgvector_and_a_dump(table, way, sql, tmp_path):
     hasher, quoted = model("rank-hash"), '"' + table.replace(".", '"."') + '"'
     sql('CREATE SCHEMA "Shop"; CREATE SCHEMA extensions; CREATE EXTENSION vector SCHEMA extensions')

@@ -54,6 +54,8 @@ def export(
     output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
     output.say(f"The model's fingerprint is {hasher.fingerprint_}.")
     if format == "pgvector":
+        if source.is_file():
+            output.say(f"Its functions serve the table {table}. --table names another.")
         output.say(f"Load it: psql DATABASE -v ON_ERROR_STOP=1 -f {shlex.quote(str(path))}")
         output.say("Its first lines have the statements that add rows and search them.")
     elif format not in MODEL_FORMATS:

@@ -98,6 +98,9 @@ BEGIN
     IF NOT EXISTS (
         SELECT FROM ({_MARKED_COLUMNS}) AS marked
         JOIN pg_attribute ON attrelid = to_regclass('{{table}}') AND attnum = objsubid AND attname = code_column
+    ) OR NOT EXISTS ( -- only a call with the same two columns goes on where another stopped
+        SELECT FROM pg_trigger JOIN pg_attribute ON attrelid = tgrelid AND attnum = tgattr[0]
+        WHERE tgrelid = to_regclass('{{table}}') AND tgname = 'fill_code' AND attname = vector_column
     ) THEN
         -- A column that does not fit must fail here, and not in every later INSERT.
         EXECUTE format('SELECT {{encode}}(%1$I::vector) FROM {{table}} WHERE %1$I IS NOT NULL LIMIT 1', vector_column);
@@ -151,4 +154,5 @@ def routines(hasher: Hasher, names: dict[str, str], encoder: Encoder | None, has
 
 def _signature(head: str) -> str:
     """Without the arguments' names and defaults."""
-    return re.sub(r"\w+ ([\w\[\]]+)( DEFAULT [^,)]+)?", r"\1", head)
+    name, arguments = head.split("(")
+    return f"{name}(" + re.sub(r"\w+ ([\w\[\]]+)( DEFAULT [^,)]+)?", r"\1", arguments)

@@ -1,11 +1,12 @@
 """A collection as a sqlite-vec database: its rows, its model's fingerprint, and the statements that use them."""
 
+import re
 from contextlib import closing
 from pathlib import Path
 
 from evohash.export.encoder import N_PLANES
 from evohash.export.rows import ExportRows
-from evohash.export.sql import SHORTLIST, Statement, quoted, quoted_table
+from evohash.export.sql import SHORTLIST, Statement, quoted
 from evohash.hashers.names import method_of
 from evohash.runtime.extras import require
 
@@ -24,9 +25,18 @@ _CHECK = """(
 )"""
 
 
+def _quoted_table(table: str) -> str:
+    if not isinstance(table, str) or not re.fullmatch("(?!(?i:sqlite_))[A-Za-z_][A-Za-z0-9_]{0,62}", table):
+        raise ValueError(
+            f"The table cannot be named {table!r}. Use up to 63 letters, digits and underscores that do not start "
+            "with a digit or sqlite_."
+        )
+    return quoted(table)
+
+
 def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, Statement]:
     """Each takes `:fingerprint`, that of the model which made its `:code` or planes."""
-    codes, model = quoted_table(table), quoted(f"{table}_model")
+    codes, model = _quoted_table(table), quoted(f"{table}_model")
 
     def checked(result: object) -> str:
         return _CHECK.format(result=result, model=model)
@@ -64,7 +74,7 @@ def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, State
 def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
     # Python's own sqlite3 is often built without the means to load an extension.
     apsw, sqlite_vec = (require(module, "sqlite-vec", "Writing for sqlite-vec") for module in ("apsw", "sqlite_vec"))
-    table, hasher = quoted_table(rows.table), rows.state.hasher
+    table, hasher = _quoted_table(rows.table), rows.state.hasher
     columns = {
         "id": f"id {'text' if rows.has_text_ids else 'integer'} primary key",
         "code": f"code bit[{8 * rows.width}]",
