@@ -1,10 +1,10 @@
-"""Our codes in pgvector, beside its own binary_quantize: recall, time and size; and the exported encoders.
+"""Our codes in pgvector and sqlite-vec, beside their own: recall, time and size; and the exported encoders.
 
     source .ci/postgres.sh; start_postgres
-    python benchmarks/databases.py load recall times encoding agreement [--only TEXT]
+    python benchmarks/databases.py fit load search sizes encoding agreement sqlite [--only TEXT]
 
-`load` fills the database `evohash_bench` on that server, and `recall` and `times` read it. Queries are those that the
-exports list.
+`load` fills the database `evohash_bench` on that server, and `search` and `sizes` read it. Queries are those that the
+exports list. With EVOHASH_BENCH_MODELS set to a folder, each model is fitted only once.
 """
 
 import argparse
@@ -19,11 +19,15 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+import apsw
 import numpy as np
+import onnxruntime
 import psycopg
+import sqlite_vec
 from common import Split, fitted, load, seconds, split_of
 
 import evohash
+from evohash.export import sqlite
 from evohash.export.postgres_names import names_for
 from evohash.export.postgres_statements import EF_SEARCH, statements
 from evohash.export.sql import SHORTLIST
@@ -32,7 +36,7 @@ from evohash.metrics.neighbors import exact_neighbors
 DATABASE = "evohash_bench"
 METRICS = {"glosses": "cosine", "photo-sift": "euclidean"}
 OPERATORS = {"glosses": ("<=>", "vector_cosine_ops"), "photo-sift": ("<->", "vector_l2_ops")}
-N_TEST_TERMS, N_TIMED_QUERIES, N_TIMED_ROWS = 1000, 20, 500
+N_TEST_TERMS, N_EXACT_QUERIES, N_TIMED_ROWS = 1000, 20, 500
 SEARCHES = f"Hamming, planes, index at 40, index at {EF_SEARCH}, index and planes, index and all {EF_SEARCH} re-ranked"
 
 
@@ -40,7 +44,7 @@ SEARCHES = f"Hamming, planes, index at 40, index at {EF_SEARCH}, index and plane
 class Table:
     """`method` is one of ours, or a peer: "binary_quantize", the same of "centred" rows, or "vectors" alone.
 
-    `variant` is "near" for a small neighbourhood, or "terms" for a fit with real queries.
+    `variant` is "near" for a small neighbourhood, "terms" for a fit with real queries, or "short" for few generations.
     """
 
     rows: str
@@ -64,6 +68,8 @@ class Table:
         params = {"n_bits": self.n_bits, "metric": METRICS[self.rows], "random_state": 0}
         if self.variant == "near":
             params["neighborhood"] = 0.001
+        elif self.variant == "short":
+            params["n_generations"] = 10
         hasher = evohash.make_hasher(self.method, **params)
         if self.variant != "terms":
             return fitted(hasher, self.rows)
@@ -86,7 +92,9 @@ SEARCHED = [
     *(Table("photo-sift", method, 128) for method in ("itq", "rank-hash")),
     Table("photo-sift", "vectors", 0),
 ]
-ENCODED = [Table("glosses", method, 128) for method in ("rank-hash", "itq", "sign", "rank-ece", "rbpl-ece", "ece")]
+IN_SQLITE = [Table("glosses", "binary_quantize", 384), Table("glosses", "itq", 256), Table("glosses", "vectors", 0)]
+ENCODED = [Table("glosses", method, 128) for method in ("rank-hash", "itq", "sign", "rank-ece", "rbpl-ece")]
+ENCODED += [Table("glosses", "ece", 128, "short")]
 ENCODED += [Table("glosses", method, 256) for method in ("rank-hash", "itq")] + [Table("photo-sift", "rank-hash", 128)]
 
 
@@ -171,30 +179,28 @@ def searches(table: Table, connection: psycopg.Connection) -> Iterator[str]:
         yield query
 
 
-def recall(table: Table) -> None:
+def search(table: Table) -> None:
+    """For each search, its recall and its median milliseconds, from the vector as text to the 10 ids."""
     for name in table.query_sets:
-        split, recalls = job(name), []
+        split, cells = job(name), []
         with connect() as connection:
             for query in searches(table, connection):
-                is_exact = table.method == "vectors" and not recalls  # 1 by definition
-                answers = (connection.execute(query, [text(vector)]).fetchall() for vector in split.queries)
-                recalls.append(
-                    split.recall([[hit[0] for hit in hits] for hits in answers]) if query and not is_exact else ""
-                )
-        row(name, table.name, *recalls)
+                is_exact = table.method == "vectors" and not cells  # slow, and its recall is 1 by definition
+                found, spent = [], []
+                for vector in map(text, split.queries[: N_EXACT_QUERIES if is_exact else None] if query else ()):
+                    start = time.perf_counter()
+                    found.append([hit[0] for hit in connection.execute(query, [vector]).fetchall()])
+                    spent.append(time.perf_counter() - start)
+                recall = f"{split.recall(found):.3f}" if query and not is_exact else "exact"
+                cells.append(f"{recall}, {1000 * np.median(spent):.1f}" if query else "")
+        row(name, table.name, *cells)
 
 
-def times(table: Table) -> None:
-    """The median over the queries, from the vector as text to the 10 ids."""
-    vectors, medians = list(map(text, job(table.query_sets[0]).queries[:N_TIMED_QUERIES])), []
+def sizes(table: Table) -> None:
+    codes = "sum(pg_column_size(code))" if table.n_bits else "0 * count(*)"
+    query = f"SELECT {codes}, pg_relation_size('{table.name}_index'), pg_table_size('{table.name}') FROM {table.name}"
     with connect() as connection:
-        for query in searches(table, connection):
-            each = [seconds(lambda q=query, v=v: connection.execute(q, [v]).fetchall()) for v in vectors * 2 if query]
-            medians.append(f"{1000 * np.median(each[len(vectors) :]):.1f}" if query else "")
-        codes = "sum(pg_column_size(code))" if table.n_bits else "0 * count(*)"
-        sizes = f"{codes}, pg_relation_size('{table.name}_index'), pg_table_size('{table.name}')"
-        megabytes = [f"{size / 1e6:.1f}" for size in connection.execute(f"SELECT {sizes} FROM {table.name}").fetchone()]
-    row(table.name, *medians, *megabytes)
+        row(table.name, *(f"{size / 1e6:.1f}" for size in connection.execute(query).fetchone()))
 
 
 def install(table: Table, connection: psycopg.Connection, folder: str, rows: np.ndarray) -> Path:
@@ -233,8 +239,6 @@ def encoding(table: Table) -> None:
 
 def agreement(table: Table) -> None:
     """The share of rows with our code and of queries with our planes, and how near 0 the bits that differ were."""
-    import onnxruntime
-
     rows, hasher = split_of(table.rows).base[:20_000], table.hasher()
     codes, planes, values = hasher.transform(rows), hasher.query_planes(rows[:1000]), hasher.decision_function(rows)
     with connect() as connection, tempfile.TemporaryDirectory() as folder:
@@ -266,12 +270,63 @@ def agreement(table: Table) -> None:
         row(table.name, target, int(differs.any(axis=1).sum()), *furthest, float(same_planes))
 
 
+def sqlite_peer(table: Table, database: apsw.Connection) -> dict[str, str]:
+    """Laid out as an export is, and searched by the same statement."""
+    if table.method == "vectors":
+        columns, values = "embedding float[384] distance_metric=cosine", ":vector"
+        query = "SELECT id FROM codes WHERE embedding MATCH :vector AND k = 10"
+    else:
+        columns, values = "code bit[384], +embedding blob", "vec_quantize_binary(:vector), :vector"
+        query = sqlite.statements("codes", "cosine", has_vectors=True)["hamming"].sql
+        query = re.sub(r"(?s)vec_bit.*codes_model.\n\)", f"vec_quantize_binary(:vector) AND k = {SHORTLIST}", query)
+    with database:
+        database.execute(f"CREATE VIRTUAL TABLE codes USING vec0(id integer primary key, {columns})")
+        rows = ({"id": id, "vector": vector.tobytes()} for id, vector in enumerate(split_of(table.rows).base))
+        database.executemany(f"INSERT INTO codes VALUES (:id, {values})", rows)
+    return {"hamming": query}
+
+
+def in_sqlite(table: Table) -> None:
+    """The time is from the vector to the 10 ids, with the ONNX encoder on one thread."""
+    with tempfile.TemporaryDirectory() as folder:
+        if table.is_ours:
+            with evohash.Collection.create(Path(folder, "db"), table.hasher()) as db:
+                db.add(split_of(table.rows).base)
+                db.export(f"{folder}/codes.db", vectors=True)
+                db.export(f"{folder}/encoder.onnx")
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = 1
+            encoder = onnxruntime.InferenceSession(f"{folder}/encoder.onnx", options)
+        database = apsw.Connection(f"{folder}/codes.db")
+        database.enable_load_extension(True)
+        database.load_extension(sqlite_vec.loadable_path())
+        database.pragma("mmap_size", 2**30)
+        listed = "SELECT name, sql FROM codes_statements"
+        queries = dict(database.execute(listed)) if table.is_ours else sqlite_peer(table, database)
+        cells: list[object] = []
+        for name in ("hamming", "planes"):
+            found, spent = [], []
+            for vector in split_of(table.rows).queries if name in queries else ():
+                start, given = time.perf_counter(), {"vector": vector.tobytes()}
+                if table.is_ours:
+                    _, code, (planes,), (fingerprint,) = encoder.run(None, {"vectors": vector[None]})
+                    given |= {"code": code.tobytes(), "fingerprint": fingerprint}
+                    given |= {f"plane{j}": plane.tobytes() for j, plane in enumerate(planes)}
+                found.append([hit[0] for hit in database.execute(queries[name], given)])
+                spent.append(time.perf_counter() - start)
+            cells += [split_of(table.rows).recall(found), f"{1000 * np.median(spent):.1f}"] if found else ["", ""]
+        database.close()
+        row(table.name, *cells, f"{os.path.getsize(f'{folder}/codes.db') / 1e6:.1f}")
+
+
 PARTS = {
+    "fit": (Table.hasher, ENCODED, ""),
     "load": (load_table, SEARCHED, ""),
-    "recall": (recall, SEARCHED, f"queries, table, {SEARCHES}"),
-    "times": (times, SEARCHED, f"table, ms: {SEARCHES}, MB: codes, index, table"),
+    "search": (search, SEARCHED, f"queries, table, {SEARCHES}"),
+    "sizes": (sizes, SEARCHED, "table, MB: codes, index, table"),
     "encoding": (encoding, ENCODED, "model, ms: among many, alone, planes, first call, script MB, binary_quantize ms"),
     "agreement": (agreement, ENCODED, "model, target, rows that differ, their first bits' values, all bits', planes"),
+    "sqlite": (in_sqlite, IN_SQLITE, "table, Hamming: recall, ms, planes: recall, ms, file MB"),
 }
 
 if __name__ == "__main__":
