@@ -82,11 +82,11 @@ def test_configurations_are_told_apart(methods, expected):
     assert results[0]["params"] != results[1]["params"]
 
 
-def test_settings_come_from_the_protocol_then_the_paper_then_the_user():
-    methods = ["agh", "agh(as_published=true)", "agh(as_published=true, n_layers=1)"]
-    results = benchmark(BASE, labels=BASE[:, -1] > 0, methods=methods, n_bits=4, params={"n_anchors": 20})
-    found = [[row["params"][name] for name in ("n_layers", "width_from", "n_anchors", "n_rows")] for row in results]
-    assert found == [[2, "gap", 20, "all"], [2, "distance", 20, "all"], [1, "distance", 20, "all"]]
+def test_settings_come_from_the_protocol_or_the_paper_and_then_the_user():
+    methods = ["sth", "sth(as_published=true)", "sth(as_published=true, svm_cost=2)"]
+    results = benchmark(BASE, labels=BASE[:, -1] > 0, methods=methods, n_bits=4, params={"keep_codes": False})
+    found = [[row["params"][name] for name in ("n_neighbors", "svm_cost", "keep_codes", "n_rows")] for row in results]
+    assert found == [[10, 1, False, "all"], [25, 1, False, "all"], [25, 2, False, "all"]]
 
 
 @pytest.mark.parametrize(

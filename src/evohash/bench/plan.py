@@ -89,15 +89,15 @@ def _lengths_of(method: Method, lengths: list[int], n_dimensions: int) -> list[i
 
 
 def settings_of(method: Method, protocol: Protocol) -> dict[str, Any]:
-    """Each of these overrides the one before: the protocol's, the paper's if `as_published`, and the user's."""
+    """The protocol's, or the paper's if `as_published`. The user's override either."""
     assert method.kind is not None
     own, settings = dict(method.params), {}
     if protocol.trains_on_all and takes_any_row_count(method.kind):
         settings["n_rows"] = "all"
-    if method.instance is None and not method.is_users:
-        settings |= protocol.params.get(method.family, {})
     if check_choice("as_published", own.pop("as_published", False), (True, False)):
         settings |= published_params(method.kind)
+    elif method.instance is None and not method.is_users:
+        settings |= protocol.params.get(method.family, {})
     return settings | own
 
 

@@ -22,11 +22,13 @@ class Protocol:
 
 _POSTER_BITS = (12, 16, 24, 32, 48, 64)
 _POSTER_MEASURES = ("map", "radius_precision")
-# These defaults suit nearness in space. For classes, their authors' settings are far better.
+# These defaults suit nearness in space. For classes, their authors' settings are better.
 _FOR_CLASSES: dict[str, dict[str, Any]] = {
-    "agh": {"n_layers": 2, "n_nearest_anchors": 2},
+    "agh": {"n_layers": 2, "n_nearest_anchors": 2, "width_from": "distance", "keep_components": False},
+    "rbm": {"median_cut": False},
     "ssh": {"orthogonal": False},
     "sth": {"unit_rows": True, "keep_codes": True, "n_neighbors": 10, "svm_cost": 1.0, "n_rows": "all"},
+    "usplh": {"region_size": 2000, "decay": 0.125},
 }
 
 PROTOCOLS = {
