@@ -1,7 +1,7 @@
 """The time of `build` and `duplicates`: python benchmarks/picture_speed.py [photos] [growth]
 
 photos  against a loop over imagehash.phash, as its manual calls it and with JPEGs decoded at a reduced size
-growth  from 2,000 to 20,000 made-up pictures, of which a tenth are copies; with the peak memory
+growth  from 2,000 to 20,000 made-up pictures, of which a tenth are copies; with the peak memory beyond mapped files
 
 Each command and each loop is a process of its own, so its time includes the imports.
 """
@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import DATA
+from common import DATA, peak_memory
 from photos import EDITS
 from PIL import Image, ImageDraw
 
@@ -42,10 +42,11 @@ class Cost:
 def cost_of(program: str, *arguments: object) -> Cost:
     start, quiet = time.perf_counter(), subprocess.DEVNULL
     process = subprocess.Popen([sys.executable, "-c", program, *map(str, arguments)], stdout=quiet, stderr=quiet)
-    _, status, usage = os.wait4(process.pid, 0)
+    with peak_memory(process.pid) as peak:
+        _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(f"Failed: {arguments}")
-    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+    return Cost(time.perf_counter() - start, usage.ru_utime + usage.ru_stime, peak.gb * 1000)
 
 
 def our_costs(folder: Path, *options: object) -> list[Cost]:

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
-from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
+from PIL import Image, ImageCms, ImageDraw, ImageEnhance, ImageFilter, ImageFont, ImageOps
 from sample_pictures import photo, save_photos, save_raw, whole_photo
 
 import evohash
@@ -79,8 +80,8 @@ def written_on(image, text, size, place=(300, 60)):
     return image
 
 
-def compressed(image, quality):
-    image.save(file := io.BytesIO(), "JPEG", quality=quality)
+def compressed(image, quality, format="JPEG"):
+    image.save(file := io.BytesIO(), format, quality=quality)
     return Image.open(file)
 
 
@@ -144,14 +145,67 @@ WORSE_BUT_LARGER = {
     "thumbnail.jpg": lambda image: image.resize((213, 142)).resize((960, 640)),
     "rough.png": lambda image: compressed(image, 30),
     "blurred.png": lambda image: image.filter(ImageFilter.GaussianBlur(0.8)),
+    "smooth.png": lambda image: compressed(image, 60, "WEBP"),
+    "saved twice.jpg": lambda image: compressed(image, 65),
+    "doubled.jpg": lambda image: image.resize((1280, 854), Image.Resampling.LANCZOS),
 }
 
 
+@pytest.mark.parametrize("number", [0, 1])
 @pytest.mark.parametrize("name", WORSE_BUT_LARGER)
-def test_a_larger_file_with_less_detail_replaces_nothing(advice, folder, name):
-    whole_photo(1).save(folder / "original.jpg", quality=92)
-    save_old(WORSE_BUT_LARGER[name](whole_photo(1)), folder / name)
-    assert advice()["original.jpg"].keep
+def test_a_larger_file_with_less_detail_replaces_nothing(advice, folder, name, number):
+    whole_photo(number).save(folder / "original.jpg", quality=92)
+    WORSE_BUT_LARGER[name](whole_photo(number)).save(folder / name, quality=100)
+    os.utime(folder / ("original.jpg" if name == "doubled.jpg" else name), (1e9, 1e9))
+    assert "original.jpg" not in dropped(advice())
+
+
+@pytest.mark.parametrize(("source", "copy"), [("jpg", "png"), ("heic", "jpg")])
+def test_a_conversion_to_a_larger_format_is_the_one_to_go(advice, folder, source, copy):
+    if source == "heic":
+        pillow_heif.from_pillow(photo(2)).save(folder / "source.heic", quality=50)
+    else:
+        photo(2).save(folder / "source.jpg")
+    save_old(loading.load_picture(folder / f"source.{source}", 999).image, folder / f"copy.{copy}")
+    assert dropped(advice()) == [f"copy.{copy}"]
+
+
+def exif_with(group, tag, value):
+    exif = Image.Exif()
+    (exif.get_ifd(group) if group else exif)[tag] = value
+    return exif
+
+
+def test_a_copy_with_a_place_words_or_a_profile_of_its_own_stays(advice, folder):
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    stay = {
+        "place": {"exif": exif_with(0x8825, 2, (48.0, 8.0, 0.0))},
+        "caption": {"exif": exif_with(0, 0x010E, "Grandmother's garden")},
+        "other caption": {"exif": exif_with(0, 0x010E, "June")},
+        "keywords": {"xmp": b"<dc:subject><rdf:Bag><rdf:li>garden</rdf:li></rdf:Bag></dc:subject>"},
+        "rating": {"xmp": b'<rdf:Description xmp:Rating="5"/>'},
+        "wide": {"icc_profile": profile.replace("sRGB".encode("utf-16-be"), "Wide".encode("utf-16-be"))},
+    }
+    go = {"plain": {}, "blank": {"exif": exif_with(0, 0x010E, "    ")}, "srgb": {"icc_profile": profile}}
+    for name, options in (stay | go).items():
+        photo(2).save(folder / f"{name}.jpg", **options)
+    assert dropped(advice()) == sorted(f"{name}.jpg" for name in go)
+
+
+def test_documents_with_one_first_page_both_stay(advice, folder):
+    for number in (3, 4):
+        for suffix in ("tif", "gif"):
+            photo(2).save(folder / f"{number}.{suffix}", save_all=True, append_images=[photo(number)])
+    shutil.copy(folder / "3.tif", folder / "3 again.tif")
+    assert dropped(advice()) == ["3 again.tif"]
+
+
+@pytest.mark.slow
+def test_a_small_spot_counts_in_a_large_photo(advice, folder):
+    (image := whole_photo(0).resize((6000, 4000))).save(folder / "original.jpg", quality=92)
+    image.paste(ImageEnhance.Brightness(image.crop((3000, 2500, 3004, 2504))).enhance(0.5), (3000, 2500))
+    image.save(folder / "retouched.jpg", quality=92)
+    assert [copy.keep for copy in advice().values()] == [True, True]
 
 
 def test_a_file_with_more_than_its_picture_stays(advice, folder):
@@ -201,6 +255,12 @@ def test_two_shots_of_one_scene_are_no_copies(advice, folder):
     for second in (1, 2):  # from a tripod, so that only the camera's clock tells
         (exif := Image.Exif()).get_ifd(0x8769)[0x9003] = f"2020:01:02 03:04:0{second}"
         whole_photo(1).save(folder / f"{second}.jpg", quality=90 + second, exif=exif)
+    assert advice() == {}
+
+
+def test_a_frame_that_has_moved_by_two_pixels_is_another_shot(advice, folder):
+    for left in (0, 2):
+        whole_photo(0).crop((left, 0, left + 630, 420)).save(folder / f"{left}.jpg", quality=92)
     assert advice() == {}
 
 

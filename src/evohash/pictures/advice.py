@@ -14,6 +14,7 @@ from evohash.pictures.remembering import Content
 BEST, LINK, SAME_BYTES, SAME_PICTURE, EDITED = "best", "link", "same bytes", "same picture", "edited"
 
 _UNSEEN_GAP = 1.5  # in grey levels
+_NO_SURPLUS, _THIN_SURPLUS = 0.15, 0.3
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,9 @@ def stored_files(content: Content, files: Mapping[str, os.stat_result]) -> list[
     """The files with one content, best first, without counting links twice."""
     names: dict[Any, list[str]] = {}
     for id in sorted(files, key=lambda id: (_weaknesses(id), files[id].st_mtime_ns, len(id), id)):
-        facts = files[id]  # some network drives give every file the number 0
-        names.setdefault((facts.st_dev, facts.st_ino or os.path.realpath(picture_path(id))), []).append(id)
+        # A share that is mounted twice is two devices, and some network drives give every file the number 0.
+        facts = files[id]
+        names.setdefault((facts.st_ctime_ns, facts.st_ino or os.path.realpath(picture_path(id))), []).append(id)
     return [Stored(ids, files[ids[0]], content) for ids in names.values()]
 
 
@@ -119,10 +121,11 @@ def _is_derived(file: Stored, other: Stored, verdict: Verdict | None) -> bool:
     """Of two that differ, it is the younger if a look does not tell: saving it again may have made it larger."""
     if verdict is None or verdict.lesser is not None:
         return verdict is not None and verdict.lesser == 0
-    is_peer = (file.content.extra, file.content.taken) == (other.content.extra, other.content.taken)
+    is_peer = len({(each.extra, each.taken, each.tags) for each in (file.content, other.content)}) == 1
     is_peer = is_peer and "resized" not in verdict.changes
-    if is_peer and verdict.gap and file.content.is_lossless != other.content.is_lossless:
-        return other.content.is_lossless  # a page's JPEG is often larger than its PNG
+    if is_peer and verdict.is_same and file.content.is_lossless != other.content.is_lossless:
+        # A page's JPEG is often larger than its PNG. But a PNG with a JPEG's very pixels was made from that.
+        return other.content.is_lossless == (verdict.gap > 0)
     is_older = other.facts.st_mtime_ns < file.facts.st_mtime_ns
     return is_peer and is_older and (bool(verdict.changes) or not verdict.is_same)
 
@@ -136,7 +139,8 @@ def _by_merit(files: list[Stored]) -> list[Stored]:
         content, size = file.content, file.facts.st_size
         # An edit often makes a file a little larger than its original, so only a clear gap in size counts.
         share = min(size / largest[content.pixels], 0.8)
-        holdings = content.extra != raw.EXTRA, -content.pixels, not content.extra, not content.taken, -share
+        holdings: tuple[Any, ...] = content.extra != raw.EXTRA, -content.pixels, not content.extra, not content.taken
+        holdings += -len(content.tags.split()), -share
         return not file.is_secure, *holdings, file.facts.st_mtime_ns, -size, len(file.id), file.id
 
     return sorted(files, key=flaws)
@@ -144,15 +148,17 @@ def _by_merit(files: list[Stored]) -> list[Stored]:
 
 def _reason_to_keep(file: Stored, keeper: Stored, verdict: Verdict) -> str | None:
     own, other = file.content, keeper.content
+    is_older = file.facts.st_mtime_ns < keeper.facts.st_mtime_ns
+    is_less_compressed = verdict.gap > _UNSEEN_GAP and file.facts.st_size > 2 * keeper.facts.st_size
     reasons = {
         f"it has {own.extra}": own.extra,
         "the other is a raw file": other.extra == raw.EXTRA,
         "it has more pixels": own.pixels > other.pixels,
         "it has finer detail": verdict.lesser == 0,
         "it has the camera's data": own.taken and not other.taken,
-        "it is less compressed": (
-            verdict.gap > _UNSEEN_GAP and verdict.lesser != 1 and file.facts.st_size > 2 * keeper.facts.st_size
-        ),
+        "it has tags that the other lacks": set(own.tags.split()) - set(other.tags.split()),
+        "the other may be an enlargement": verdict.surplus < (_THIN_SURPLUS if is_older else _NO_SURPLUS),
+        "it may be the original": verdict.lesser != 1 and (verdict.is_independent[1] or is_less_compressed),
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 

@@ -5,11 +5,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from evohash.pictures import raw
 from evohash.pictures.aligning import blurred, covered, opencv, refined, resized, warped
 from evohash.pictures.detail import compare_detail
 from evohash.pictures.glances import inside_borders
 from evohash.pictures.loading import Picture
-from evohash.pictures.sameness import blockiness, mean_gap, sharpness, show_the_same
+from evohash.pictures.origins import (
+    blockiness,
+    may_be_saved_from,
+    may_share_a_source,
+    mean_gap,
+    sharpness,
+    surplus_detail,
+)
+from evohash.pictures.sameness import show_the_same
 from evohash.pictures.turns import TURNS, turn_matrix, turned
 from evohash.runtime.locks import cached
 
@@ -27,16 +36,20 @@ _TURNED_CORNERS = np.array([turn_matrix(turn) @ _CORNERS for turn in TURNS])
 class Verdict:
     """`changes` name what differs. `lesser` is 0 or 1 if that picture is clearly the softer or the derived one.
 
-    `gap` is the mean difference in grey levels of two that are the same.
+    The rest is for two that are the same. `gap` is their mean difference in levels. `is_independent` says of each that
+    it cannot be the other, saved again. `surplus` is the `surplus_detail` of the one with more pixels.
     """
 
     is_same: bool
     changes: tuple[str, ...]
     lesser: int | None = None
     gap: float = 0.0
+    is_independent: tuple[bool, ...] = (False, False)
+    surplus: float = 1.0
 
     def reversed(self) -> "Verdict":
-        return self if self.lesser is None else replace(self, lesser=1 - self.lesser)
+        lesser = None if self.lesser is None else 1 - self.lesser
+        return replace(self, lesser=lesser, is_independent=self.is_independent[::-1])
 
 
 class Shown:
@@ -45,6 +58,7 @@ class Shown:
     def __init__(self, load: Callable[[int], Picture], least_side: int = LEAST_SIDE) -> None:
         picture, self._load = load(least_side), load
         self.pixels, self.size, self.taken = np.asarray(picture.image), (picture.width, picture.height), picture.taken
+        self.steps, self.is_lossless, self._is_raw = picture.steps, picture.is_lossless, picture.extra == raw.EXTRA
         self.grey = opencv().cvtColor(self.pixels, opencv().COLOR_RGB2GRAY)
 
     @property
@@ -77,6 +91,8 @@ class Shown:
     @cached
     def is_drawn(self) -> bool:
         """Whether much of it has exactly one tone or that of paper, as pages and screenshots have and photos seldom."""
+        if self._is_raw:
+            return False
         sample = self.grey[::4, ::4]
         counts = np.bincount(sample[self.mask(sample.shape) > 0], minlength=256)
         paper = np.convolve(counts[160:], np.ones(24, int)).max()
@@ -118,25 +134,60 @@ def _as_one_picture(first: Shown, second: Shown, turn: int) -> Verdict | None:
     (width, height), large = sorted([first.size, size])
     if abs(width * large[1] - height * large[0]) > 1.01 * max(large):  # more than rounding to whole pixels
         return None
-    if first.is_drawn or second.is_drawn:  # where a single character may count
-        first, second = (shown.enlarged(min(width, height, _MOST_SIDE)) for shown in (first, second))
-    arrays = first.pixels, np.ascontiguousarray(turned(second.pixels, turn))
-    common = min(pixels.shape[1::-1] for pixels in arrays)
-    one, other = (resized(pixels, common) for pixels in arrays)
-    if not show_the_same(one, other):
+    if (arrays := _if_the_same(first, second, turn)) is None:
         return None
-    lesser = _lower(sharpness(one), sharpness(other), 0.75)
-    if size == first.size:
-        blocks = [blockiness(shown.grey, shown.size[0]) for shown in (first, second)]
-        is_softer, lesser = lesser is not None, _lower(1 / blocks[0], 1 / blocks[1], 0.85)
-        if is_softer and lesser is None:  # nothing tells a blurred copy's original from a sharpened one's
-            return Verdict(False, (*_turn_names(turn), "retouched"))
+    # Reducing hides a single character, a retouched spot, and which of two was saved from the other.
+    if (size == first.size or first.is_drawn or second.is_drawn) and not np.array_equal(*arrays):
+        closer = [shown.enlarged(min(width, height, _MOST_SIDE)) for shown in (first, second)]
+        if closer != [first, second] and (arrays := _if_the_same(closer[0], closer[1], turn)) is None:
+            return None
+        first, second = closer
     if turn and first.is_drawn:  # an arrow to the left is no copy of one to the right
         return Verdict(False, tuple(_turn_names(turn)))
-    return Verdict(True, (*_turn_names(turn), *["resized"] * (size != first.size)), lesser, mean_gap(one, other))
+    verdict = Verdict(True, tuple(_turn_names(turn)), _lower(*map(sharpness, arrays), share=0.75), mean_gap(*arrays))
+    if size != first.size:
+        return replace(verdict, changes=(*verdict.changes, "resized"), surplus=_surplus(first, second))
+    return _with_origins(verdict, first, second, turn) if verdict.gap else verdict
 
 
-def _lower(first: float, second: float, share: float) -> int | None:
+def _if_the_same(first: Shown, second: Shown, turn: int) -> list[np.ndarray] | None:
+    """Their pixels in one turn and size."""
+    arrays = [first.pixels, np.ascontiguousarray(turned(second.pixels, turn))]
+    common = min(pixels.shape[1::-1] for pixels in arrays)
+    arrays = [resized(pixels, common) for pixels in arrays]
+    return arrays if np.array_equal(*arrays) or show_the_same(*arrays) else None
+
+
+def _surplus(first: Shown, second: Shown) -> float:
+    small, large = sorted([first, second], key=lambda shown: min(shown.size))
+    if (needed := round(1.15 * min(small.size))) > min(*large.size, _MOST_SIDE):
+        return 1.0
+    grey = large.enlarged(needed).grey
+    return surplus_detail(grey, min(grey.shape) / min(small.size))
+
+
+def _with_origins(verdict: Verdict, first: Shown, second: Shown, turn: int) -> Verdict:
+    """For two of one size that differ a little."""
+    greys = first.grey, turned(second.grey, turn)
+
+    def is_saved_from_the_other(number: int) -> bool | None:
+        shown = (first, second)[number]
+        if shown.steps and not (first.is_reduced or second.is_reduced):
+            return may_be_saved_from(greys[number], shown.steps, greys[1 - number])
+        return False if shown.is_lossless else None
+
+    saved = [is_saved_from_the_other(number) for number in range(2)]
+    lesser = _lower(*(1 / blockiness(shown.grey, shown.size[0]) for shown in (first, second)), share=0.85)
+    if lesser is None and saved.count(True) == 1:
+        lesser = saved.index(True)
+    if lesser is None and verdict.lesser is not None:  # nothing tells a blurred copy's original from a sharpened one's
+        return Verdict(False, (*verdict.changes, "retouched"))
+    if first.steps and second.steps and False in saved and may_share_a_source(greys, (first.steps, second.steps)):
+        return replace(verdict, lesser=lesser)
+    return replace(verdict, lesser=lesser, is_independent=tuple(each is False for each in saved))
+
+
+def _lower(first: float, second: float, *, share: float) -> int | None:
     return 0 if first < share * second else 1 if second < share * first else None
 
 
@@ -162,7 +213,7 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
     if likeness < 0.6 or (changes := _geometry(holder, part, placement)) is None:
         return None
     beyond = _beyond(small[0], small[1], np.linalg.inv(placement)), _beyond(small[1], small[0], placement)
-    if beyond == ("more", "more"):  # each shows what the other does not: the camera has moved
+    if beyond == ("more", "more") or ("border" not in beyond and _is_panned(holder, part, placement)):  # two shots
         return None
     turn, gap = nearest_turn(placement)
     valid = covered(wide.shape, placement, own.shape)
@@ -188,6 +239,13 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
     if not is_explained and holder.is_drawn and part.is_drawn:
         return None
     return Verdict(False, tuple(changes if is_explained else [*changes, "retouched"]), lesser)
+
+
+def _is_panned(holder: Shown, part: Shown, placement: np.ndarray) -> bool:
+    """Whether the frame has moved but kept its size, if only by a few pixels, as no edit moves it."""
+    moved = np.abs((placement @ [0.5, 0.5, 1])[:2] - 0.5)
+    is_moved = moved.max() > 0.001 and (moved * holder.size).max() > 1
+    return bool(holder.size == part.size and is_moved and abs(abs(np.linalg.det(placement)) - 1) < moved.max())
 
 
 def _beyond(own: np.ndarray, other: np.ndarray, placement: np.ndarray) -> str:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from evohash.pictures import raw
+from evohash.pictures import metadata, raw
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.locks import fork_safe_lock
 
@@ -23,7 +23,6 @@ MAX_PIXELS = 250_000_000
 
 # Pillow knows more, but hands some to other programs (EPS) and takes data files for others (HDF5).
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
-_LOSSLESS_FORMATS = ("PNG", "TIFF", "BMP", "PPM", "QOI", "TGA")
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 _NO_PART_OF_A_SCAN = re.compile(rb"\xff[^\x00\xc4\xd0-\xd7\xda\xdb\xdd\xff]")
 
@@ -41,6 +40,7 @@ class Picture:
     """`image` may be reduced; `width` and `height` are those of the whole upright picture.
 
     `extra` names what the file holds beyond `image`, such as further frames. `taken` is the camera's time.
+    `tags` are those of `metadata.tags_of`, and `steps` a JPEG's quantisation of brightness.
     """
 
     image: "Image"
@@ -48,7 +48,9 @@ class Picture:
     height: int
     extra: str = ""
     taken: str = ""
+    tags: str = ""
     is_lossless: bool = False
+    steps: tuple[int, ...] = ()
 
 
 @cache
@@ -132,7 +134,7 @@ def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture
 
 
 def _decode(image: "Image", least_side: int) -> Picture:
-    size, extra, is_lossless = image.size, _extra_of(image), _is_lossless(image)
+    size, extra, is_lossless = image.size, metadata.extra_of(image), metadata.is_lossless(image)
     draft = image.draft(None, (least_side, least_side)) if image.format in ("JPEG", "MPO") else None
     image.load()
     if not draft:
@@ -140,35 +142,8 @@ def _decode(image: "Image", least_side: int) -> Picture:
     if not extra and image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255):
         extra = "transparency"
     picture = _as_shown(image, size, draft[1] if draft else None, least_side)
-    return replace(picture, extra=extra, taken=_taken(image), is_lossless=is_lossless)
-
-
-def _is_lossless(image: Any) -> bool:
-    """Before the image is loaded, while it still has its file."""
-    if image.format == "WEBP":
-        image.fp.seek(0)
-        return b"VP8L" in image.fp.read(4096)
-    return image.format in _LOSSLESS_FORMATS and "jpeg" not in str(image.info.get("compression"))
-
-
-def _extra_of(image: Any) -> str:
-    """Before the image is loaded, while its tiles still tell how it is stored."""
-    if image.format == "PSD":
-        return "layers"
-    if image.format == "ICO" or getattr(image, "is_animated", False):
-        return "more frames"
-    if re.search("MotionPhoto|MicroVideo", str(image.info.get("xmp"))):
-        return "a video"
-    is_deep = image.mode.startswith(("I", "F")) or image.info.get("bit_depth", 8) > 8
-    return "more than 8 bits" if is_deep or any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile) else ""
-
-
-def _taken(image: "Image") -> str:
-    try:
-        tags = image.getexif().get_ifd(0x8769)
-        return f"{tags[0x9003]}.{tags.get(0x9291, '')}".replace("\0", "").strip(" .").encode("ascii").decode()
-    except Exception:  # there is none, or the block is damaged
-        return ""
+    taken, tags, steps = metadata.time_taken(image), metadata.tags_of(image), getattr(image, "quantization", {}).get(0)
+    return replace(picture, extra=extra, taken=taken, tags=tags, is_lossless=is_lossless, steps=tuple(steps or ()))
 
 
 def _as_shown(image: "Image", size: tuple[int, int], drafted: Any, least_side: int) -> Picture:

@@ -25,7 +25,7 @@ from evohash.pictures.folders import File, digest_of, picture_path, version_of
 from evohash.pictures.glances import LAYOUT_DIMENSIONS, Glance
 from evohash.pictures.loading import Picture
 
-VERSION = 1  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
+VERSION = 2  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
 
 _BATCH = 256
 _SCHEMA = f"""
@@ -33,7 +33,7 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS files (id TEXT PRIMARY KEY, version TEXT, digest TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS contents (
         number INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT UNIQUE, is_new DEFAULT 1,
-        width, height, extra, taken, is_lossless);
+        width, height, extra, taken, tags, is_lossless);
     CREATE TABLE IF NOT EXISTS glances (number INTEGER PRIMARY KEY, layouts BLOB, glance BLOB);
     CREATE TABLE IF NOT EXISTS candidates (first, second, likeness, placement, PRIMARY KEY (first, second));
     CREATE TABLE IF NOT EXISTS verdicts (first, second, json, PRIMARY KEY (first, second)) WITHOUT ROWID;
@@ -51,6 +51,7 @@ class Content:
     height: int
     extra: str
     taken: str
+    tags: str
     is_lossless: bool
 
     @property
@@ -82,7 +83,7 @@ class Sight:
     @classmethod
     def of(cls, file: File, picture: Picture) -> "Sight":
         version, digest, glance = version_of(picture_path(file.id).stat()), digest_of(file), Glance.at(picture.image)
-        facts = picture.width, picture.height, picture.extra, picture.taken, picture.is_lossless
+        facts = picture.width, picture.height, picture.extra, picture.taken, picture.tags, picture.is_lossless
         return cls(file.id, version, digest, facts, glance.layouts().astype("<f2").tobytes(), glance.to_bytes())
 
 
@@ -120,7 +121,7 @@ class Memory:
                 for sight in batch:
                     sql.execute("REPLACE INTO files VALUES (?, ?, ?)", (sight.id, sight.version, sight.digest))
                     row = sight.digest, *sight.facts
-                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?)", row)
+                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?, ?)", row)
                     if added.rowcount:
                         row = added.lastrowid, sight.layouts, sight.glance
                         sql.execute("INSERT INTO glances VALUES (?, ?, ?)", row)
@@ -139,7 +140,7 @@ class Memory:
         return bool(self._rows("SELECT 1 FROM contents WHERE digest = ?", digest))
 
     def content(self, number: int) -> Content:
-        query = "SELECT number, width, height, extra, taken, is_lossless FROM contents WHERE number = ?"
+        query = "SELECT number, width, height, extra, taken, tags, is_lossless FROM contents WHERE number = ?"
         return Content(*self._rows(query, number)[0])
 
     def glance(self, number: int) -> Glance:
@@ -204,7 +205,7 @@ class Memory:
 
 
 def _verdict_of(values: list[Any] | None) -> Verdict | None:
-    return None if values is None else Verdict(values[0], tuple(values[1]), *values[2:])
+    return None if values is None else Verdict(*(tuple(each) if type(each) is list else each for each in values))
 
 
 @contextmanager

@@ -24,29 +24,6 @@ def show_the_same(first: np.ndarray, second: np.ndarray) -> bool:
     return all(_is_noise(resized(one[n], half), resized(other[n], half), _CHROMA_NOISE, _CELL) for n in (1, 2))
 
 
-def sharpness(pixels: np.ndarray) -> float:
-    cv2 = opencv()
-    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
-    return cv2.norm(cv2.Laplacian(grey, cv2.CV_16S), cv2.NORM_L1) / grey.size + 1
-
-
-def blockiness(grey: np.ndarray, full_width: int) -> float:
-    """How much larger the steps are at the edges of a JPEG's blocks than within them. About 1 without such blocks."""
-    cv2, period = opencv(), round(8 * grey.shape[1] / full_width)
-    if period < 2 or min(grey.shape) < 32:
-        return 1.0
-    ratios = []
-    for values in (grey, cv2.transpose(grey)):
-        steps = cv2.reduce(np.minimum(cv2.absdiff(values[1:], values[:-1]), 16), 1, cv2.REDUCE_AVG, dtype=cv2.CV_32F)
-        phases = [steps[phase::period].mean() + 0.3 for phase in range(period)]
-        ratios.append(max(phases) / np.mean(phases))
-    return float(min(ratios))
-
-
-def mean_gap(first: np.ndarray, second: np.ndarray) -> float:
-    return round(opencv().norm(first, second, opencv().NORM_L1) / first.size, 2)
-
-
 def _is_noise(one: np.ndarray, other: np.ndarray, noise: tuple[float, float], cell: int) -> bool:
     cv2 = opencv()
     difference = blurred(cv2.subtract(one, other, dtype=cv2.CV_32F), 1)

@@ -1,0 +1,74 @@
+"""Signs that tell which of two files with the same picture was made from the other. Size and date often mislead."""
+
+import io
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import scipy.fft
+
+from evohash.pictures.aligning import opencv, resized
+from evohash.pictures.loading import pillow
+
+_SAMPLE_SIDE = 1024
+
+
+def sharpness(pixels: np.ndarray) -> float:
+    cv2 = opencv()
+    grey = cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)
+    return cv2.norm(cv2.Laplacian(grey, cv2.CV_16S), cv2.NORM_L1) / grey.size + 1
+
+
+def blockiness(grey: np.ndarray, full_width: int) -> float:
+    """How much larger the steps are at the edges of a JPEG's blocks than within them. About 1 without such blocks."""
+    cv2, period = opencv(), round(8 * grey.shape[1] / full_width)
+    if period < 2 or min(grey.shape) < 32:
+        return 1.0
+    ratios = []
+    for values in (grey, cv2.transpose(grey)):
+        steps = cv2.reduce(np.minimum(cv2.absdiff(values[1:], values[:-1]), 16), 1, cv2.REDUCE_AVG, dtype=cv2.CV_32F)
+        phases = [steps[phase::period].mean() + 0.3 for phase in range(period)]
+        ratios.append(max(phases) / np.mean(phases))
+    return float(min(ratios))
+
+
+def mean_gap(first: np.ndarray, second: np.ndarray) -> float:
+    return float(opencv().norm(first, second, opencv().NORM_L1) / first.size)
+
+
+def may_be_saved_from(jpeg: np.ndarray, steps: tuple[int, ...], source: np.ndarray) -> bool:
+    """Whether saving the grey `source` with a JPEG's quantisation `steps` changes it as much as that JPEG differs."""
+    jpeg, source = _middle(jpeg), _middle(source)
+    return mean_gap(source, jpeg) <= 1.2 * _loss(source, steps) + 0.1
+
+
+def may_share_a_source(jpegs: Sequence[np.ndarray], steps: Sequence[tuple[int, ...]]) -> bool:
+    """Whether the losses of two grey JPEGs together explain how they differ."""
+    first, second = map(_middle, jpegs)
+    # Off the grid of its blocks, since a JPEG that is saved again as it was loses nothing.
+    losses = (_loss(np.roll(grey, 3, (0, 1)), own) for grey, own in zip((first, second), steps, strict=True))
+    return mean_gap(first, second) <= 1.2 * math.hypot(*losses) + 0.1
+
+
+def _loss(grey: np.ndarray, steps: tuple[int, ...]) -> float:
+    pillow().fromarray(grey).save(file := io.BytesIO(), "JPEG", qtables=[list(steps)])
+    return mean_gap(grey, np.asarray(pillow().open(file)))
+
+
+def surplus_detail(large: np.ndarray, scale: float) -> float:
+    """How strong the detail is that a copy `scale` times smaller must lack, as a share of what it can still hold.
+
+    About 0.35 in a photo, and 0.15 in an enlargement of that copy.
+    """
+    if scale > 3:
+        large, scale = resized(large, (round(large.shape[1] * 3 / scale), round(large.shape[0] * 3 / scale))), 3
+    power = scipy.fft.dctn(_middle(large).astype(np.float32), norm="ortho") ** 2
+    frequency = np.maximum.outer(*(np.arange(side, dtype=np.float32) * scale / side for side in power.shape))
+    held, beyond = (power[(low <= frequency) & (frequency < high)] for low, high in ((0.5, 0.7), (1, 1.4)))
+    return float(np.sqrt(beyond.mean() / held.mean())) if held.any() and beyond.size else 1.0
+
+
+def _middle(grey: np.ndarray) -> np.ndarray:
+    """It begins where a JPEG's block does."""
+    top, left = (max(side - _SAMPLE_SIDE, 0) // 16 * 8 for side in grey.shape)
+    return np.ascontiguousarray(grey[top : top + _SAMPLE_SIDE, left : left + _SAMPLE_SIDE])
