@@ -150,12 +150,12 @@ def _as_one_picture(first: Shown, second: Shown, turn: int) -> Verdict | None:
     return _with_origins(verdict, first, second, turn) if verdict.gap else verdict
 
 
-def _if_the_same(first: Shown, second: Shown, turn: int) -> list[np.ndarray] | None:
+def _if_the_same(first: Shown, second: Shown, turn: int) -> tuple[np.ndarray, np.ndarray] | None:
     """Their pixels in one turn and size."""
-    arrays = [first.pixels, np.ascontiguousarray(turned(second.pixels, turn))]
+    arrays = first.pixels, np.ascontiguousarray(turned(second.pixels, turn))
     common = min(pixels.shape[1::-1] for pixels in arrays)
-    arrays = [resized(pixels, common) for pixels in arrays]
-    return arrays if np.array_equal(*arrays) or show_the_same(*arrays) else None
+    one, other = (resized(pixels, common) for pixels in arrays)
+    return (one, other) if np.array_equal(one, other) or show_the_same(one, other) else None
 
 
 def _surplus(first: Shown, second: Shown) -> float:

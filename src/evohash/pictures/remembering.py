@@ -205,7 +205,8 @@ class Memory:
 
 
 def _verdict_of(values: list[Any] | None) -> Verdict | None:
-    return None if values is None else Verdict(*(tuple(each) if type(each) is list else each for each in values))
+    parts: list[Any] = [tuple(each) if type(each) is list else each for each in values or ()]
+    return Verdict(*parts) if parts else None
 
 
 @contextmanager
