@@ -20,9 +20,11 @@ from hypothesis.stateful import (
 from scipy.spatial.distance import cdist
 
 from evohash import LSH, Collection
+from evohash.search.cells.rules import HELD_OUT_ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
+INDEXED_ROWS = 2 * HELD_OUT_ROWS
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
 # Close together, so that ids meet again, and around the places where a float or a narrower type would fail.
 CENTRES = [0, 2**31, 2**32, 2**53, -(2**53), 1790000000000000000, LOWEST, HIGHEST]
@@ -39,10 +41,11 @@ def present(record):
 
 
 class Life(RuleBasedStateMachine):
-    """`begin(folder)` leaves a closed collection there."""
+    """`begin(folder)` leaves a closed collection there. If it `grows`, it gets enough rows for a cell index."""
 
-    def __init__(self, parent, begin, pool, id_of, side_files):
+    def __init__(self, parent, begin, pool, id_of, side_files, grows):
         super().__init__()
+        self.grows = grows
         self.parent, self.begin, self.pool, self.id_of = Path(tempfile.mkdtemp(dir=parent)), begin, pool, id_of
         self.rng, self.db, self.knows_fields, self.side_files = np.random.default_rng(0), None, False, side_files
 
@@ -95,6 +98,14 @@ class Life(RuleBasedStateMachine):
         else:
             self.db.add(X, ids, fields=records, replace=replace)
             self.remember(ids, X, records)
+
+    @precondition(lambda self: self.grows and len(self.rows) < INDEXED_ROWS)
+    @rule(records=some_records)
+    def add_many(self, records):
+        ids, X = [self.id_of(1000 + n) for n in range(INDEXED_ROWS)], self.rng.choice(self.pool, INDEXED_ROWS)
+        X += self.rng.integers(5, size=X.shape)
+        self.db.add(X, ids, fields=(records := self.drawn(records, len(ids))), replace=True)
+        self.remember(ids, X, records)
 
     @precondition(lambda self: self.id_of is int)
     @rule(count=st.integers(0, 9), records=some_records | st.none())
@@ -162,7 +173,7 @@ class Life(RuleBasedStateMachine):
             hamming = np.bitwise_count(self.hasher.transform(X) ^ self.hasher.transform(query)).sum(axis=1)
             cases += [
                 ([each[0] for each in self.reader.search(query, k, rank="hamming", **limits)], hamming, k),
-                ([each[0] for each in self.reader.search(query, k, shortlist=999, **limits)], exact, k),
+                ([each[0] for each in self.reader.search(query, k, shortlist=9999, **limits)], exact, k),
                 (self.reader.range_search(query, radius, **limits)[0], hamming, (hamming <= radius).sum()),
             ]
         for found, distances, count in cases:
@@ -191,10 +202,10 @@ def live(tmp_path, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 16)
     monkeypatch.setattr("evohash.collection.storage.compaction.BYTES_WORTH_FREEING", 4000)
 
-    def run(begin, pool, id_of, n_lives):
+    def run(begin, pool, id_of, n_lives, grows=False):
         suffixes = set()
         run_state_machine_as_test(
-            lambda: Life(tmp_path, begin, pool, id_of, suffixes),
+            lambda: Life(tmp_path, begin, pool, id_of, suffixes, grows),
             settings=settings(max_examples=n_lives, stateful_step_count=40),
         )
         return suffixes
@@ -203,10 +214,10 @@ def live(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def tiny_indexes(monkeypatch):
-    monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 64)
-    for name in ("CELLS_FROM_ROWS", "TABLES_FROM_ROWS"):
-        monkeypatch.setattr(f"evohash.collection.storage.sides.{name}", 5)
+def tiny_indexes(live, monkeypatch):
+    monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 4096)
+    monkeypatch.setattr("evohash.collection.storage.sides.CELLS_FROM_ROWS", INDEXED_ROWS)
+    monkeypatch.setattr("evohash.collection.storage.sides.TABLES_FROM_ROWS", 5)
     for name in ("_LEAST_ALLOWED", "_LEAST_ALLOWED_PER_HIT"):
         monkeypatch.setattr(f"evohash.search.vector_search.{name}", 1)
 
@@ -219,7 +230,7 @@ def test_a_collection_is_a_dictionary(live, digits, hasher, id_of):
 @pytest.mark.slow
 @pytest.mark.parametrize("id_of", [int, str])
 def test_so_is_one_that_starts_without_a_model_and_gains_index_files(live, tiny_indexes, digits, id_of):
-    assert ".cells" in live(lambda folder: Collection.create(folder).close(), digits[0][:40], id_of, 15)
+    assert ".cells" in live(lambda folder: Collection.create(folder).close(), digits[0][:40], id_of, 15, grows=True)
 
 
 @pytest.mark.slow
@@ -228,4 +239,4 @@ def test_so_is_one_of_format_1(live, tiny_indexes):
         Path(__file__).with_name("format-1") / "integers",
         np.random.default_rng(0).integers(250, size=(40, 6)),
     )
-    assert {".cells", ".tables"} <= live(lambda folder: shutil.copytree(stored, folder), pool, int, 15)
+    assert {".cells", ".tables"} <= live(lambda folder: shutil.copytree(stored, folder), pool, int, 15, grows=True)

@@ -109,7 +109,7 @@ def test_tables_are_built_when_they_pay_and_change_no_result():
         (np.zeros((2, 16), np.uint8), "numpy.packbits"),
         (np.zeros((2, 2), np.float32), "uint8, not float32"),
         (np.zeros((2, 3), np.uint8), r"shape \(rows, 2\) for 16 bits"),
-        (np.zeros(2, np.uint8), r"reshape\(1, -1\)"),
+        (np.zeros(4, np.uint8), r"shape \(rows, 2\) for 16 bits"),
     ],
 )
 def test_other_things_than_codes_are_refused(codes, message):
