@@ -166,7 +166,7 @@ def searches(table: Table, connection: psycopg.Connection) -> Iterator[str]:
         hamming = f"SELECT id FROM {table.name} ORDER BY embedding {OPERATORS[table.rows][0]} $1 LIMIT 10"
     elif not table.is_ours:
         hamming = re.sub(r" WHERE .*", "", hamming)
-        hamming = hamming.replace(f"{table.name}_encode_query($1)", peers_code(table, "$1"))
+        hamming = hamming.replace(f"{table.name}_encode_query($1)", peers_code(table, "$1::vector"))
     both = listed["both"].sql * table.is_ours
     longer = hamming.replace(f"LIMIT {SHORTLIST}", f"LIMIT {EF_SEARCH}") * bool(table.n_bits)
     settings = [0, 0, 40, EF_SEARCH, EF_SEARCH, EF_SEARCH]
