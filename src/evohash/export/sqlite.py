@@ -10,6 +10,8 @@ from evohash.export.sql import SHORTLIST, Statement, quoted
 from evohash.hashers.names import method_of
 from evohash.runtime.extras import require
 
+_NEAR_ROWS = 400  # outside a MATCH, vec0 reads its rows one by one, which is far slower
+
 # sqlite-vec has no inner product. A vector's length is its distance from zeros.
 _DISTANCES = {
     "euclidean": "vec_distance_l2(embedding, :vector)",
@@ -35,7 +37,7 @@ def _quoted_table(table: str) -> str:
 
 
 def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, Statement]:
-    """Each takes `:fingerprint`, that of the model which made its `:code` or planes."""
+    """Each takes `:fingerprint`, that of the model which made its `:code` and planes."""
     codes, model = _quoted_table(table), quoted(f"{table}_model")
 
     def checked(result: object) -> str:
@@ -48,9 +50,14 @@ def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, State
         )
 
     columns, values = ("id, code, embedding", ", :vector") if has_vectors else ("id, code", "")
-    planes = "\n    + ".join(f"{2**j} * vec_distance_hamming(code, vec_bit(:plane{j}))" for j in range(N_PLANES))
-    by_planes = f"{codes} ORDER BY\n    {planes}\nLIMIT {checked(SHORTLIST)}"
     matching = f"{codes} WHERE code MATCH vec_bit(:code) AND k ="
+    planes = "\n    + ".join(
+        f"{2**j} * vec_distance_hamming(vec_bit(code), vec_bit(:plane{j}))" for j in range(N_PLANES)
+    )
+    by_planes = (
+        f"WITH near AS MATERIALIZED (SELECT id, code FROM {matching} {checked(_NEAR_ROWS)})\n"
+        f"SELECT id FROM near ORDER BY\n    {planes}\nLIMIT {SHORTLIST}"
+    )
     found = {
         "insert": Statement(
             "A new row", f"INSERT INTO {codes} ({columns}) VALUES (:id, vec_bit({checked(':code')}){values});"
@@ -59,14 +66,16 @@ def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, State
             "The 10 nearest by Hamming distance. k is at most 4,096",
             f"SELECT id, distance FROM {matching} {checked(10)} ORDER BY distance;",
         ),
-        "planes": Statement("A shortlist by planes", f"SELECT id FROM {by_planes};"),
+        "planes": Statement(
+            f"A shortlist by planes, among the {_NEAR_ROWS} nearest by Hamming distance", f"{by_planes};"
+        ),
     }
     if has_vectors:
         found["hamming"] = Statement(
             "A shortlist by Hamming distance, re-ranked", reranked(f"{matching} {checked(SHORTLIST)}")
         )
         found["planes"] = Statement(
-            "A shortlist by planes, re-ranked", reranked(f"(SELECT id FROM {by_planes}) CROSS JOIN {codes} USING (id)")
+            f"{found['planes'].purpose}, re-ranked", reranked(f"({by_planes}) CROSS JOIN {codes} USING (id)")
         )
     return found
 
