@@ -106,6 +106,9 @@ def edited(edits: dict, options: argparse.Namespace) -> None:
     for name, distances in peer_distances(files, options.imagededup):
         limit, labels = best_limit(distances, sources)
         print_row(f"{name}, within {limit} bits", labels)
+    for group in groups:
+        if len(originals := {Path(copy).stem for copy in group}) > 1:
+            print("evohash joins the originals", *sorted(originals))
     dropped = Counter(
         (Path(copy).parent.name, Path(copy.copy_of).parent.name) for g in groups for copy in g if not copy.keep
     )
