@@ -109,6 +109,15 @@ def test_lesser_copies_in_every_turn_can_go(advice, folder):
     assert changes == [("turned",), ("turned",), ("mirrored",), ("resized",)]
 
 
+@pytest.mark.parametrize("number", [0, 1])
+def test_a_rough_original_does_not_give_way_to_its_turned_copy(advice, folder, number):
+    whole_photo(number).crop((0, 0, 635, 421)).save(folder / "original.jpg", quality=60)
+    os.utime(folder / "original.jpg", (1e9, 1e9))
+    Image.open(folder / "original.jpg").transpose(Image.Transpose.ROTATE_180).save(folder / "turned.jpg", quality=88)
+    found = advice()
+    assert len(found) == 2 and found["original.jpg"].keep
+
+
 EDITS = {
     "cropped": lambda image: image.crop((60, 30, 580, 400)),
     "cropped by a sliver": lambda image: image.crop((6, 4, 640, 427)),

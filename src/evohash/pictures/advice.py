@@ -150,6 +150,9 @@ def _reason_to_keep(file: Stored, keeper: Stored, verdict: Verdict) -> str | Non
     own, other = file.content, keeper.content
     is_older = file.facts.st_mtime_ns < keeper.facts.st_mtime_ns
     is_less_compressed = verdict.gap > _UNSEEN_GAP and file.facts.st_size > 2 * keeper.facts.st_size
+    # Turning a JPEG and saving it again blurs its blocks, so the copy passes for the better of the two.
+    was_turned = is_older and verdict.gap > 0 and verdict.changes in {("turned",), ("mirrored",)}
+    may_be_first = verdict.lesser != 1 and (verdict.is_independent[1] or is_less_compressed)
     reasons = {
         f"it has {own.extra}": own.extra,
         "the other is a raw file": other.extra == raw.EXTRA,
@@ -158,7 +161,7 @@ def _reason_to_keep(file: Stored, keeper: Stored, verdict: Verdict) -> str | Non
         "it has the camera's data": own.taken and not other.taken,
         "it has tags that the other lacks": set(own.tags.split()) - set(other.tags.split()),
         "the other may be an enlargement": verdict.surplus < (_THIN_SURPLUS if is_older else _NO_SURPLUS),
-        "it may be the original": verdict.lesser != 1 and (verdict.is_independent[1] or is_less_compressed),
+        "it may be the original": may_be_first or was_turned,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
