@@ -14,7 +14,6 @@ import evohash
 
 VARIANTS = {
     "agh-2": ("agh", {"n_layers": 2}),
-    "agh-sparse": ("agh", {"n_nearest_anchors": 5}),
     "ssh-relaxed": ("ssh", {"orthogonal": False}),
 }
 METHODS = [

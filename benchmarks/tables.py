@@ -86,7 +86,6 @@ SETS = {
     "photo-sift": DataSet(
         "photo-sift", PLAIN | SEPARATE, (32, 64), 101_000, published=columns(ECE_PAPER, {"SIFT1M, 32": 0})
     ),
-    "million": DataSet("photo-sift", {method: method for method in ("lsh", "itq", "rank-hash", "rbpl-ece")}),
     "photo-gist": DataSet(
         "photo-gist",
         PLAIN,
