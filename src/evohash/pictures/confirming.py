@@ -71,6 +71,10 @@ class Examiner:
                 self.unsaved = {}
         return self._verdicts[first, second]
 
+    def release_pictures(self) -> None:
+        """They refer back to the examiner, so they would wait for the garbage collector."""
+        self._decoded.clear()
+
     def _look(self, first: int, second: int) -> Verdict | None:
         if (placement := self._placements.get((first, second))) is None:
             one, other = self._memory.glance(first), self._memory.glance(second)

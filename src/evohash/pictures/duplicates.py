@@ -157,6 +157,7 @@ def _examine(part: _Files, memory: Memory) -> tuple[list[list[Copy]], Examiner]:
         if sum(len(found[number]) for number in numbers) > 1:
             files = {number: stored_files(memory.content(number), found[number]) for number in numbers}
             groups.append(advise(pictures, files, examiner))
+    examiner.release_pictures()
     return groups, examiner
 
 
