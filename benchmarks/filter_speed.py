@@ -213,7 +213,7 @@ def chroma() -> None:
     def search(query: np.ndarray, test: Test) -> list[str]:
         return collection.query(query, n_results=K, where=where_of(test), include=["distances"])["ids"][0]
 
-    report(f"Chroma {chromadb.__version__}", search, 30)
+    report(f"Chroma {chromadb.__version__}", search, 10)
 
 
 def peers() -> None:
