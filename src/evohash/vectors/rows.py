@@ -2,6 +2,7 @@
 
 import mmap
 import sys
+from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -43,6 +44,17 @@ class LazyRows:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.asarray(self[:], dtype)
+
+
+class ComputedRows(LazyRows):
+    """float32 rows that `compute` makes anew from their `numbers` at each reading, so that they take no memory."""
+
+    def __init__(self, compute: Callable[[np.ndarray], np.ndarray], numbers: np.ndarray, width: int) -> None:
+        self._compute, self._numbers = compute, numbers
+        self.shape, self.dtype = (len(numbers), width), np.dtype(np.float32)
+
+    def __getitem__(self, rows: Any, /) -> np.ndarray:
+        return self._compute(self._numbers[rows])
 
 
 class IndexedRows(LazyRows):

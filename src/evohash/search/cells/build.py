@@ -1,5 +1,6 @@
 """Making a cell index from vectors alone. The same vectors give the same bytes on one machine, on any threads."""
 
+from functools import partial
 from math import ceil, sqrt
 
 import numpy as np
@@ -14,10 +15,11 @@ from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels
 from evohash.search.cells.residual_code import ResidualCode, learn_code
 from evohash.search.cells.rules import HELD_OUT_ROWS, Sample, measure_rules, sample_queries
-from evohash.search.cells.space import Space, StoredRows
+from evohash.search.cells.space import Space, StoredRows, block_rows
 from evohash.simd.cell_blocks import BLOCK
 from evohash.simd.cell_panels import PANEL
 from evohash.vectors.metric import Metric
+from evohash.vectors.rows import ComputedRows
 
 _SAMPLE_VALUES = 2**26
 _CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
@@ -39,15 +41,15 @@ def bit_count(n_dimensions: int) -> int:
 def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndarray:
     """The bytes of an index of twice HELD_OUT_ROWS to MAX_ROWS finite vectors."""
     (n_rows, n_dimensions), rng, stored = vectors.shape, np.random.default_rng(0), StoredRows.of(vectors)
-    n_cells, block_rows = cell_count(n_rows), max(64, min(2048, 2**19 // n_dimensions))
+    n_cells, blocks = cell_count(n_rows), spans(n_rows, block_rows(n_dimensions))
     n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // n_dimensions))
     held_out, learnt = np.split(
         rng.choice(n_rows, min(n_rows, HELD_OUT_ROWS + n_learnt), replace=False), [HELD_OUT_ROWS]
     )
-    blocks = spans(n_rows, block_rows)
     with serial_blas(), task("Indexing", 3 * n_rows) as advance:
-        space = Space.fitted(metric, vectors[learnt[:block_rows]])
-        centres = kmeans.learn_centres(space.points(stored, learnt), n_cells, rng, n_jobs)
+        space = Space.fitted(metric, vectors[learnt[blocks[0]]])
+        points = ComputedRows(partial(space.points, stored), learnt, n_dimensions)
+        centres = kmeans.learn_centres(points, n_cells, rng, n_jobs)
         advance(n_rows // 2)
         all_centres = Centres.of(centres)
 
@@ -67,8 +69,13 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
         views = sizes.views(data)
         views["starts"][1:] = counts[counts > 0].cumsum()
         slots = _fill_cells(cells, views["starts"][:-1].copy(), views["rows"])
+
+        def residuals_of(rows: np.ndarray) -> np.ndarray:
+            return space.points(stored, rows) - centres[cells[rows]]
+
         some = learnt[: min(_CODE_ROWS, _CODE_ROWS_PER_BIT * sizes.n_bits)]
-        code = learn_code(_directions(space.points(stored, some) - centres[cells[some]]), sizes.n_bits, rng)
+        directions = ComputedRows(lambda rows: _directions(residuals_of(rows)), some, n_dimensions)
+        code = learn_code(directions, sizes.n_bits, rng, n_jobs)
         views["space"][:] = *space.origin, space.scale
         views["centres"][:], views["decoder"][:] = centres, as_panels(code.decoder)
         centre_squares = np.square(_lengths(centres))
@@ -77,8 +84,7 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
         anchors = centres @ code.decoder.T * views["is_central"][:, None]
 
         def encode(span: slice) -> int:
-            own = cells[span]
-            residuals = space.points(stored, np.arange(span.start, span.stop)) - centres[own]
+            own, residuals = cells[span], residuals_of(np.arange(span.start, span.stop))
             signs, gains, bars = _encoded(code, residuals)
             folded = gains * np.einsum("ij,ij->i", anchors[own], signs)
             if metric.is_inner_product:

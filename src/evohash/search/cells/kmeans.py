@@ -5,8 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from evohash.runtime.jit import kernel
-from evohash.runtime.threads import spans, thread_map
+from evohash.runtime.threads import spans, thread_imap, thread_map
 from evohash.search.cells.centres import Centres, find_nearest
+from evohash.search.cells.space import block_rows
+from evohash.vectors.rows import ComputedRows, Rows
 
 # Points for each centre in each round. Early rounds move far, and need few.
 ROUNDS = (12, 12, 12, 24, 24, 48, 48)
@@ -14,31 +16,39 @@ _OUTLIER_SQUARES = 9  # times the median of its cell
 _STARVED_SHARE = 0.2
 
 
-def nearest_centres(points: np.ndarray, centres: Centres, n_jobs: int | None = 1) -> tuple[np.ndarray, np.ndarray]:
+def nearest_centres(points: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
     """For float32 points, the int32 number of the nearest centre and the squared distance to it."""
-    fields, points = tuple(centres), np.require(points, np.float32, ["C", "W", "E"])
     cells, squares = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
-    thread_map(
-        lambda span: find_nearest(fields, points[span], cells[span], squares[span]), spans(len(points), 2048), n_jobs
-    )
+    find_nearest(tuple(centres), np.require(points, np.float32, ["C", "W", "E"]), cells, squares)
     return cells, squares
 
 
 def learn_centres(
-    shuffled: np.ndarray, n_cells: int, rng: np.random.Generator, n_jobs: int | None = 1, rounds: Sequence[int] = ROUNDS
+    shuffled: Rows, n_cells: int, rng: np.random.Generator, n_jobs: int | None = 1, rounds: Sequence[int] = ROUNDS
 ) -> np.ndarray:
     """float32 (n_cells, dimensions), from at least as many float32 points in random order."""
     centres, start = shuffled[:n_cells].copy(), n_cells
     for number, per_centre in enumerate(rounds):
         size = min(per_centre * n_cells, len(shuffled))
         start = start if start + size <= len(shuffled) else 0  # fresh points while they last
-        points, start = shuffled[start : start + size], start + size
-        cells, squares = nearest_centres(points, Centres.of(centres), n_jobs)
-        counts = np.bincount(cells, minlength=n_cells)
-        _move_to_means(points, cells, _weights(cells, squares, counts), centres)
+        points = ComputedRows(shuffled.__getitem__, np.arange(start, start := start + size), centres.shape[1])
+        cells, squares = _move_centres(points, centres, n_jobs)
         if number < len(rounds) - 2:
-            _feed_the_starved(points, cells, squares, counts, centres, rng)
+            _feed_the_starved(points, cells, squares, centres, rng)
     return centres
+
+
+def _move_centres(points: Rows, centres: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
+    """Each to the mean of its points. Returns their `nearest_centres` before the move."""
+    blocks, before = spans(len(points), block_rows(centres.shape[1])), Centres.of(centres)
+    found = thread_map(lambda span: nearest_centres(points[span], before), blocks, n_jobs)
+    cells, squares = map(np.concatenate, zip(*found, strict=True))
+    weights, sums = _weights(cells, squares, np.bincount(cells)), np.zeros(centres.shape)
+    for span, block in zip(blocks, thread_imap(points.__getitem__, blocks, n_jobs), strict=True):
+        _add_points(block, cells[span], weights[span], sums)
+    totals = np.bincount(cells, weights, len(centres))[:, None]
+    np.divide(sums, totals, out=centres, where=totals > 0, casting="same_kind")
+    return cells, squares
 
 
 def _weights(cells: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -49,27 +59,18 @@ def _weights(cells: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.n
 
 
 @kernel
-def _move_to_means(points: np.ndarray, cells: np.ndarray, weights: np.ndarray, centres: np.ndarray) -> None:
-    sums, totals = np.zeros(centres.shape), np.zeros(len(centres))
+def _add_points(points: np.ndarray, cells: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
     for point in range(len(points)):
         cell, weight = cells[point], weights[point]
-        totals[cell] += weight
         for column in range(points.shape[1]):
             sums[cell, column] += weight * points[point, column]
-    for cell in range(len(centres)):
-        for column in range(points.shape[1] if totals[cell] else 0):
-            centres[cell, column] = sums[cell, column] / totals[cell]
 
 
 def _feed_the_starved(
-    points: np.ndarray,
-    cells: np.ndarray,
-    squares: np.ndarray,
-    counts: np.ndarray,
-    centres: np.ndarray,
-    rng: np.random.Generator,
+    points: Rows, cells: np.ndarray, squares: np.ndarray, centres: np.ndarray, rng: np.random.Generator
 ) -> None:
     """Move the centres of nearly empty cells to split crowded ones, which queries would visit most often."""
+    counts = np.bincount(cells, minlength=len(centres))
     starved = np.flatnonzero(counts < _STARVED_SHARE * counts.mean())
     chances = (squares > 0) * counts[cells].astype(np.float64) ** 2
     starved = starved[: np.count_nonzero(chances)]

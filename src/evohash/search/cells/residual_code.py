@@ -1,12 +1,20 @@
 """Bits b of ±1 from which a decoder W gives back a residual: r ≈ W b."""
 
+from collections.abc import Callable
+from functools import reduce
+
 import numpy as np
 
 from evohash.runtime.jit import kernel
+from evohash.runtime.threads import spans, thread_imap
 from evohash.search.cells.panels import aligned, place_of
+from evohash.search.cells.space import block_rows
 from evohash.simd.cell_panels import PANEL, least
+from evohash.vectors.rows import Rows
 
-_ROTATION_ROUNDS, _DECODER_ROUNDS = 1, 5  # more only learn the sample by heart
+_BlockFunction = Callable[[np.ndarray], np.ndarray]
+
+_DECODER_ROUNDS = 5  # more only learn the sample by heart
 _DECODER_RIDGE, _GUESS_RIDGE = 1e-3, 0.7
 _RESTING_FLIPS = 8
 
@@ -29,16 +37,26 @@ def signs_of(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.float32(1), values, out=values)
 
 
-def learn_code(residuals: np.ndarray, n_bits: int, rng: np.random.Generator) -> ResidualCode:
+def learn_code(residuals: Rows, n_bits: int, rng: np.random.Generator, n_jobs: int | None = 1) -> ResidualCode:
     """Start from ITQ, then alternate between least squares for the decoder and flipping bits. Takes float32."""
-    signs = signs_of(_rotated(residuals, n_bits, rng))
+    blocks = spans(len(residuals), block_rows(min(residuals.shape[1], n_bits)))
+
+    def total(term: _BlockFunction) -> np.ndarray:
+        return reduce(np.add, thread_imap(lambda span: term(residuals[span]), blocks, n_jobs))
+
+    def fitted_to(signs_for: _BlockFunction) -> ResidualCode:
+        def products(rows: np.ndarray) -> np.ndarray:
+            signs = signs_for(rows)
+            return np.hstack([signs.T @ signs, signs.T @ rows])
+
+        gram, right = np.hsplit(total(products), [n_bits])
+        return ResidualCode(_solve_with_ridge(gram, right, _DECODER_RIDGE))
+
+    directions = _itq_directions(total, residuals.shape[1], n_bits, rng)
+    code = fitted_to(lambda rows: signs_of(rows @ directions))
     for _ in range(_DECODER_ROUNDS - 1):
-        signs = ResidualCode(_regression(signs, residuals)).signs(residuals)
-    return ResidualCode(_regression(signs, residuals))
-
-
-def _regression(inputs: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    return _solve_with_ridge(inputs.T @ inputs, inputs.T @ targets, _DECODER_RIDGE)
+        code = fitted_to(code.signs)
+    return code
 
 
 def _solve_with_ridge(gram: np.ndarray, right: np.ndarray, share: float) -> np.ndarray:
@@ -46,18 +64,26 @@ def _solve_with_ridge(gram: np.ndarray, right: np.ndarray, share: float) -> np.n
     return np.linalg.solve(gram + ridge * np.eye(len(gram)), right).astype(np.float32)
 
 
-def _rotated(residuals: np.ndarray, n_bits: int, rng: np.random.Generator) -> np.ndarray:
-    """Coordinates on about the principal axes, turned so that the rows lie near corners of the cube."""
-    n_axes = min(3 * n_bits // 4, residuals.shape[1])
-    axes = np.linalg.qr(rng.normal(size=(residuals.shape[1], n_axes)))[0].astype(np.float32)
-    for _ in range(2 if n_axes < residuals.shape[1] else 0):
-        axes = np.linalg.qr(residuals.T @ (residuals @ axes))[0]
-    projected = residuals @ axes
+def _itq_directions(
+    total: Callable[[_BlockFunction], np.ndarray], n_dimensions: int, n_bits: int, rng: np.random.Generator
+) -> np.ndarray:
+    """About the principal axes, turned so that the rows lie near corners of the cube. `total` sums over all rows."""
+    n_axes = min(3 * n_bits // 4, n_dimensions)
+    axes = np.linalg.qr(rng.normal(size=(n_dimensions, n_axes)))[0].astype(np.float32)
+
+    def spread(rows: np.ndarray) -> np.ndarray:
+        return rows.T @ (rows @ axes)
+
+    for _ in range(2 if n_axes < n_dimensions else 0):
+        axes = np.linalg.qr(total(spread))[0]
     rotation = np.linalg.qr(rng.normal(size=(n_bits, n_axes)))[0].T.astype(np.float32)
-    for _ in range(_ROTATION_ROUNDS):
-        left, _, right = np.linalg.svd(projected.T @ signs_of(projected @ rotation), full_matrices=False)
-        rotation = left @ right
-    return projected @ rotation
+
+    def correlation(rows: np.ndarray) -> np.ndarray:
+        projected = rows @ axes
+        return projected.T @ signs_of(projected @ rotation)
+
+    left, _, right = np.linalg.svd(total(correlation), full_matrices=False)  # more turns only learn the sample by heart
+    return axes @ (left @ right)
 
 
 def improve_signs(signs: np.ndarray, pulls: np.ndarray, gram: np.ndarray, uphill_flips: int = 0) -> None:

@@ -12,6 +12,11 @@ from evohash.vectors.metric import COSINE, DOT, Metric, distance
 _LARGEST = 1e15
 
 
+def block_rows(n_dimensions: int) -> int:
+    """How many points a thread works on at a time."""
+    return max(64, min(2048, 2**19 // n_dimensions))
+
+
 class StoredRows(NamedTuple):
     """The same memory as bytes and, if that is its type, as float32. Kernels take it as a plain tuple."""
 
