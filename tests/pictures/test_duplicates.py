@@ -118,6 +118,15 @@ def test_a_rough_original_does_not_give_way_to_its_turned_copy(advice, folder, n
     assert len(found) == 2 and found["original.jpg"].keep
 
 
+@pytest.mark.parametrize("number", [0, 1])
+@pytest.mark.parametrize(("noise", "goes"), [(0, ["copy.jpg"]), (4, []), (8, [])])
+def test_an_original_outlasts_a_larger_and_older_jpeg_of_it(advice, folder, number, noise, goes):
+    whole_photo(number).save(folder / "original.jpg", quality=75)
+    pixels = np.random.default_rng(0).normal(np.asarray(Image.open(folder / "original.jpg")), noise)
+    save_old(Image.fromarray(pixels.clip(0, 255).round().astype(np.uint8)), folder / "copy.jpg")
+    assert dropped(advice()) == goes
+
+
 EDITS = {
     "cropped": lambda image: image.crop((60, 30, 580, 400)),
     "cropped by a sliver": lambda image: image.crop((6, 4, 640, 427)),

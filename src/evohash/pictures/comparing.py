@@ -11,10 +11,12 @@ from evohash.pictures.detail import compare_detail
 from evohash.pictures.glances import inside_borders
 from evohash.pictures.loading import Picture
 from evohash.pictures.origins import (
+    bears_traces_of,
     blockiness,
     may_be_saved_from,
     may_share_a_source,
     mean_gap,
+    reproducible,
     sharpness,
     surplus_detail,
 )
@@ -25,6 +27,7 @@ from evohash.runtime.locks import cached
 LEAST_SIDE = 1000  # a larger picture is reduced, but no further than this
 
 _MOST_SIDE = 2500
+_ROUNDING_GAP = 1.0  # in levels
 _ALIGNING_PIXELS = 30_000
 _COMPARING_PIXELS = 300_000
 _READING_PIXELS = 2_100_000
@@ -168,23 +171,36 @@ def _surplus(first: Shown, second: Shown) -> float:
 
 def _with_origins(verdict: Verdict, first: Shown, second: Shown, turn: int) -> Verdict:
     """For two of one size that differ a little."""
-    greys = first.grey, turned(second.grey, turn)
+    greys, steps = (first.grey, turned(second.grey, turn)), (first.steps, second.steps)
+    is_whole, retouched = not (first.is_reduced or second.is_reduced), Verdict(False, (*verdict.changes, "retouched"))
+    share_a_grid = all(steps) and is_whole and not turn
+    if share_a_grid and (copy := reproducible(greys, steps)) is not None:
+        return replace(verdict, lesser=copy)
 
     def is_saved_from_the_other(number: int) -> bool | None:
-        shown = (first, second)[number]
-        if shown.steps and not (first.is_reduced or second.is_reduced):
-            return may_be_saved_from(greys[number], shown.steps, greys[1 - number])
-        return False if shown.is_lossless else None
+        if steps[number] and is_whole:
+            return may_be_saved_from(greys[number], steps[number], greys[1 - number])
+        return False if (first, second)[number].is_lossless else None
 
     saved = [is_saved_from_the_other(number) for number in range(2)]
+    has_one_source = all(steps) and False in saved and may_share_a_source(greys, steps)
     lesser = _lower(*(1 / blockiness(shown.grey, shown.size[0]) for shown in (first, second)), share=0.85)
+    coarser = _lower(*(1 / sum(each) for each in steps), share=0.85) if share_a_grid else None
+    rough = coarser if lesser is None else lesser
+    if share_a_grid and rough is not None and coarser != 1 - rough:
+        # Its own blocks are no sign that it came second: noise or another edit may hide them in the other.
+        if bears_traces_of(greys[1 - rough], greys[rough], steps[rough]):
+            return replace(verdict, lesser=1 - rough) if saved[1 - rough] or verdict.gap < _ROUNDING_GAP else retouched
+        if not (saved[rough] or has_one_source):
+            return retouched
     if lesser is None and saved.count(True) == 1:
         lesser = saved.index(True)
     if lesser is None and verdict.lesser is not None:  # nothing tells a blurred copy's original from a sharpened one's
-        return Verdict(False, (*verdict.changes, "retouched"))
-    if first.steps and second.steps and False in saved and may_share_a_source(greys, (first.steps, second.steps)):
-        return replace(verdict, lesser=lesser)
-    return replace(verdict, lesser=lesser, is_independent=tuple(each is False for each in saved))
+        return retouched
+    is_independent = tuple(each is False and not has_one_source for each in saved)
+    if share_a_grid and all(is_independent):
+        return replace(verdict, lesser=None, is_independent=is_independent)
+    return replace(verdict, lesser=coarser if lesser is None else lesser, is_independent=is_independent)
 
 
 def _lower(first: float, second: float, *, share: float) -> int | None:

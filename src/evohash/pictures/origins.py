@@ -1,7 +1,6 @@
 """Signs that tell which of two files with the same picture was made from the other. Size and date often mislead."""
 
 import io
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +8,8 @@ import scipy.fft
 
 from evohash.pictures.aligning import opencv, resized
 from evohash.pictures.loading import pillow
+
+Steps = tuple[int, ...]
 
 _SAMPLE_SIDE = 1024
 
@@ -36,23 +37,50 @@ def mean_gap(first: np.ndarray, second: np.ndarray) -> float:
     return float(opencv().norm(first, second, opencv().NORM_L1) / first.size)
 
 
-def may_be_saved_from(jpeg: np.ndarray, steps: tuple[int, ...], source: np.ndarray) -> bool:
+def may_be_saved_from(jpeg: np.ndarray, steps: Steps, source: np.ndarray) -> bool:
     """Whether saving the grey `source` with a JPEG's quantisation `steps` changes it as much as that JPEG differs."""
     jpeg, source = _middle(jpeg), _middle(source)
-    return mean_gap(source, jpeg) <= 1.2 * _loss(source, steps) + 0.1
+    return _is_within(_gaps(source, jpeg), _gaps(source, _saved(source, steps)))
 
 
-def may_share_a_source(jpegs: Sequence[np.ndarray], steps: Sequence[tuple[int, ...]]) -> bool:
+def may_share_a_source(jpegs: Sequence[np.ndarray], steps: Sequence[Steps]) -> bool:
     """Whether the losses of two grey JPEGs together explain how they differ."""
     first, second = map(_middle, jpegs)
-    # Off the grid of its blocks, since a JPEG that is saved again as it was loses nothing.
-    losses = (_loss(np.roll(grey, 3, (0, 1)), own) for grey, own in zip((first, second), steps, strict=True))
-    return mean_gap(first, second) <= 1.2 * math.hypot(*losses) + 0.1
+    return _is_within(_gaps(first, second), np.hypot(_fresh_loss(first, steps[0]), _fresh_loss(second, steps[1])))
 
 
-def _loss(grey: np.ndarray, steps: tuple[int, ...]) -> float:
+def reproducible(jpegs: Sequence[np.ndarray], steps: Sequence[Steps]) -> int | None:
+    """Which of two grey JPEGs results, almost exactly, from saving the other. That one holds nothing of its own."""
+    greys = list(map(_middle, jpegs))
+    misses = [mean_gap(_saved(greys[1 - number], steps[number]), greys[number]) for number in range(2)]
+    return int(np.argmin(misses)) if min(misses) < 0.5 * mean_gap(*greys) and misses[0] != misses[1] else None
+
+
+def bears_traces_of(grey: np.ndarray, jpeg: np.ndarray, steps: Steps) -> bool:
+    """Whether a picture is nearer to a JPEG than that JPEG's source can have been."""
+    grey, jpeg = _middle(grey), _middle(jpeg)
+    return bool(mean_gap(grey, jpeg) < 0.9 * _fresh_loss(grey, steps)[0])
+
+
+def _gaps(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Of single pixels, and of squares of 4 x 4, which compression changes much less than added noise does."""
+    difference = opencv().subtract(first, second, dtype=opencv().CV_32F)
+    squares = resized(difference, (-(-first.shape[1] // 4), -(-first.shape[0] // 4)))
+    return np.array([np.abs(difference).mean(), np.abs(squares).mean()])
+
+
+def _is_within(gaps: np.ndarray, losses: np.ndarray) -> bool:
+    return bool((gaps <= 1.2 * losses + (0.1, 0.2)).all())
+
+
+def _fresh_loss(grey: np.ndarray, steps: Steps) -> np.ndarray:
+    """Off the grid of its blocks, since a JPEG that is saved again as it was loses nothing."""
+    return _gaps(moved := np.roll(grey, 3, (0, 1)), _saved(moved, steps))
+
+
+def _saved(grey: np.ndarray, steps: Steps) -> np.ndarray:
     pillow().fromarray(grey).save(file := io.BytesIO(), "JPEG", qtables=[list(steps)])
-    return mean_gap(grey, np.asarray(pillow().open(file)))
+    return np.asarray(pillow().open(file))
 
 
 def surplus_detail(large: np.ndarray, scale: float) -> float:
