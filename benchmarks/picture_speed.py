@@ -1,7 +1,8 @@
-"""The time of `build` and `duplicates`: python benchmarks/picture_speed.py [photos] [growth]
+"""The time of `build` and `duplicates`: python benchmarks/picture_speed.py [photos] [growth] [large]
 
 photos  against a loop over imagehash.phash, as its manual calls it and with JPEGs decoded at a reduced size
 growth  from 2,000 to 20,000 made-up pictures, of which a tenth are copies; with the peak memory beyond mapped files
+large   the same for 60,000, only on request
 
 Each command and each loop is a process of its own, so its time includes the imports.
 """
@@ -58,7 +59,7 @@ def our_costs(folder: Path, *options: object) -> list[Cost]:
 
 def made_up(count: int) -> Path:
     """Pictures of 320 x 240 pixels. They are kept for the next run."""
-    (folder := DATA / f"made-up-{count}").mkdir(exist_ok=True)
+    (folder := DATA / f"made-up-{count}").mkdir(parents=True, exist_ok=True)
     for number in range(count * 9 // 10):
         if not (path := folder / f"{number}.jpg").exists():
             rng = np.random.default_rng(number)
@@ -83,15 +84,16 @@ def photos() -> None:
         print(f"| {jobs} | {build:.1f} s | {first:.1f} s | {ratios} | {second:.1f} s |", flush=True)
 
 
-def growth() -> None:
+def growth(counts: tuple[int, ...] = (2000, 20_000)) -> None:
     totals = []
     print("\n| pictures | build | duplicates | duplicates again |\n|---|---|---|---|")
-    for count, folder in {count: made_up(count) for count in (2000, 20_000)}.items():
+    for count, folder in {count: made_up(count) for count in counts}.items():
         costs = our_costs(folder)
         cells = (f"{cost.seconds:.1f} s ({cost.cpu_seconds:.1f} of CPU), {cost.megabytes:.0f} MB" for cost in costs)
         print(f"| {count:,} | " + " | ".join(cells) + " |", flush=True)
         totals.append(costs[0].seconds + costs[1].seconds)
-    print(f"\nbuild and a first duplicates take {totals[1] / totals[0]:.1f} times as long")
+    if len(totals) > 1:
+        print(f"\nbuild and a first duplicates take {totals[1] / totals[0]:.1f} times as long")
 
 
 if __name__ == "__main__":
@@ -100,4 +102,4 @@ if __name__ == "__main__":
     parts = parser.parse_args().parts
     our_costs(made_up(20))  # compiles the kernels
     for part in parts:
-        {"photos": photos, "growth": growth}[part]()
+        {"photos": photos, "growth": growth, "large": lambda: growth((60_000,))}[part]()

@@ -230,7 +230,7 @@ def test_notes_change_with_the_rows_or_not_at_all(db, digits):
     add_rows(store_of(db), digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
     with pytest.raises(ValueError, match="exists already"):
         add_rows(store_of(db), digits[0][:1], ["a"], notes={"p:a": None})
-    assert (list(db), store_of(db).notes("p:")) == (["a", "b"], {"p:a": [1], "p:\udce9": {"x": 2}})
+    assert (list(db), store_of(db).notes("p:")) == (["a", "b"], {"a": [1], "\udce9": {"x": 2}})
     remove_rows(store_of(db), ["a"], notes={"p:a": None, "q": 1})
     assert (list(db), store_of(db).notes()) == (["b"], {"p:\udce9": {"x": 2}, "q": 1})
     db.verify()

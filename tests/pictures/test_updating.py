@@ -66,6 +66,14 @@ def test_rank_hash_is_not_tuned_on_few_pictures_but_keeps_its_steps(tmp_path, mo
     assert hasher.n_steps == evohash.make_hasher("rank-hash").n_steps > 0
 
 
+@pytest.mark.parametrize(("n_rows", "drawn"), [(None, 8000), (8500, 8500)])
+def test_a_large_folder_is_sampled_unless_the_user_says(n_rows, drawn):
+    rows = np.random.default_rng(0).normal(size=(9000, 8))
+    hashers = [evohash.RankHash(4, n_steps=1, n_terms=0, random_state=0, n_rows=count) for count in (n_rows, drawn)]
+    assert fit_on_features(hashers[0], rows, make_recipe()).n_rows == n_rows
+    np.testing.assert_array_equal(hashers[0].axes_, hashers[1].fit(rows).axes_)
+
+
 @pytest.mark.parametrize("labels", [["cat", "cat", "dog"], np.array([4, 4, 7])])
 def test_labels_of_a_small_folder_are_kept(tmp_path, monkeypatch, labels):
     monkeypatch.setattr("evohash.pictures.fitting.LEAST_TRAINING_ROWS", 20)

@@ -22,7 +22,9 @@ from evohash.pictures.proposing import propose
 from evohash.pictures.remembering import Candidate, Memory, Sight, memory_of
 from evohash.pictures.updating import stored_pictures
 from evohash.runtime.progress import task
-from evohash.runtime.threads import serial_blas, thread_imap
+from evohash.runtime.threads import serial_blas, spans, thread_imap
+
+_PARTS_AT_ONCE = 16  # in a large folder, a plain picture is proposed for thousands
 
 _Files = dict[int, list[tuple[str, str]]]  # for each content, the ids and versions of the files that have it
 
@@ -109,24 +111,19 @@ def _find_candidates(memory: Memory, n_jobs: int | None) -> None:
         return
     proposals = numbers[propose(memory.layouts(numbers), np.flatnonzero(is_new), n_jobs)]
 
-    def screen(proposed: tuple[int, list[int]]) -> list[Candidate]:
+    def screen(proposed: tuple[int, list[int]]) -> list[Candidate | None]:
         holder, parts = proposed
         found = likely_placements(memory.glance(holder), list(map(memory.glance, parts)))
-        return [
-            Candidate(holder, part, *each)
-            if holder < part
-            else Candidate(part, holder, each[0], np.linalg.inv(each[1]))
-            for part, each in zip(parts, found, strict=True)
-            if each
-        ]
+        return [each and Candidate.of(holder, part, *each) for part, each in zip(parts, found, strict=True)]
 
     def candidates() -> Iterator[Candidate]:
         runs = groupby(proposals, lambda pair: int(pair[0]))
         by_holder = ((holder, [int(part) for _, part in pairs]) for holder, pairs in runs)
-        with task("Aligning pictures", len(np.unique(proposals[:, 0]))) as advance:
-            for found in thread_imap(screen, by_holder, n_jobs):
-                yield from found
-                advance(1)
+        jobs = ((holder, parts[span]) for holder, parts in by_holder for span in spans(len(parts), _PARTS_AT_ONCE))
+        with task("Aligning pictures", len(proposals)) as advance:
+            for found in thread_imap(screen, jobs, n_jobs):
+                yield from filter(None, found)
+                advance(len(found))
 
     memory.put_candidates(candidates(), numbers[is_new].tolist())
 

@@ -16,7 +16,7 @@ from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows
 
 LEAST_TRAINING_ROWS = 300
-LEAST_TUNING_ROWS = 5000
+LEAST_TUNING_ROWS, MOST_TUNING_ROWS = 5000, 8000
 
 # Cosine distances; docs/measurements/pictures.md says how they were chosen.
 DUPLICATE_THRESHOLDS = {"gist": 0.02, "dinov2": 0.03}
@@ -38,27 +38,29 @@ def fit_on_features(hasher: Hasher, rows: Rows, recipe: Recipe, y: Any = None, *
         rows = np.vstack([rows[:], stand_in_rows(recipe, rows[:], missing)])
         y = None if y is None else [*y, *[-1] * missing]
     is_supervised = y is not None or options.get("pairs") is not None
-    with _untuned(hasher) if count < LEAST_TUNING_ROWS and not is_supervised else nullcontext():
+    with nullcontext() if is_supervised else _suited_to_pictures(hasher, count):
         hasher.fit(rows, y, **options)
     hasher.feature_recipe_, hasher.n_training_rows_ = recipe, count
     return hasher
 
 
 @contextmanager
-def _untuned(hasher: Hasher) -> Iterator[None]:
-    """Hold rank-hash at its ITQ start, unless the user chose its steps. The parameter is put back for `refit`.
+def _suited_to_pictures(hasher: Hasher, count: int) -> Iterator[None]:
+    """Change the parameters of rank-hash that the user has left alone. They are put back for `refit`.
 
     Tuning on few pictures learns them by heart: their edited copies and later pictures then get worse codes.
+    A sample of many would be the only thing whose memory grows with the folder.
     """
-    steps = hasher.get_params().get("n_steps")
-    if method_of(hasher) != "rank-hash" or steps != type(hasher)().get_params()["n_steps"]:
+    suited = {"n_steps": 0} if count < LEAST_TUNING_ROWS else {"n_rows": MOST_TUNING_ROWS}
+    own = {name: hasher.get_params().get(name) for name in suited}
+    if method_of(hasher) != "rank-hash" or not own.items() <= type(hasher)().get_params().items():
         yield
         return
-    hasher.set_params(n_steps=0)
+    hasher.set_params(**suited)
     try:
         yield
     finally:
-        hasher.set_params(n_steps=steps)
+        hasher.set_params(**own)
 
 
 def duplicate_limits(hasher: Hasher) -> tuple[int, float | None]:

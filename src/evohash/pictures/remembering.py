@@ -25,7 +25,7 @@ from evohash.pictures.folders import File, digest_of, picture_path, version_of
 from evohash.pictures.glances import LAYOUT_DIMENSIONS, Glance
 from evohash.pictures.loading import Picture
 
-VERSION = 2  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
+VERSION = 3  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
 
 _BATCH = 256
 _SCHEMA = f"""
@@ -67,6 +67,12 @@ class Candidate:
     second: int
     likeness: float
     placement: np.ndarray
+
+    @classmethod
+    def of(cls, holder: int, part: int, likeness: float, placement: np.ndarray) -> "Candidate":
+        if holder < part:
+            return cls(holder, part, likeness, placement)
+        return cls(part, holder, likeness, np.linalg.inv(placement))
 
 
 @dataclass(frozen=True, slots=True)

@@ -49,15 +49,16 @@ def store_pictures(db: BaseCollection, table: PictureTable) -> None:
 
 
 def remembered_folders(db: BaseCollection) -> list[str]:
-    return sorted(_notes(db, _FOLDER))
+    return sorted(store_of(db).notes(_FOLDER))
 
 
 def stored_pictures(db: BaseCollection) -> dict[str, ReadFile]:
     """Each picture's file as it was when it was read. Release 0.1 stored no digest."""
-    return {
-        id: ReadFile(File(id, *facts["stamp"]), facts["width"], facts["height"], facts.get("digest"))
-        for id, facts in _notes(db, _PICTURE).items()
-    }
+
+    def record(id: str, facts: dict[str, Any]) -> ReadFile:
+        return ReadFile(File(id, *facts["stamp"]), facts["width"], facts["height"], facts.get("digest"))
+
+    return store_of(db).notes(_PICTURE, record)
 
 
 def update_pictures(
@@ -66,7 +67,7 @@ def update_pictures(
     """Take in what is new or changed. It is stored in batches, so an interrupted run is not repeated."""
     recipe = recipe_of(store_of(db).snapshot().model)
     listing = list_files(paths, leave_out=db.path)
-    pictures, unreadable, present = stored_pictures(db), _notes(db, _SKIPPED), set(db)
+    pictures, unreadable, present = stored_pictures(db), store_of(db).notes(_SKIPPED), set(db)
     update, todo = Update(skipped=dict(listing.skipped)), []
     for id, file in listing.files.items():
         if id in present and id in pictures and pictures[id].file == file:
@@ -173,10 +174,6 @@ def _is_deleted(id: str) -> bool:
         return not stat.S_ISREG(picture_path(id).stat().st_mode)
     except OSError as error:
         return isinstance(error, FileNotFoundError | NotADirectoryError)
-
-
-def _notes(db: BaseCollection, kind: str) -> dict[str, Any]:
-    return {key.removeprefix(kind): value for key, value in store_of(db).notes(kind).items()}
 
 
 def _stamp(file: File) -> list[int]:

@@ -240,10 +240,10 @@ class Catalog:
             checksum ^= zlib.crc32(bits.tobytes(), chunk)
         return checksum
 
-    def notes(self, prefix: str) -> dict[str, Any]:
+    def notes(self, prefix: str) -> Iterator[tuple[str, Any]]:
         start = encode_text(prefix)
         rows = self.sql.execute("SELECT key, json FROM notes WHERE key >= ? AND key < ?", (start, start + b"\xff"))
-        return {decode_text(key): json.loads(text) for key, text in rows}
+        return ((decode_text(key), json.loads(text)) for key, text in rows)
 
     def notes_checksum(self) -> int:
         checksum = 0

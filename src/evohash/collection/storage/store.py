@@ -5,7 +5,7 @@ The writer's threads work side by side. Each writes its files by itself, and tak
 
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -166,10 +166,11 @@ class Store:
         serials = previous.serials if previous is not None and has_serials else Serials(self.folder, manifest.serials)
         return Snapshot(self.folder, manifest, model, segments, serials, removed_bits)
 
-    def notes(self, prefix: str = "") -> dict[str, Any]:
-        """The stored JSON values whose keys start with `prefix`."""
+    def notes(self, prefix: str = "", shrink: Callable[[str, Any], Any] = lambda _, value: value) -> dict[str, Any]:
+        """What `shrink` makes of the JSON values whose keys start with `prefix`, by the rest of their keys."""
         with self.reading():
-            return self.catalog.notes(prefix)
+            notes = ((key.removeprefix(prefix), value) for key, value in self.catalog.notes(prefix))
+            return {key: shrink(key, value) for key, value in notes}
 
     def summary(self) -> dict[str, Any]:
         state = self.snapshot()
