@@ -1,4 +1,4 @@
-"""Learn short binary codes for vectors and pictures, and search them by Hamming distance."""
+"""Find the nearest neighbours of vectors and pictures, and learn short binary codes for them."""
 
 from typing import TYPE_CHECKING, Any
 

@@ -80,6 +80,21 @@ def test_a_column_that_is_named_as_a_field_is_no_feature(shop):
         assert (db.get("a").tolist(), list(db.fields("a"))) == ([0.5, 1.5, 0.25], ["zip", "year", "price"])
 
 
+def test_queries_may_have_the_columns_of_the_fields(shop):
+    shop("build items.csv -o other --method lsh --id-column sku --fields year,price,zip")
+    shop("encode other items.csv -o codes.npy --id-column sku")
+    hits = json.loads(shop("search other items.csv -k 1 --id-column sku --format json").out)
+    assert [(hit["id"], hit["distance"]) for hit in hits] == [(id, 0) for id in ITEMS.sku]
+    with Collection.open("other") as db:
+        np.testing.assert_array_equal(np.load("codes.npy"), db.hasher.transform(db.get(list(db))))
+
+
+def test_a_long_vector_does_not_hide_the_fields(shop):
+    with Collection.create("long") as db:
+        db.add(np.arange(100.0), fields={"title": "Owls"})
+    assert shop("get long 0 --show all").out.splitlines()[1].split(None, 1)[1] == "[0.0, 1.0, 2.0, 3.0, ...]  Owls"
+
+
 def test_add_keeps_a_field_of_text_as_text(shop):
     ITEMS[1:3].assign(sku=["e", "f"], colour="red").to_csv("more.csv", index=False)
     shop("add db more.csv --id-column sku")

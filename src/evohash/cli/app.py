@@ -77,7 +77,7 @@ def _options(
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
     ] = False,
 ) -> None:
-    """Learn short binary codes for vectors and pictures, and search them by Hamming distance."""
+    """Find the nearest neighbours of vectors and pictures, and learn short binary codes for them."""
 
 
 for _heading, _modules in COMMANDS.items():

@@ -7,7 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import evohash
 from evohash.cli import options
+from evohash.cli.fields import read_beside_fields
 from evohash.cli.inputs import expand
 from evohash.cli.output import check_output, counted, say
 from evohash.cli.source import PictureSource, load_model, source_of
@@ -44,7 +46,11 @@ def encode(
         check_output(path, force, inputs=[model, *expand(vectors)])
     hasher = load_model(model, jobs)
     warn_if_hamming_misleads(hasher, "To search them, use evohash build --codes-only.")
-    source = source.read(hasher=hasher, jobs=jobs, queries=as_queries)
+    if model.is_dir():
+        with evohash.Collection.open(model) as db:
+            source = read_beside_fields(source, db, jobs=jobs, queries=as_queries)
+    else:
+        source = source.read(hasher=hasher, jobs=jobs, queries=as_queries)
     n_rows, dimensions = source.table.vectors.shape
 
     def codes() -> Iterator[Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from evohash.cli.options import READING
-from evohash.cli.source import model_of
+from evohash.cli.source import Source, model_of
 from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
@@ -67,6 +67,17 @@ def other_columns(
     features = () if db is None else getattr(model_of(db), "feature_names_in_", ())
     with closing(OtherColumns(wanted, held, features)) as columns:
         yield columns
+
+
+def read_beside_fields(source: Source, db: "evohash.Collection", **options: Any) -> Source:
+    """Columns that the collection holds as fields are passed over, and not taken for features."""
+    from evohash.files.other_columns import OtherColumns
+
+    model = model_of(db)
+    if not (held := _kinds(db)):
+        return source.read(hasher=model, **options)
+    with closing(OtherColumns([], held, getattr(model, "feature_names_in_", ()))) as columns:
+        return source.keeping(columns, None).read(hasher=model, **options)
 
 
 def _field_called(name: str, kinds: dict[str, Any]) -> str:

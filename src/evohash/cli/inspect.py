@@ -103,6 +103,7 @@ def _open(path: Path) -> tuple["Hasher | None", dict[str, Any]]:
     params = hasher.get_params()
     facts |= {"method": method_of(hasher), "n_bits": params.pop("n_bits"), "metric": params.pop("metric")}
     facts |= {"dimensions": hasher.n_features_in_, "fitted_on": hasher.n_training_rows_}
+    facts["fingerprint"] = hasher.fingerprint_
     if hasattr(hasher, "n_training_queries_"):
         facts["queries"] = hasher.n_training_queries_
     return hasher, facts | {"features": hasher.feature_recipe_, "params": params}

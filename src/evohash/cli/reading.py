@@ -15,6 +15,7 @@ from evohash.cli.source import id_kind, model_of, stored_ids
 
 BLOCK_VALUES = 1 << 18
 GROUPS_PER_BLOCK = 10_000
+SHOWN_VALUES = 4
 
 
 def get(
@@ -55,7 +56,13 @@ def get(
             columns = ["id", *map(str, list(getattr(model_of(db), "feature_names_in_", ())) or range(dimensions))]
             rows = ([(id, *vector) for id, vector in block] for block in rows)
         shown = shown_fields(db, show)
+        if shown and format == "table":  # a whole vector would push the fields out of sight
+            rows = ([(id, _start_of(vector)) for id, vector in block] for block in rows)
         print_rows(columns, (with_fields(db, block, 0, shown) for block in rows), format, fields=shown)
+
+
+def _start_of(vector: list[float]) -> str:
+    return str(vector) if len(vector) <= SHOWN_VALUES else f"{str(vector[:SHOWN_VALUES])[:-1]}, ...]"
 
 
 def duplicates(

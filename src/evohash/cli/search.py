@@ -11,7 +11,7 @@ from typer import Argument, Option
 
 import evohash
 from evohash.cli import options
-from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
+from evohash.cli.fields import Show, Where, filter_of, read_beside_fields, shown_fields, with_fields
 from evohash.cli.inputs import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html, Turned, our_pixel_limit
@@ -103,7 +103,7 @@ def search(
             source = replace(source, with_turns=limit is not None)
         elif turned:
             raise ValueError(f"--turned is for pictures, but {source.name} holds vectors.")
-        source = source.read(hasher=model_of(db), jobs=jobs, queries=True)
+        source = read_beside_fields(source, db, jobs=jobs, queries=True)
         most = len(db) if radius is not None else k or DEFAULT_K
 
         def find(numbers: range, block: Any) -> list[Hits]:

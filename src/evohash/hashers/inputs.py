@@ -37,7 +37,7 @@ def in_model_order(hasher: BaseEstimator, X: Any, name: str = "X") -> Rows:
             missing, unknown = sorted(set(expected) - set(places)), sorted(set(places) - set(expected))
             raise ValueError(
                 "The feature names should match those that were passed during fit. "
-                f"Missing: {missing[:5]}. Unknown: {unknown[:5]}. A name may not occur twice."
+                f"Missing: {missing[:5]}. Unknown: {unknown[:5]}. Give the model's columns and no others, each once."
             )
         return _ReorderedColumns(rows, [places[column] for column in expected])
     if rows.shape[1] != hasher.n_features_in_:

@@ -191,7 +191,10 @@ class PictureCollection:
         folders = {id: picture_path(id) for id in remembered_folders(self._db)}
         for id, folder in folders.items():
             if not folder.is_dir() and any(picture.startswith(f"{id}/") for picture in self):
-                note(f"{folder} is not there, so its rows stay. To drop them, make it an empty folder and prune.")
+                note(
+                    f"{folder} is not there, so its rows stay. If it has moved, add it under its new name. "
+                    "To drop them, make it an empty folder and prune."
+                )
         if present := [folder for folder in folders.values() if folder.is_dir()]:
             return present
         raise ValueError(f"{self.path} remembers no folder that it could look at again. Name what to add.")

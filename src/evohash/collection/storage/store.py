@@ -91,7 +91,11 @@ def lock_for_writing(folder: Path, timeout: float) -> Any:
 class Store:
     def __init__(self, folder: Path, writable: bool, n_jobs: int | None, timeout: float) -> None:
         if not is_collection(folder):
-            reason = f"it has no {FILE_NAME}" if folder.exists() else "there is no such folder"
+            reason = (
+                f"it has no {FILE_NAME}. To make one, use `evohash build` or `create`"
+                if folder.exists()
+                else "there is no such folder"
+            )
             raise FileNotFoundError(f"{folder} is not a collection: {reason}.")
         self.folder, self.n_jobs = folder, n_jobs
         self._latest: tuple[tuple[int, int], bytes, Snapshot] | None = None  # with its version and manifest
