@@ -37,9 +37,13 @@ COMPARED_ROWS = 4000
 def _with_blurred_copies(points: np.ndarray, start: int, rng: np.random.Generator) -> np.ndarray:
     """The points, then copies of those from `start` on, mixed with Gaussian noise of the same covariance."""
     blur = min(0.8, 0.7 * (200 / len(points)) ** 0.25)
-    copies = points[rng.integers(start, len(points), min(MOST_BLURRED_ROWS, 50 * len(points)))]
-    noise = rng.standard_normal(copies.shape, np.float32) * points.std(axis=0)
-    return np.vstack([points, (1 - blur**2) ** 0.5 * copies + blur * noise])
+    sources = rng.integers(start, len(points), min(MOST_BLURRED_ROWS, 50 * len(points)))
+    both, spread = points[np.concatenate([np.arange(len(points)), sources])], points.std(axis=0)
+    for span in spans(len(sources), 1024):
+        copies = both[len(points) :][span]
+        noise = rng.standard_normal(copies.shape, np.float32) * spread
+        copies[:] = (1 - blur**2) ** 0.5 * copies + blur * noise
+    return both
 
 
 def _unlike_queries(train: TrainingSet, scaling: Scaling, axes: np.ndarray) -> np.ndarray | None:
