@@ -79,7 +79,8 @@ def _fresh_loss(grey: np.ndarray, steps: Steps) -> np.ndarray:
 
 
 def _saved(grey: np.ndarray, steps: Steps) -> np.ndarray:
-    pillow().fromarray(grey).save(file := io.BytesIO(), "JPEG", qtables=[list(steps)])
+    baseline = [min(step, 255) for step in steps]  # of larger ones, libjpeg warns on standard error
+    pillow().fromarray(grey).save(file := io.BytesIO(), "JPEG", qtables=[baseline])
     return np.asarray(pillow().open(file))
 
 
