@@ -249,7 +249,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
                     check_learned(fresh, names_before, train.rows[:100])
                 fresh._place_queries(train)
                 fresh._ranking.calibrate(fresh, train, np.random.default_rng([train.seed, 0, 1]))
-                warn_if_collapsed(train, fresh._codes, fresh.n_bits)
+                warn_if_collapsed(train, fresh._codes, fresh.n_bits, type(self).__name__)
         except BaseException:
             train.checkpoint.write()
             raise

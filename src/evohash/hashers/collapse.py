@@ -13,7 +13,7 @@ FEWEST_ROWS = 50
 MOST_ALIKE = 0.1  # of the pairs that should differ; twice what chance gives a short code is allowed besides
 
 
-def warn_if_collapsed(train: TrainingSet, codes_of: Callable[[np.ndarray], np.ndarray], n_bits: int) -> None:
+def warn_if_collapsed(train: TrainingSet, codes_of: Callable[[np.ndarray], np.ndarray], n_bits: int, name: str) -> None:
     if len(train.rows) < FEWEST_ROWS:
         return
     rng, count = np.random.default_rng([train.seed, 0, 3]), min(N_PAIRS, 2**22 // train.rows.shape[1])
@@ -29,7 +29,7 @@ def warn_if_collapsed(train: TrainingSet, codes_of: Callable[[np.ndarray], np.nd
     if alike > MOST_ALIKE + 2.0 ** (1 - n_bits):
         kind = "unrelated" if train.is_supervised else "different"
         note(
-            f"These codes hardly tell the training rows apart: two {kind} rows have the same code {alike:.0%} of the "
-            "time. One feature may dwarf the others, as a date or an id does: then scale the features. Or the rows "
-            "form a few tight groups: then try another method."
+            f"The {n_bits}-bit codes of {name} hardly tell the training rows apart: two {kind} rows have the same code "
+            f"{alike:.0%} of the time. One feature may dwarf the others, as a date or an id does: then scale the "
+            "features. Or the rows form a few tight groups: then try another method."
         )

@@ -1,7 +1,7 @@
-"""Our codes in pgvector and sqlite-vec, beside their own: recall, time and size; and the exported encoders.
+"""Our codes in pgvector, beside its own: recall, time and size; and the exported encoders.
 
     source .ci/postgres.sh; start_postgres
-    python benchmarks/databases.py fit load search sizes encoding agreement sqlite [--only TEXT]
+    python benchmarks/in_postgres.py fit load search sizes encoding agreement [--only TEXT]
 
 `load` fills the database `evohash_bench` on that server, and `search` and `sizes` read it. Queries are those that the
 exports list. With EVOHASH_BENCH_MODELS set to a folder, each model is fitted only once.
@@ -15,71 +15,25 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-import apsw
 import numpy as np
 import onnxruntime
 import psycopg
-import sqlite_vec
-from common import Split, fitted, load, seconds, split_of
+from common import Split, load, seconds, split_of
+from database_tables import METRICS, Table, row
 
 import evohash
-from evohash.export import sqlite
 from evohash.export.postgres_names import names_for
 from evohash.export.postgres_statements import EF_SEARCH, statements
 from evohash.export.sql import SHORTLIST
 from evohash.metrics.neighbors import exact_neighbors
 
 DATABASE = "evohash_bench"
-METRICS = {"glosses": "cosine", "photo-sift": "euclidean"}
 OPERATORS = {"glosses": ("<=>", "vector_cosine_ops"), "photo-sift": ("<->", "vector_l2_ops")}
-N_TEST_TERMS, N_EXACT_QUERIES, N_TIMED_ROWS = 1000, 20, 500
+N_EXACT_QUERIES, N_TIMED_ROWS = 20, 500
 SEARCHES = f"Hamming, planes, index at 40, index at {EF_SEARCH}, index and planes, index and all {EF_SEARCH} re-ranked"
-
-
-@dataclass(frozen=True)
-class Table:
-    """`method` is one of ours, or a peer: "binary_quantize", the same of "centred" rows, or "vectors" alone.
-
-    `variant` is "near" for a small neighbourhood, "terms" for a fit with real queries, or "short" for few generations.
-    """
-
-    rows: str
-    method: str
-    n_bits: int
-    variant: str = ""
-
-    @property
-    def name(self) -> str:
-        return re.sub(r"\W", "_", f"{self.rows} {self.method} {self.n_bits} {self.variant}".strip())
-
-    @property
-    def is_ours(self) -> bool:
-        return self.method in evohash.METHODS
-
-    @property
-    def query_sets(self) -> list[str]:
-        return ["terms"] if self.variant == "terms" else [self.rows] + ["terms"] * (self.rows == "glosses")
-
-    def hasher(self):
-        params = {"n_bits": self.n_bits, "metric": METRICS[self.rows], "random_state": 0}
-        if self.variant == "near":
-            params["neighborhood"] = 0.001
-        elif self.variant == "short":
-            params["n_generations"] = 10
-        hasher = evohash.make_hasher(self.method, **params)
-        if self.variant != "terms":
-            return fitted(hasher, self.rows)
-        folder = os.environ.get("EVOHASH_BENCH_MODELS")
-        if folder and Path(folder, self.name).exists():
-            return evohash.load_hasher(Path(folder, self.name))
-        hasher.fit(split_of(self.rows).base, queries=load("terms")[N_TEST_TERMS:])
-        if folder:
-            hasher.save(Path(folder, self.name))
-        return hasher
 
 
 SEARCHED = [
@@ -92,7 +46,6 @@ SEARCHED = [
     *(Table("photo-sift", method, 128) for method in ("itq", "rank-hash")),
     Table("photo-sift", "vectors", 0),
 ]
-IN_SQLITE = [Table("glosses", "binary_quantize", 384), Table("glosses", "itq", 256), Table("glosses", "vectors", 0)]
 ENCODED = [Table("glosses", method, 128) for method in ("rank-hash", "itq", "sign", "rank-ece", "rbpl-ece")]
 ENCODED += [Table("glosses", "ece", 128, "short")]
 ENCODED += [Table("glosses", method, 256) for method in ("rank-hash", "itq")] + [Table("photo-sift", "rank-hash", 128)]
@@ -111,10 +64,6 @@ def connect() -> psycopg.Connection:
     connection = psycopg.connect(address(), autocommit=True, cursor_factory=psycopg.RawCursor, options=options)
     connection.execute("CREATE EXTENSION IF NOT EXISTS vector")
     return connection
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells), "|", flush=True)
 
 
 def text(vector: np.ndarray) -> str:
@@ -270,55 +219,6 @@ def agreement(table: Table) -> None:
         row(table.name, target, int(differs.any(axis=1).sum()), *furthest, float(same_planes))
 
 
-def sqlite_peer(table: Table, database: apsw.Connection) -> dict[str, str]:
-    """Laid out as an export is, and searched by the same statement."""
-    if table.method == "vectors":
-        columns, values = "embedding float[384] distance_metric=cosine", ":vector"
-        query = "SELECT id FROM codes WHERE embedding MATCH :vector AND k = 10"
-    else:
-        columns, values = "code bit[384], +embedding blob", "vec_quantize_binary(:vector), :vector"
-        query = sqlite.statements("codes", "cosine", has_vectors=True)["hamming"].sql
-        query = re.sub(r"(?s)vec_bit.*codes_model.\n\)", f"vec_quantize_binary(:vector) AND k = {SHORTLIST}", query)
-    with database:
-        database.execute(f"CREATE VIRTUAL TABLE codes USING vec0(id integer primary key, {columns})")
-        rows = ({"id": id, "vector": vector.tobytes()} for id, vector in enumerate(split_of(table.rows).base))
-        database.executemany(f"INSERT INTO codes VALUES (:id, {values})", rows)
-    return {"hamming": query}
-
-
-def in_sqlite(table: Table) -> None:
-    """The time is from the vector to the 10 ids, with the ONNX encoder on one thread."""
-    with tempfile.TemporaryDirectory() as folder:
-        if table.is_ours:
-            with evohash.Collection.create(Path(folder, "db"), table.hasher()) as db:
-                db.add(split_of(table.rows).base)
-                db.export(f"{folder}/codes.db", vectors=True)
-                db.export(f"{folder}/encoder.onnx")
-            options = onnxruntime.SessionOptions()
-            options.intra_op_num_threads = 1
-            encoder = onnxruntime.InferenceSession(f"{folder}/encoder.onnx", options)
-        database = apsw.Connection(f"{folder}/codes.db")
-        database.enable_load_extension(True)
-        database.load_extension(sqlite_vec.loadable_path())
-        database.pragma("mmap_size", 2**30)
-        listed = "SELECT name, sql FROM codes_statements"
-        queries = dict(database.execute(listed)) if table.is_ours else sqlite_peer(table, database)
-        cells: list[object] = []
-        for name in ("hamming", "planes"):
-            found, spent = [], []
-            for vector in split_of(table.rows).queries if name in queries else ():
-                start, given = time.perf_counter(), {"vector": vector.tobytes()}
-                if table.is_ours:
-                    _, code, (planes,), (fingerprint,) = encoder.run(None, {"vectors": vector[None]})
-                    given |= {"code": code.tobytes(), "fingerprint": fingerprint}
-                    given |= {f"plane{j}": plane.tobytes() for j, plane in enumerate(planes)}
-                found.append([hit[0] for hit in database.execute(queries[name], given)])
-                spent.append(time.perf_counter() - start)
-            cells += [split_of(table.rows).recall(found), f"{1000 * np.median(spent):.1f}"] if found else ["", ""]
-        database.close()
-        row(table.name, *cells, f"{os.path.getsize(f'{folder}/codes.db') / 1e6:.1f}")
-
-
 PARTS = {
     "fit": (Table.hasher, ENCODED, ""),
     "load": (load_table, SEARCHED, ""),
@@ -326,7 +226,6 @@ PARTS = {
     "sizes": (sizes, SEARCHED, "table, MB: codes, index, table"),
     "encoding": (encoding, ENCODED, "model, ms: among many, alone, planes, first call, script MB, binary_quantize ms"),
     "agreement": (agreement, ENCODED, "model, target, rows that differ, their first bits' values, all bits', planes"),
-    "sqlite": (in_sqlite, IN_SQLITE, "table, Hamming: recall, ms, planes: recall, ms, file MB"),
 }
 
 if __name__ == "__main__":
