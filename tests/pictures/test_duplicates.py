@@ -109,13 +109,13 @@ def test_lesser_copies_in_every_turn_can_go(advice, folder):
     assert changes == [("turned",), ("turned",), ("mirrored",), ("resized",)]
 
 
+@pytest.mark.parametrize("turn", [Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180])
 @pytest.mark.parametrize("number", [0, 1])
-def test_a_rough_original_does_not_give_way_to_its_turned_copy(advice, folder, number):
+def test_a_rough_original_does_not_give_way_to_its_turned_copy(advice, folder, number, turn):
     whole_photo(number).crop((0, 0, 635, 421)).save(folder / "original.jpg", quality=60)
     os.utime(folder / "original.jpg", (1e9, 1e9))
-    Image.open(folder / "original.jpg").transpose(Image.Transpose.ROTATE_180).save(folder / "turned.jpg", quality=88)
-    found = advice()
-    assert len(found) == 2 and found["original.jpg"].keep
+    Image.open(folder / "original.jpg").transpose(turn).save(folder / "turned.jpg", quality=88)
+    assert dropped(advice()) == ["turned.jpg"]
 
 
 @pytest.mark.parametrize("number", [0, 1])

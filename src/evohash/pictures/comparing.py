@@ -173,9 +173,9 @@ def _with_origins(verdict: Verdict, first: Shown, second: Shown, turn: int) -> V
     """For two of one size that differ a little."""
     greys, steps = (first.grey, turned(second.grey, turn)), (first.steps, second.steps)
     is_whole, retouched = not (first.is_reduced or second.is_reduced), Verdict(False, (*verdict.changes, "retouched"))
-    share_a_grid = all(steps) and is_whole and not turn
-    if share_a_grid and (copy := reproducible(greys, steps)) is not None:
+    if all(steps) and is_whole and (copy := reproducible(first.grey, second.grey, turn, steps)) is not None:
         return replace(verdict, lesser=copy)
+    share_a_grid = all(steps) and is_whole and not turn
 
     def is_saved_from_the_other(number: int) -> bool | None:
         if steps[number] and is_whole:
