@@ -4,7 +4,8 @@
 
 Each peer is shown at the limit that gives it the best recall at a precision of 0.99, chosen on the very files that
 it is scored on. evohash runs with its defaults, which were chosen with --tuning, on other photos and documents.
-imagededup needs torch, so it runs in a Python of its own: pip install imagededup.
+imagededup needs torch, so it runs in a Python of its own: pip install imagededup timm.
+Its CNN is given a network from Hugging Face, as its manual describes for a model of one's own.
 """
 
 import argparse
@@ -33,6 +34,22 @@ from imagededup.methods import PHash
 method, paths = PHash(verbose=False), sys.stdin.read().splitlines()
 np.save(sys.argv[1], [np.unpackbits(np.frombuffer(bytes.fromhex(method.encode_image(p)), np.uint8)) for p in paths])
 """
+NETWORK = "resnet18.a1_in1k"
+IMAGEDEDUP_CNN = f"""
+import sys, numpy as np, timm
+from imagededup.methods import CNN
+from imagededup.utils import CustomModel
+from PIL import Image
+network = timm.create_model("{NETWORK}", pretrained=True, num_classes=0).eval()
+transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+method = CNN(verbose=False, model_config=CustomModel("{NETWORK}", network, transform))
+def turns(path):
+    with Image.open(path) as image:
+        image.thumbnail((512, 512))
+        return [np.rot90(image.convert("RGB"), quarters).copy() for quarters in range(4)]
+paths = sys.stdin.read().splitlines()
+np.save(sys.argv[1], [[method.encode_image(image_array=pixels)[0] for pixels in turns(path)] for path in paths])
+"""
 
 
 def turns_of(path: Path) -> list[Image.Image]:
@@ -40,11 +57,22 @@ def turns_of(path: Path) -> list[Image.Image]:
     return [image, *(image.transpose(turn) for turn in Image.Transpose)]
 
 
+def best_products(vectors: np.ndarray) -> np.ndarray:
+    """From (files, turns, values) to the inner product of each pair of files in its nearest turn."""
+    products = np.max([vectors[:, turn] @ vectors[:, 0].T for turn in range(vectors.shape[1])], axis=0)
+    return np.maximum(products, products.T)
+
+
 def hamming(bits: np.ndarray) -> np.ndarray:
-    """From (files, turns, bits) to the distance of each pair of files in its nearest turn."""
     signs = 2 * np.asarray(bits, np.float32) - 1
-    likeness = np.max([signs[:, turn] @ signs[:, 0].T for turn in range(signs.shape[1])], axis=0)
-    return (signs.shape[2] - np.maximum(likeness, likeness.T)) / 2
+    return (signs.shape[2] - best_products(signs)) / 2
+
+
+def computed_by(python: str, program: str, files: list[Path]) -> np.ndarray:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [python, "-c", program, result := Path(folder, "result.npy")]
+        subprocess.run(command, input="\n".join(map(str, files)), text=True, check=True)
+        return np.load(result)
 
 
 def peer_distances(files: list[Path], imagededup: str | None) -> Iterator[tuple[str, np.ndarray]]:
@@ -56,10 +84,10 @@ def peer_distances(files: list[Path], imagededup: str | None) -> Iterator[tuple[
     for name, bits in hashes.items():
         yield f"{name}, in eight turns", hamming(bits)
     if imagededup:
-        with tempfile.TemporaryDirectory() as folder:
-            command = [imagededup, "-c", IMAGEDEDUP, result := Path(folder, "bits.npy")]
-            subprocess.run(command, input="\n".join(map(str, files)), text=True, check=True)
-            yield "imagededup, PHash", hamming(np.load(result)[:, None])
+        yield "imagededup, PHash", hamming(computed_by(imagededup, IMAGEDEDUP, files)[:, None])
+        features = computed_by(imagededup, IMAGEDEDUP_CNN, files)
+        cosines = best_products(features / np.linalg.norm(features, axis=2, keepdims=True))
+        yield f"imagededup, CNN with {NETWORK} in four turns, in thousandths", np.ceil(1000 * (1 - cosines) - 1e-3)
 
 
 def our_groups(files: list[Path]) -> list[list]:
@@ -105,7 +133,7 @@ def edited(edits: dict, options: argparse.Namespace) -> None:
     print_row("evohash", labels_of(groups := our_groups(files), files))
     for name, distances in peer_distances(files, options.imagededup):
         limit, labels = best_limit(distances, sources)
-        print_row(f"{name}, within {limit} bits", labels)
+        print_row(f"{name}, within {limit}", labels)
     for group in groups:
         if len(originals := {Path(copy).stem for copy in group}) > 1:
             print("evohash joins the originals", *sorted(originals))
@@ -125,7 +153,7 @@ def documents(options: argparse.Namespace) -> None:
     print(f"\n{len(files)} different pages and screenshots\n\n| | files in a group | advised to drop |\n|---|---|---|")
     print(f"| evohash | {sum(map(len, groups))} | {sum(not copy.keep for group in groups for copy in group)} |")
     for name, distances in peer_distances(files, options.imagededup):
-        print(f"| {name}, equal hashes | {((distances == 0).sum(axis=1) > 1).sum()} | |")
+        print(f"| {name}, at distance 0 | {((distances == 0).sum(axis=1) > 1).sum()} | |")
 
 
 PARTS = {
