@@ -2,8 +2,9 @@
 
     python benchmarks/picture_duplicates.py [edits] [other-edits] [documents] [--tuning] [--imagededup PYTHON]
 
-Each peer is shown at the limit that gives it the best recall at a precision of 0.99, chosen on the very files that
-it is scored on. evohash runs with its defaults, which were chosen with --tuning, on other photos and documents.
+Each peer is shown at the limit that gives it the best recall at a precision of 0.99, or at evohash's if that is lower,
+chosen on the very files that it is scored on. evohash runs with its defaults, which were chosen with --tuning, on
+other photos and documents.
 imagededup needs torch, so it runs in a Python of its own: pip install imagededup timm.
 Its CNN is given a network from Hugging Face, as its manual describes for a model of one's own.
 """
@@ -46,7 +47,8 @@ method = CNN(verbose=False, model_config=CustomModel("{NETWORK}", network, trans
 def turns(path):
     with Image.open(path) as image:
         image.thumbnail((512, 512))
-        return [np.rot90(image.convert("RGB"), quarters).copy() for quarters in range(4)]
+        image = image.convert("RGB")
+        return [np.array(each) for each in (image, *map(image.transpose, Image.Transpose))]
 paths = sys.stdin.read().splitlines()
 np.save(sys.argv[1], [[method.encode_image(image_array=pixels)[0] for pixels in turns(path)] for path in paths])
 """
@@ -87,7 +89,7 @@ def peer_distances(files: list[Path], imagededup: str | None) -> Iterator[tuple[
         yield "imagededup, PHash", hamming(computed_by(imagededup, IMAGEDEDUP, files)[:, None])
         features = computed_by(imagededup, IMAGEDEDUP_CNN, files)
         cosines = best_products(features / np.linalg.norm(features, axis=2, keepdims=True))
-        yield f"imagededup, CNN with {NETWORK} in four turns, in thousandths", np.ceil(1000 * (1 - cosines) - 1e-3)
+        yield f"imagededup, CNN with {NETWORK} in eight turns, in thousandths", np.ceil(1000 * (1 - cosines) - 1e-3)
 
 
 def our_groups(files: list[Path]) -> list[list]:
@@ -109,10 +111,10 @@ def pair_scores(labels: np.ndarray, sources: np.ndarray) -> tuple[float, float]:
     return (claimed & true).sum() / max(claimed.sum(), 1), (claimed & true).sum() / true.sum()
 
 
-def best_limit(distances: np.ndarray, sources: np.ndarray) -> tuple[int, np.ndarray]:
+def best_limit(distances: np.ndarray, sources: np.ndarray, precision: float) -> tuple[int, np.ndarray]:
     labels = {limit: connected_components(distances <= limit)[1] for limit in range(0, int(distances.max()) // 2, 2)}
     scores = {limit: pair_scores(each, sources) for limit, each in labels.items()}
-    limit = max(scores, key=lambda limit: (min(scores[limit][0], PRECISION), scores[limit][1]))
+    limit = max(scores, key=lambda limit: (min(scores[limit][0], precision), scores[limit][1]))
     return limit, labels[limit]
 
 
@@ -130,9 +132,10 @@ def edited(edits: dict, options: argparse.Namespace) -> None:
         shares = [f"{share:.3f}" for share in pair_scores(labels, sources)] + [f"{x:.2f}" for x in found.mean(axis=0)]
         print(f"| {name} | " + " | ".join(shares) + " |", flush=True)
 
-    print_row("evohash", labels_of(groups := our_groups(files), files))
+    print_row("evohash", ours := labels_of(groups := our_groups(files), files))
+    precision = min(PRECISION, pair_scores(ours, sources)[0])
     for name, distances in peer_distances(files, options.imagededup):
-        limit, labels = best_limit(distances, sources)
+        limit, labels = best_limit(distances, sources, precision)
         print_row(f"{name}, within {limit}", labels)
     for group in groups:
         if len(originals := {Path(copy).stem for copy in group}) > 1:
