@@ -89,6 +89,28 @@ def test_queries_may_have_the_columns_of_the_fields(shop):
         np.testing.assert_array_equal(np.load("codes.npy"), db.hasher.transform(db.get(list(db))))
 
 
+@pytest.mark.parametrize("name", ["items.csv", "items.jsonl", "items.parquet"])
+def test_a_later_file_may_have_its_header_in_another_letter_case(cli, name):
+    ITEMS[:2].to_csv("first.csv", index=False)
+    WRITERS[name](ITEMS[2:].rename(columns=str.upper).iloc[:, ::-1], name)
+    options = "--method lsh --bits 16 --id-column sku --fields title,zip,year,price,sold"
+    cli(f"build first.csv {name} -o shards {options}")
+    cli(f"build first.csv -o db {options}")
+    cli(f"add db {name} --id-column sku")
+    for folder in ("shards", "db"):
+        assert stored(folder) == RECORDS
+        hits = json.loads(cli(f"search {folder} {name} -k 1 --id-column sku --format json").out)
+        assert [(hit["id"], hit["distance"]) for hit in hits] == [("c", 0), ("d", 0)]
+        with Collection.open(folder) as db:
+            assert db.get("d").tolist() == [3.5, 2.5, 1.5]
+
+
+def test_columns_of_one_file_that_differ_in_letter_case_stay_apart(shop):
+    ITEMS[:1].assign(sku="e", Year=1999).to_csv("more.csv", index=False)
+    shop("add db more.csv --id-column sku --fields year")
+    assert (stored()[-1]["year"], stored()[-1]["Year"]) == (2019, 1999)
+
+
 def test_a_long_vector_does_not_hide_the_fields(shop):
     with Collection.create("long") as db:
         db.add(np.arange(100.0), fields={"title": "Owls"})

@@ -48,6 +48,16 @@ def test_named_columns_are_matched_by_name(digits, tmp_path):
         hasher.fit(frame.assign(name="x"))
 
 
+def test_letter_case_counts_only_where_it_tells_columns_apart(digits):
+    frame = pd.DataFrame(digits[0][:, 18:22], columns=["x", "X", "Hue", "size"])
+    codes = (hasher := evohash.LSH(64).fit(frame)).transform(frame)
+    shuffled = frame[["size", "X", "Hue", "x"]]
+    np.testing.assert_array_equal(hasher.transform(shuffled.set_axis(["SIZE", "X", "hue", "x"], axis=1)), codes)
+    for names in (["size", "x", "Hue", "x"], ["HUE", "X", "hue", "x"]):
+        with pytest.raises(ValueError, match="Missing"):
+            hasher.transform(shuffled.set_axis(names, axis=1))
+
+
 def test_a_failed_fit_leaves_the_model_and_changed_parameters_ask_for_a_new_one(digits):
     hasher = evohash.PCAH(8).fit(digits[0])
     before = hasher.transform(digits[0])

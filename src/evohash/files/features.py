@@ -29,7 +29,7 @@ def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns 
         if has_words := bool(words) and (columns[0].name == "id" or len(set(words)) > len(words) * 2 / 3):
             columns[0] = replace(columns[0], could_be_ids=True)
         key, id_column = (_within(sheet, option) for option in (choices.key, choices.id_column))
-        fields = {column.name for column in columns if others and others.is_field(column.name)}
+        fields = others.fields_among([column.name for column in columns]) if others else set()
         roles = Roles(columns, row_numbers, replace(choices, key=key, id_column=id_column), fields)
     names = [roles.names[place] for place in roles.features]
     are_places = all(map(str.isdecimal, names)) and not choices.transpose  # pandas' default names say nothing more

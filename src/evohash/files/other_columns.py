@@ -18,6 +18,7 @@ from evohash.files.sheet import Sheet
 from evohash.files.spreadsheet import from_text
 from evohash.files.table import listed, note
 from evohash.runtime.parameters import did_you_mean
+from evohash.vectors.rows import spelled_as
 
 _FLAGS = {"true": True, "false": False}
 _WHOLE = re.compile(r"[-\u2212]?[0-9]+")
@@ -56,8 +57,15 @@ class OtherColumns:
     def names(self) -> list[str]:
         return [name for name, column in self._columns.items() if column.problem is None]
 
-    def is_field(self, name: str) -> bool:
-        """Whether the user or the collection has said so."""
+    def _spellings(self, names: Sequence[str]) -> dict[str, str]:
+        """What the collection or an earlier file calls each column."""
+        return dict(zip(names, spelled_as({*self._features, *self._held, *self._columns}, names), strict=True))
+
+    def fields_among(self, names: Sequence[str]) -> set[str]:
+        """Those that the user or the collection has called fields."""
+        return {name for name, spelled in self._spellings(names).items() if self._is_field(spelled)}
+
+    def _is_field(self, name: str) -> bool:
         is_asked_for = any(_names(wanted, name) for wanted in self._wanted or ())
         return name not in self._features and (is_asked_for or name in self._held)
 
@@ -72,7 +80,9 @@ class OtherColumns:
         others = [name for place, name in enumerate(names) if place not in used]
         twice = {name for name in others if others.count(name) > 1} if len(set(others)) < len(others) else set()
         mark = sheet.decimal_mark if sheet.spells_values else False
-        for name, rows, cells in sheet.other_cells(used, names, self._is_wanted):
+        spellings = self._spellings(names)
+        for own_name, rows, cells in sheet.other_cells(used, names, self._is_wanted):
+            name = spellings.get(own_name, own_name)
             column = self._columns.setdefault(name, _Column())
             try:
                 if name in twice:

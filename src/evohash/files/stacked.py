@@ -11,7 +11,7 @@ from typing import IO, Any
 import numpy as np
 
 from evohash.files.table import VectorTable, listed
-from evohash.vectors.rows import IndexedRows, LazyRows, as_slice, gather
+from evohash.vectors.rows import IndexedRows, LazyRows, as_slice, gather, spelled_as
 
 MOST_OPEN_SHARDS = 100
 
@@ -82,7 +82,7 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
             )
         if (table.ids is None) != (first.ids is None):
             raise ValueError(f"Only one of {paths[0]} and {path} has ids. --id-column none leaves ids out.")
-        if columns and table.columns and (strangers := sorted(set(table.columns) - set(columns))):
+        if columns and table.columns and (strangers := sorted(set(spelled_as(columns, table.columns)) - set(columns))):
             raise ValueError(f"{path} has columns that the files before it lack: {listed(strangers)}.")
     vectors = StackedRows([table.vectors for table in tables], [_order(table.columns, columns) for table in tables])
     ids = [table.ids for table in tables if table.ids is not None]
@@ -96,5 +96,5 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
 def _order(own: list[str] | None, wanted: list[str] | None) -> list[int] | None:
     if own is None or wanted is None or own == wanted:
         return None
-    places = {name: place for place, name in enumerate(own)}
+    places = {name: place for place, name in enumerate(spelled_as(wanted, own))}
     return [places[name] for name in wanted]

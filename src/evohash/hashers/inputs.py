@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 
 from evohash.runtime.parameters import ArgumentError
-from evohash.vectors.rows import LazyRows, Rows, as_rows, column_names
+from evohash.vectors.rows import LazyRows, Rows, as_rows, column_names, spelled_as
 
 
 class _ReorderedColumns(LazyRows):
@@ -32,7 +32,7 @@ def in_model_order(hasher: BaseEstimator, X: Any, name: str = "X") -> Rows:
     rows, names = as_rows(X, name), column_names(X)
     expected = list(getattr(hasher, "feature_names_in_", ()))
     if names and expected and names != expected:
-        places = {column: place for place, column in enumerate(names)}
+        places = {column: place for place, column in enumerate(spelled_as(expected, names))}
         if set(expected) != set(places) or not len(names) == len(expected) == len(places):
             missing, unknown = sorted(set(expected) - set(places)), sorted(set(places) - set(expected))
             raise ValueError(

@@ -2,7 +2,8 @@
 
 import mmap
 import sys
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -102,6 +103,14 @@ def column_names(X: Any) -> list[str] | None:
     """The names of a DataFrame's columns, if they are all text."""
     names = list(getattr(X, "columns", ()))
     return names if names and all(isinstance(name, str) for name in names) and _only_column(X) is None else None
+
+
+def spelled_as(known: Iterable[str], names: Sequence[str]) -> list[str]:
+    """`names` in the letter case of the `known` ones, where only one on each side has those letters."""
+    known = set(known)
+    ours, theirs = Counter(map(str.lower, known)), Counter(map(str.lower, names))
+    spellings = {lower: name for name in known if ours[lower := name.lower()] == 1 == theirs[lower]}
+    return [spellings.get(name.lower(), name) for name in names]
 
 
 def as_rows(X: Any, name: str = "X") -> Rows:
