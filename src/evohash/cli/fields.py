@@ -81,9 +81,9 @@ def read_beside_fields(source: Source, db: "evohash.Collection", **options: Any)
 
 
 def _field_called(name: str, kinds: dict[str, Any]) -> str:
-    """In any letter case, if that leaves no doubt."""
-    alike = [known for known in kinds if known.lower() == name.lower()]
-    return alike[0] if len(alike) == 1 else name
+    from evohash.vectors.rows import spelled_as
+
+    return spelled_as(kinds, [name])[0]
 
 
 def shown_fields(db: "evohash.Collection", show: str | None) -> list[str]:

@@ -75,6 +75,8 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
         tables.append(table)
     first = tables[0]
     columns = next((table.columns for table in tables if table.columns), None)
+    if columns:
+        tables = [replace(table, columns=table.columns and spelled_as(columns, table.columns)) for table in tables]
     for table, path in zip(tables, paths, strict=True):
         if table.vectors.shape[1] != first.vectors.shape[1]:
             raise ValueError(
@@ -82,7 +84,7 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
             )
         if (table.ids is None) != (first.ids is None):
             raise ValueError(f"Only one of {paths[0]} and {path} has ids. --id-column none leaves ids out.")
-        if columns and table.columns and (strangers := sorted(set(spelled_as(columns, table.columns)) - set(columns))):
+        if columns and table.columns and (strangers := sorted(set(table.columns) - set(columns))):
             raise ValueError(f"{path} has columns that the files before it lack: {listed(strangers)}.")
     vectors = StackedRows([table.vectors for table in tables], [_order(table.columns, columns) for table in tables])
     ids = [table.ids for table in tables if table.ids is not None]
@@ -96,5 +98,5 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
 def _order(own: list[str] | None, wanted: list[str] | None) -> list[int] | None:
     if own is None or wanted is None or own == wanted:
         return None
-    places = {name: place for place, name in enumerate(spelled_as(wanted, own))}
+    places = {name: place for place, name in enumerate(own)}
     return [places[name] for name in wanted]
