@@ -1,6 +1,7 @@
 import csv
 import json
 import os
+import re
 import shutil
 from pathlib import Path
 from urllib.parse import unquote_to_bytes
@@ -246,3 +247,26 @@ def test_pictures_without_a_thumbnail_are_still_listed(cli, album, visit, tmp_pa
     cli("search", tmp_path / "db", folder / "c.jpg", "--html", tmp_path / "found.html")
     page = visit(tmp_path / "found.html")
     assert page.locator(".warning").all_inner_texts() == ["The file is gone", "Changed since it was added"]
+
+
+def test_the_summaries_count_only_what_was_compared(cli, album, tmp_path):
+    folder, db, page = save_photos(tmp_path / "photos", range(4)), tmp_path / "db", tmp_path / "page.html"
+    shutil.copy(folder / "0.jpg", folder / "copy.jpg")
+    cli("build", folder, "-o", db, "--model", album.with_name("db"))
+    with evohash.Collection.open(db, writable=True) as pictures:
+        pictures.update([str(folder / "0.jpg"), str(folder / "1.jpg")], {"year": 2020})
+
+    def summaries(*options):
+        said = cli("duplicates", db, "--html", page, "--force", *options).err.splitlines()[-1]
+        return said, re.search("<p>(.*)</p>", page.read_text("utf-8"))[1]
+
+    assert set(summaries("--where", '{"year": 2020}')) == {"No duplicates among 2 pictures."}
+
+    (folder / "2.jpg").unlink()
+    (folder / "3.jpg").write_text("overwritten")
+    said, shown = summaries()
+    assert shown.startswith("2 of 3 pictures have a duplicate.")
+    assert said.endswith("gone or unreadable: 2.") and shown.endswith("gone or unreadable: 2.")
+
+    folder.rename(tmp_path / "unplugged")
+    assert set(summaries()) == {"No picture was compared. Left out, as gone or unreadable: 5."}

@@ -150,12 +150,13 @@ def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = Fa
 def print_copies(db: "evohash.Collection", format: str, details: bool, html: Path | None, **limits: Any) -> None:
     from rich.filesize import decimal
 
-    from evohash.pictures.galleries import savings, write_duplicates_gallery
+    from evohash.pictures.duplicates import find_copies
+    from evohash.pictures.galleries import summary_of, write_duplicates_gallery
 
     with our_pixel_limit():
-        groups = evohash.PictureCollection(db).duplicates(**limits)
+        findings = find_copies(db, **limits)
         if html:
-            write_duplicates_gallery(html, len(db), groups)
+            write_duplicates_gallery(html, findings)
             say(f"Wrote {html}.")
 
     def cells(copy: "Copy") -> tuple[Any, ...]:
@@ -170,10 +171,10 @@ def print_copies(db: "evohash.Collection", format: str, details: bool, html: Pat
     more = (
         ["kind", "frees", "remarks"] if format == "table" else ["kind", "copy_of", "changes", "kept_because", "frees"]
     )
+    groups = findings.groups
     rows = [(number, copy.id, copy.keep, *cells(copy)) for number, group in enumerate(groups, 1) for copy in group]
     print_rows(["group", "id", "keep", *more * (details or format != "csv")], [rows], format)
-    total = f"{counted(len(groups), 'group')} of {counted(len(rows), 'row')} in all."
-    say(f"{total} {savings(groups)}" if groups else "No duplicates.")
+    say(summary_of(findings, f"{counted(len(groups), 'group')} of {counted(len(rows), 'row')} in all."))
 
 
 def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int) -> None:

@@ -9,8 +9,6 @@ import numpy as np
 from sklearn.base import clone
 
 from evohash.collection.collection import BaseCollection, check_hasher, store_of
-from evohash.collection.duplicates import find_duplicates
-from evohash.collection.selecting import select
 from evohash.collection.storage.replacing import check_target, new_collection_folder
 from evohash.files.table import note
 from evohash.hashers.base import Hasher
@@ -19,7 +17,7 @@ from evohash.hashers.traits import check_params
 from evohash.pictures.advice import Copy
 from evohash.pictures.describing import describe_listing
 from evohash.pictures.duplicates import find_copies
-from evohash.pictures.fitting import duplicate_limits, fit_on_features, recipe_of
+from evohash.pictures.fitting import fit_on_features, recipe_of
 from evohash.pictures.folders import id_of, list_files, picture_path
 from evohash.pictures.loading import UnreadablePictureError, load_picture, picture_of, pillow
 from evohash.pictures.recipes import describer_of, make_recipe
@@ -163,14 +161,7 @@ class PictureCollection:
         `radius` and `threshold` narrow the search to the groups that `Collection.duplicates` finds with them, and
         `where` to the pictures whose fields match.
         """
-        state, rows = select(self._store, where)
-        if state.id_kind == "int":
-            raise ValueError(f"The ids in {self.path} are numbers, not paths, so there are no files to look at.")
-        if radius is None and threshold is None:
-            sets = [state.ids_at(rows.positions)] if rows.n_allowed else []
-        else:
-            sets = find_duplicates(state, rows, radius, threshold, duplicate_limits(state.hasher))
-        return find_copies(self._db, [ids.tolist() for ids in sets], self._store.n_jobs)
+        return find_copies(self._db, radius, threshold, where).groups
 
     def update(self, pictures: Paths | None = None, *, prune: bool = False) -> Update:
         """Take in the new, changed and moved pictures of some folders and files: by default, of all folders so far.

@@ -4,18 +4,22 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import groupby
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from evohash.collection.collection import BaseCollection
+from evohash.collection.collection import BaseCollection, store_of
+from evohash.collection.duplicates import find_duplicates
+from evohash.collection.selecting import select
 from evohash.files.table import note
 from evohash.pictures.advice import Copy, advise, stored_files
 from evohash.pictures.aligning import likely_placements, serial_opencv
 from evohash.pictures.comparing import Verdict
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.describing import read_files
+from evohash.pictures.fitting import duplicate_limits
 from evohash.pictures.folders import File, digest_of, picture_path, version_of
 from evohash.pictures.glances import SIDE
 from evohash.pictures.proposing import propose
@@ -29,8 +33,29 @@ _PARTS_AT_ONCE = 16  # in a large folder, a plain picture is proposed for thousa
 _Files = dict[int, list[tuple[str, str]]]  # for each content, the ids and versions of the files that have it
 
 
-def find_copies(db: BaseCollection, sets: Sequence[Sequence[str]], n_jobs: int | None) -> list[list[Copy]]:
-    """The groups within each of the `sets` of ids, in the order of their earliest ids."""
+class Findings(NamedTuple):
+    groups: list[list[Copy]]
+    n_compared: int
+    n_left_out: int  # gone or unreadable
+
+
+def find_copies(db: BaseCollection, radius: int | None, threshold: float | None, where: Any) -> Findings:
+    store = store_of(db)
+    state, rows = select(store, where)
+    if state.id_kind == "int":
+        raise ValueError(f"The ids in {db.path} are numbers, not paths, so there are no files to look at.")
+    if radius is None and threshold is None:
+        sets = [state.ids_at(rows.positions)] if rows.n_allowed else []
+    else:
+        sets = find_duplicates(state, rows, radius, threshold, duplicate_limits(state.hasher))
+    groups, n_left_out = _copies_within(db, [ids.tolist() for ids in sets], store.n_jobs)
+    return Findings(groups, rows.n_allowed - n_left_out, n_left_out)
+
+
+def _copies_within(
+    db: BaseCollection, sets: Sequence[Sequence[str]], n_jobs: int | None
+) -> tuple[list[list[Copy]], int]:
+    """The groups within each of the `sets` of ids, in the order of their earliest ids, and how many were left out."""
     ids, groups = [id for each in sets for id in each], []
     with memory_of(db.path) as memory, serial_opencv(), serial_blas():
         known, unreadable = _current_files(db, ids, memory, n_jobs)
@@ -54,7 +79,8 @@ def find_copies(db: BaseCollection, sets: Sequence[Sequence[str]], n_jobs: int |
         first = min(unreadable)
         note(f"Not compared: {len(unreadable):,} of these pictures, such as {first}: {unreadable[first]}")
     places = {id: place for place, id in enumerate(ids)}
-    return sorted(groups, key=lambda group: min(places[copy.id] for copy in group))
+    groups.sort(key=lambda group: min(places[copy.id] for copy in group))
+    return groups, sum(id not in known or id in unreadable for id in ids)
 
 
 def _current_files(

@@ -9,6 +9,7 @@ from rich.filesize import decimal
 from evohash.collection.collection import BaseCollection
 from evohash.pictures.advice import BEST, EDITED, LINK, SAME_BYTES, SAME_PICTURE, Copy
 from evohash.pictures.describing import ReadFile
+from evohash.pictures.duplicates import Findings
 from evohash.pictures.folders import picture_path
 from evohash.pictures.thumbnail_page import Card, Group, write_page
 from evohash.pictures.updating import stored_pictures
@@ -38,20 +39,30 @@ def write_search_gallery(
     write_page(path, "Similar pictures", summary, groups)
 
 
-def write_duplicates_gallery(path: Path, n_pictures: int, groups: Sequence[Sequence[Copy]]) -> None:
-    shown = []
+def write_duplicates_gallery(path: Path, findings: Findings) -> None:
+    groups, shown = findings.groups, []
     for number, group in enumerate(groups, 1):
         places = {copy.id: place for place, copy in enumerate(group, 1)}
         freed = sum(copy.frees for copy in group)
         heading = f"Group {number}: {len(group):,} pictures" + f", {decimal(freed)} to free" * (freed > 0)
         shown.append(Group(heading, [_card(copy, places) for copy in group]))
-    summary = f"No duplicates among {n_pictures:,} pictures."
+    found = f"{sum(map(len, groups)):,} of {findings.n_compared:,} pictures have a duplicate."
+    write_page(path, "Duplicate pictures", summary_of(findings, found), shown)
+
+
+def summary_of(findings: Findings, found: str) -> str:
+    """`found` is the sentence that counts the groups, if there are any."""
+    groups, n_compared, n_left_out = findings
     if groups:
-        summary = f"{sum(map(len, groups)):,} of {n_pictures:,} pictures have a duplicate. {savings(groups)}"
-    write_page(path, "Duplicate pictures", summary, shown)
+        outcome = f"{found} {_savings(groups)}"
+    elif n_compared:
+        outcome = f"No duplicates among {n_compared:,} picture{'s' * (n_compared > 1)}."
+    else:
+        outcome = "No picture was compared."
+    return outcome + f" Left out, as gone or unreadable: {n_left_out:,}." * bool(n_left_out)
 
 
-def savings(groups: Sequence[Sequence[Copy]]) -> str:
+def _savings(groups: Sequence[Sequence[Copy]]) -> str:
     dropped = [copy.frees for group in groups for copy in group if not copy.keep]
     if not dropped:
         return "None can be dropped without a loss."
