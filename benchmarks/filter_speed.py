@@ -249,6 +249,8 @@ def growing() -> None:
                 whole.add(ROWS[:count])
                 times = [min(timed(ours(db), TESTS["none"])[0] for _ in range(3)) for db in (grown, whole)]
             print(f"{count:,} rows: an add of {steps.step} {each:.1f} ms; a query {times[0]:.3f}, {times[1]:.3f} ms")
+        grown.compact()
+        print(f"after compact: a query {min(timed(ours(grown), TESTS['none'])[0] for _ in range(3)):.3f} ms")
 
 
 if __name__ == "__main__":
