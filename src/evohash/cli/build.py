@@ -12,10 +12,11 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import KeptFields, other_columns
 from evohash.cli.inputs import dask_client, expand
-from evohash.cli.output import counted, say, since
+from evohash.cli.output import say, since
 from evohash.cli.pictures import Features
 from evohash.cli.source import PictureSource, Source, load_model, source_of
 from evohash.cli.training import TrainingOptions, described
+from evohash.runtime.wording import counted
 
 
 def build(

@@ -10,9 +10,10 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import KeptFields, Where, filter_of, other_columns
 from evohash.cli.inputs import dask_client
-from evohash.cli.output import counted, say
+from evohash.cli.output import say
 from evohash.cli.pictures import Prune, add_pictures
 from evohash.cli.source import PictureSource, id_kind, model_of, note_if_stale, source_of, stored_ids
+from evohash.runtime.wording import counted
 
 
 def add(

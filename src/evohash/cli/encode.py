@@ -11,11 +11,12 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import read_beside_fields
 from evohash.cli.inputs import expand
-from evohash.cli.output import check_output, counted, say
+from evohash.cli.output import check_output, say
 from evohash.cli.source import PictureSource, load_model, source_of
 from evohash.files.spreadsheet import as_text
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
+from evohash.runtime.wording import counted
 
 BLOCK_VALUES = 1 << 24
 

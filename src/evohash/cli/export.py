@@ -10,6 +10,7 @@ import evohash
 from evohash.cli import output
 from evohash.cli.fields import Show, shown_fields
 from evohash.cli.options import Force
+from evohash.runtime.wording import counted
 
 _FORMATS = "npy, csv, parquet, faiss, sqlite-vec (.db), pgvector (.sql), model (.safetensors), onnx or python (.py)."
 
@@ -50,7 +51,7 @@ def export(
             )
             hasher = state.hasher
             if format not in MODEL_FORMATS:
-                what = output.counted(len(state), f"{hasher.n_bits}-bit code")
+                what = counted(len(state), f"{hasher.n_bits}-bit code")
     output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
     output.say(f"The model's fingerprint is {hasher.fingerprint_}.")
     if format == "pgvector":

@@ -10,12 +10,13 @@ from typer import Option
 import evohash
 from evohash.cli import options
 from evohash.cli.inputs import dask_client, expand
-from evohash.cli.output import check_output, counted, say, since
+from evohash.cli.output import check_output, say, since
 from evohash.cli.pictures import Features
 from evohash.cli.source import id_kind, model_of, source_of
 from evohash.cli.training import TrainingOptions, described, fits_on_workers
 from evohash.hashers.names import is_own_method
 from evohash.hashers.own_classes import import_class
+from evohash.runtime.wording import counted
 
 
 def fit(

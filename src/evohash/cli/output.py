@@ -48,10 +48,6 @@ def note(message: str) -> None:
     say(message, label="Note", style="yellow")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 def since(start: float) -> str:
     return f"{time.monotonic() - start:,.1f} s"
 

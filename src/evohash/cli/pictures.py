@@ -13,7 +13,8 @@ from typer import Argument, Option
 import evohash
 from evohash.cli.inputs import expand
 from evohash.cli.options import Force, Jobs
-from evohash.cli.output import check_output, counted, note, print_rows, say
+from evohash.cli.output import check_output, note, print_rows, say
+from evohash.runtime.wording import counted
 
 if TYPE_CHECKING:
     from evohash.pictures.advice import Copy

@@ -8,10 +8,11 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
-from evohash.cli.output import check_output, counted, plain, print_rows, say
+from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Details, Html, print_copies
 from evohash.cli.search import check_gallery
 from evohash.cli.source import id_kind, model_of, stored_ids
+from evohash.runtime.wording import counted
 
 BLOCK_VALUES = 1 << 18
 GROUPS_PER_BLOCK = 10_000

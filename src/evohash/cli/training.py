@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evohash.cli import options
-from evohash.cli.output import counted, say
+from evohash.cli.output import say
 from evohash.cli.pictures import read_pictures
 from evohash.cli.source import PictureSource, Source, source_of
 from evohash.hashers.names import is_own_method
 from evohash.hashers.own_classes import import_class
 from evohash.hashers.registry import DEFAULT_METHOD, METHODS, check_method, hasher_of, method_of
 from evohash.runtime.parameters import check_flag
+from evohash.runtime.wording import counted
 from evohash.vectors.metric_names import MetricName
 
 if TYPE_CHECKING:

@@ -13,6 +13,7 @@ from evohash.pictures.duplicates import Findings
 from evohash.pictures.folders import picture_path
 from evohash.pictures.thumbnail_page import Card, Group, write_page
 from evohash.pictures.updating import stored_pictures
+from evohash.runtime.wording import counted
 
 _KINDS = {
     BEST: "The best copy",
@@ -56,7 +57,7 @@ def summary_of(findings: Findings, found: str) -> str:
     if groups:
         outcome = f"{found} {_savings(groups)}"
     elif n_compared:
-        outcome = f"No duplicates among {n_compared:,} picture{'s' * (n_compared > 1)}."
+        outcome = f"No duplicates among {counted(n_compared, 'picture')}."
     else:
         outcome = "No picture was compared."
     return outcome + f" Left out, as gone or unreadable: {n_left_out:,}." * bool(n_left_out)
@@ -66,8 +67,7 @@ def _savings(groups: Sequence[Sequence[Copy]]) -> str:
     dropped = [copy.frees for group in groups for copy in group if not copy.keep]
     if not dropped:
         return "None can be dropped without a loss."
-    files = f"{len(dropped):,} file{'s' * (len(dropped) > 1)}"
-    return f"Dropping {files} would free {decimal(sum(dropped))}. Nothing has been deleted."
+    return f"Dropping {counted(len(dropped), 'file')} would free {decimal(sum(dropped))}. Nothing has been deleted."
 
 
 def _card(copy: Copy, places: dict[str, int]) -> Card:
