@@ -238,6 +238,9 @@ def adding() -> None:
 
 
 def growing() -> None:
+    def query_time(db: Collection) -> float:
+        return min(timed(ours(db), TESTS["none"])[0] for _ in range(3))
+
     with tempfile.TemporaryDirectory() as folder, Collection.create(Path(folder, "grown"), n_jobs=1) as grown:
         for count in (1000, 10_000, 30_000, 100_000, 300_000):
             steps = range(len(grown), count, 1 if count == 1000 else 50)
@@ -247,10 +250,10 @@ def growing() -> None:
             each = (time.perf_counter() - start) / len(steps) * 1000
             with Collection.create(Path(folder, str(count)), n_jobs=1) as whole:
                 whole.add(ROWS[:count])
-                times = [min(timed(ours(db), TESTS["none"])[0] for _ in range(3)) for db in (grown, whole)]
+                times = query_time(grown), query_time(whole)
             print(f"{count:,} rows: an add of {steps.step} {each:.1f} ms; a query {times[0]:.3f}, {times[1]:.3f} ms")
         grown.compact()
-        print(f"after compact: a query {min(timed(ours(grown), TESTS['none'])[0] for _ in range(3)):.3f} ms")
+        print(f"after compact: a query {query_time(grown):.3f} ms")
 
 
 if __name__ == "__main__":
