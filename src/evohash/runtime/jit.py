@@ -1,12 +1,14 @@
 """The one way in which kernels are compiled."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numba
 from numba import extending, types
 from numba.core.compiler_lock import global_compiler_lock
 
+from evohash.runtime.kernel_cache import KernelCache
 from evohash.runtime.locks import free_at_forks
 
 free_at_forks(global_compiler_lock)  # held while a kernel is compiled or loaded
@@ -19,10 +21,10 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 
     There is no fastmath: it would reorder sums and drop NaN checks where bits are decided.
     """
-    try:
-        return numba.njit(function, nogil=True, error_model="numpy", cache=True, **options)
-    except RuntimeError:  # no writable cache folder, as in a locked-down container
-        return numba.njit(function, nogil=True, error_model="numpy", **options)
+    compiled: Any = numba.njit(function, nogil=True, error_model="numpy", **options)
+    with suppress(RuntimeError, OSError):  # no writable cache folder, as in a locked-down container, or no source
+        compiled._cache = KernelCache(function)
+    return compiled
 
 
 def bare_kernel(function: Callable[..., Any]) -> Any:
