@@ -13,11 +13,11 @@ from evohash.collection.refit import refit
 from evohash.collection.selecting import select
 from evohash.collection.storage.segment import Model
 from evohash.export.formats import export_collection
-from evohash.files.table import note
 from evohash.hashers.base import Hasher
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
 from evohash.pictures.fitting import duplicate_limits, fit_on_features
 from evohash.runtime.parameters import check_flag
+from evohash.runtime.wording import note
 
 
 class Collection(BaseCollection):

@@ -9,7 +9,7 @@ import numpy as np
 from evohash.bench.inputs import Inputs, names_files
 from evohash.bench.methods import check_name_text
 from evohash.files.read import read_vectors
-from evohash.files.table import note
+from evohash.runtime.wording import note
 from evohash.search.codes import MAX_BITS
 from evohash.vectors.rows import as_rows
 

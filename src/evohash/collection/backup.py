@@ -12,10 +12,10 @@ from evohash.collection.storage.replacing import check_target, new_collection_fo
 from evohash.collection.storage.sides import SIDE_KINDS
 from evohash.collection.storage.store import Store
 from evohash.collection.storage.verify import MendableDamageError, verify
-from evohash.files.table import note
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
+from evohash.runtime.wording import note
 
 
 def backup(store: Store, target: Path, force: bool) -> None:

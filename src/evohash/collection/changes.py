@@ -29,10 +29,11 @@ from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
 from evohash.files.fields import Cells, as_cells
 from evohash.files.shared import SharedFiles
-from evohash.files.table import named_rows, note
+from evohash.files.table import named_rows
 from evohash.runtime.executor import Executor
 from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import task
+from evohash.runtime.wording import note
 from evohash.vectors.rows import Rows
 
 ROWS_WORTH_A_PROGRESS_BAR = 50_000

@@ -9,12 +9,12 @@ import numpy as np
 from evohash.collection.distributing import cell_codes_on_workers, codes_on_workers, vectors_on_workers
 from evohash.collection.inputs import rows_for
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.files.table import note
 from evohash.hashers.ranking import CODE_RANKS, best_code_rank, codebook_of, prepare_queries, warn_if_hamming_misleads
 from evohash.hashers.traits import packed_codes
 from evohash.runtime.executor import Executor, map_here
 from evohash.runtime.parameters import ArgumentError, check_choice, check_integer, check_number
 from evohash.runtime.threads import spans, thread_map
+from evohash.runtime.wording import note
 from evohash.search import lookup, vector_search
 from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.hits import Hits

@@ -13,9 +13,9 @@ from evohash.export.postgres_routines import MODEL_MARK, TRIGGER, routines
 from evohash.export.rows import ExportRows, hex_codes, vector_texts
 from evohash.export.sql import Statement, quoted
 from evohash.files.fields import Value
-from evohash.files.table import note
 from evohash.hashers.base import Hasher
 from evohash.hashers.names import method_of
+from evohash.runtime.wording import note
 
 _LONGEST_KEY_BYTES = 2000  # PostgreSQL's B-tree refuses entries past about 2,700
 # If COPY fails, psql may read the data as commands. In octal, these characters cannot start or end one.

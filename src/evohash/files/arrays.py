@@ -9,7 +9,8 @@ from evohash.files.column_names import find_column, is_id_name, is_label_name, i
 from evohash.files.column_values import whole
 from evohash.files.containers import Stored
 from evohash.files.opening import format_suffix
-from evohash.files.table import Choices, VectorTable, id_array, listed, note
+from evohash.files.table import Choices, VectorTable, id_array
+from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import as_rows
 
 ANN_BENCHMARKS_ARRAYS = {"train", "test"}

@@ -2,7 +2,7 @@
 
 import re
 
-from evohash.files.table import listed
+from evohash.runtime.wording import listed
 
 _ID = re.compile(r"(.*[ _.-])?(id|ids|uid|uuid|guid)|id[ _.-]\D+|identifier|key|pk|(doc|item|user|image|vector)id")
 _CAMEL_ID = re.compile(r".*[a-z](Id|ID)")

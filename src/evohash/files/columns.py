@@ -20,7 +20,8 @@ from evohash.files.column_names import (
 )
 from evohash.files.column_values import counts_rows, looks_like, whole
 from evohash.files.sheet import Column
-from evohash.files.table import Choices, listed
+from evohash.files.table import Choices
+from evohash.runtime.wording import listed
 
 _LONGEST_GUESSED_ID = 1000
 _SHORTEST_RIVAL = 4

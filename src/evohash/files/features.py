@@ -14,8 +14,9 @@ from evohash.files.other_columns import OtherColumns
 from evohash.files.precision import FLOAT32_MAX, Narrowing, check_exact
 from evohash.files.sheet import Sheet, as_list, to_floats
 from evohash.files.spill import spill_blocks
-from evohash.files.table import Choices, VectorTable, id_array, note, without_repeats
+from evohash.files.table import Choices, VectorTable, id_array, without_repeats
 from evohash.runtime.progress import task
+from evohash.runtime.wording import note
 
 
 def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns | None = None) -> VectorTable:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from evohash.files.opening import BIN_TYPES, JSON_SUFFIXES, MARKED_SUFFIXES, VECS_TYPES, format_suffix
-from evohash.files.table import listed, note
+from evohash.runtime.wording import listed, note
 
 VECTOR_SUFFIXES = {*MARKED_SUFFIXES, *VECS_TYPES, *BIN_TYPES, *JSON_SUFFIXES, ".safetensors", ".csv", ".tsv", ".vec"}
 VECTOR_SUFFIXES -= {".json"}

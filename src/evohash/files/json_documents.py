@@ -7,7 +7,8 @@ from typing import Any
 
 from evohash.files.column_names import as_path, is_feature_name, is_label_name, is_vector_name, names_rows
 from evohash.files.sheet import list_length
-from evohash.files.table import Choices, listed, note
+from evohash.files.table import Choices
+from evohash.runtime.wording import listed, note
 
 _EITHER_WAY = (
     "its outer keys ({}) may name columns or rows. Pass --key : if they name columns, as in pandas' to_json(), "

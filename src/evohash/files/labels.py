@@ -16,7 +16,8 @@ from evohash.files.lists import Lists, lists_of_sheet, plain_text, read_lists, r
 from evohash.files.opening import reading
 from evohash.files.read import Paths, shard_list
 from evohash.files.sheet import Sheet
-from evohash.files.table import Choices, id_array, listed, note
+from evohash.files.table import Choices, id_array
+from evohash.runtime.wording import listed, note
 
 MAX_COLUMNS = 10_000
 _MARKS = {"1": True, "true": True, "0": False, "-1": False, "false": False, "": False}

@@ -13,7 +13,8 @@ from evohash.files.delimited import TextSheet
 from evohash.files.formats import open_file
 from evohash.files.sheet import Sheet
 from evohash.files.spreadsheet import from_text
-from evohash.files.table import Choices, note
+from evohash.files.table import Choices
+from evohash.runtime.wording import note
 
 
 @dataclass

@@ -16,8 +16,8 @@ from evohash.files.column_names import as_path, is_index_name
 from evohash.files.fields import MAX_FIELDS, Cells, Kind, Value, check_field_name, plain_value
 from evohash.files.sheet import Sheet
 from evohash.files.spreadsheet import from_text
-from evohash.files.table import listed, note
 from evohash.runtime.parameters import did_you_mean
+from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import spelled_as
 
 _FLAGS = {"true": True, "false": False}

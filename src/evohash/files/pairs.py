@@ -9,7 +9,8 @@ import numpy as np
 from evohash.files.column_names import is_index_name
 from evohash.files.lists import Lists, plain_text, read_lists, rows_of
 from evohash.files.opening import reading
-from evohash.files.table import id_array, listed, note
+from evohash.files.table import id_array
+from evohash.runtime.wording import listed, note
 
 _FIRST = re.compile(r"(first|left|source|from|query|anchor|i|a)([ _-]?(id|row))?|(id|row|item)[ _-]?(1|a|i)", re.I)
 _SECOND = re.compile(r"(second|right|target|to|j|b)([ _-]?(id|row))?|(id|row|item)[ _-]?(2|b|j)", re.I)

@@ -10,7 +10,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from evohash.files.table import VectorTable, listed
+from evohash.files.table import VectorTable
+from evohash.runtime.wording import listed
 from evohash.vectors.rows import IndexedRows, LazyRows, as_slice, gather, spelled_as
 
 MOST_OPEN_SHARDS = 100

@@ -1,7 +1,6 @@
 """What a reader is asked for, and what it returns."""
 
 import re
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evohash.files.spill import spill_blocks
+from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import LazyRows
 
 # A number as a program writes it. "007" and "+7" stay text, so that they are printed as they were given.
@@ -94,13 +94,3 @@ def without_repeats(path: Path, table: VectorTable) -> VectorTable:
     kept = np.sort(list(firsts.values()))
     blocks = (table.vectors[rows] for rows in np.array_split(kept, len(kept) // 4096 + 1))
     return VectorTable(spill_blocks(blocks), table.ids[kept], table.columns)
-
-
-def note(message: str) -> None:
-    """Tell the user of a choice made for them. The command line prints warnings as notes."""
-    warnings.warn(message, UserWarning, stacklevel=2)
-
-
-def listed(names: list[str], most: int = 12) -> str:
-    """Names for a message, with the middle of a long list left out."""
-    return ", ".join(names if len(names) <= most else [*names[: most - 3], "...", *names[-2:]])

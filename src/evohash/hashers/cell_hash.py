@@ -3,7 +3,6 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from evohash.files.table import note
 from evohash.hashers.base import Hasher, Ranking, Seed
 from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.cell_hash_decoders import learn_cells
@@ -14,6 +13,7 @@ from evohash.learning.supervision import check_labels
 from evohash.learning.training import TrainingSet
 from evohash.metrics.precision import map_by_distances
 from evohash.runtime.parameters import check_integer
+from evohash.runtime.wording import note
 from evohash.search.cell_codes.codebook import Codebook
 from evohash.search.cell_codes.encoding import code_bits
 from evohash.search.cell_codes.searching import CellQueries, Probing, scorer

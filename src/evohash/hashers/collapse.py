@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from evohash.files.table import note
 from evohash.learning.calibration import supervised_targets
 from evohash.learning.training import TrainingSet
+from evohash.runtime.wording import note
 
 N_PAIRS = 1000
 FEWEST_ROWS = 50

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from evohash.files.table import note
 from evohash.hashers.base import Hasher
 from evohash.hashers.cell_hash import HAMMING_MISLEADS, CellHash
 from evohash.runtime.parameters import check_choice
+from evohash.runtime.wording import note
 from evohash.search.cell_codes.codebook import Codebook
 from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.queries import Queries

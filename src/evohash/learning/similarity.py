@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.sparse import csr_array
 
-from evohash.files.table import note
 from evohash.learning.graphs import nearest_others
 from evohash.learning.label_sets import share_a_label
 from evohash.learning.pairs import with_negatives
 from evohash.learning.supervision import UNLABELLED, Pairs, is_labelled
 from evohash.learning.training import TrainingSet
 from evohash.runtime.threads import spans
+from evohash.runtime.wording import note
 
 NEIGHBOR_SHARE = 0.02
 FEWEST_NEIGHBORS = 5

@@ -4,12 +4,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from evohash.files.table import note
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.outliers import find_outliers, pull_in
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import Pairs, is_labelled
 from evohash.runtime.threads import spans
+from evohash.runtime.wording import note
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, check_finite, gather
 

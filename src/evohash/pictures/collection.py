@@ -10,7 +10,6 @@ from sklearn.base import clone
 
 from evohash.collection.collection import BaseCollection, check_hasher, store_of
 from evohash.collection.storage.replacing import check_target, new_collection_folder
-from evohash.files.table import note
 from evohash.hashers.base import Hasher
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
 from evohash.hashers.traits import check_params
@@ -25,6 +24,7 @@ from evohash.pictures.searching import describe_turns, search_turns, turned_limi
 from evohash.pictures.updating import Update, forget_pictures, remembered_folders, store_pictures, update_pictures
 from evohash.runtime.parameters import check_flag, check_integer
 from evohash.runtime.threads import serial_blas, thread_count, thread_map
+from evohash.runtime.wording import note
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 

@@ -13,7 +13,6 @@ from scipy.sparse.csgraph import connected_components
 from evohash.collection.collection import BaseCollection, store_of
 from evohash.collection.duplicates import find_duplicates
 from evohash.collection.selecting import select
-from evohash.files.table import note
 from evohash.pictures.advice import Copy, advise, stored_files
 from evohash.pictures.aligning import likely_placements, serial_opencv
 from evohash.pictures.comparing import Verdict
@@ -27,6 +26,7 @@ from evohash.pictures.remembering import Candidate, Memory, Sight, memory_of
 from evohash.pictures.updating import stored_pictures
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_imap
+from evohash.runtime.wording import note
 
 _PARTS_AT_ONCE = 16  # in a large folder, a plain picture is proposed for thousands
 

@@ -19,11 +19,11 @@ import numpy as np
 from evohash.collection.storage.catalog import file_uri
 from evohash.collection.storage.replacing import CACHE_NAME
 from evohash.files.spill import spill_blocks
-from evohash.files.table import note
 from evohash.pictures.comparing import Verdict
 from evohash.pictures.folders import File, digest_of, picture_path, version_of
 from evohash.pictures.glances import LAYOUT_DIMENSIONS, Glance
 from evohash.pictures.loading import Picture
+from evohash.runtime.wording import note
 
 VERSION = 3  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
 
