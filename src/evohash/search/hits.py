@@ -14,6 +14,7 @@ POSITION_MASK = 0xFFFFFFFF
 QUERY_SHIFT = 45
 _BELOW_QUERY = (1 << QUERY_SHIFT) - 1
 MAX_QUERIES = 1 << 63 - QUERY_SHIFT
+_LONG_LINE = 256
 
 Hits = tuple[np.ndarray, np.ndarray]
 
@@ -33,8 +34,21 @@ def merged(parts: Sequence[Hits], k: int) -> Hits:
     if len(parts) == 1:
         return parts[0]
     distances, positions = (np.concatenate(arrays, axis=1) for arrays in zip(*parts, strict=True))
-    order = np.arange(len(distances))[:, None], distances.argsort(axis=1, kind="stable")[:, :k]
-    return distances[order], positions[order]
+    return nearest_first(distances, positions, k)
+
+
+def nearest_first(distances: np.ndarray, positions: np.ndarray, k: int) -> Hits:
+    """The k nearest of each line. Equals keep their order."""
+    lines = np.arange(len(distances))[:, None]
+    if distances.shape[1] < _LONG_LINE:
+        order = distances.argsort(axis=1, kind="stable")
+    else:  # several times as quick: sort by the distances' ranks, with the column in the lower bits
+        order = distances.argsort(axis=1)
+        ordered = np.take_along_axis(distances, order, 1)
+        order[:, 1:] |= np.cumsum(ordered[:, 1:] != ordered[:, :-1], axis=1) << 32
+        order.sort(axis=1)
+        order &= POSITION_MASK
+    return distances[lines, order[:, :k]], positions[lines, order[:, :k]]
 
 
 def renumbered(keys: np.ndarray, numbers: np.ndarray) -> np.ndarray:
