@@ -11,7 +11,7 @@ from typer import Option
 import evohash
 from evohash.cli import options
 from evohash.cli.fields import KeptFields, other_columns
-from evohash.cli.inputs import dask_client, expand
+from evohash.cli.options import dask_client, expand
 from evohash.cli.output import say, since
 from evohash.cli.pictures import Features
 from evohash.cli.source import PictureSource, Source, load_model, source_of

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import options
 from evohash.cli.fields import KeptFields, Where, filter_of, other_columns
-from evohash.cli.inputs import dask_client
+from evohash.cli.options import dask_client
 from evohash.cli.output import say
 from evohash.cli.pictures import Prune, add_pictures
 from evohash.cli.source import PictureSource, id_kind, model_of, note_if_stale, source_of, stored_ids

@@ -10,7 +10,7 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import options
 from evohash.cli.fields import read_beside_fields
-from evohash.cli.inputs import expand
+from evohash.cli.options import expand
 from evohash.cli.output import check_output, say
 from evohash.cli.source import PictureSource, load_model, source_of
 from evohash.files.spreadsheet import as_text

@@ -9,7 +9,7 @@ from typer import Option
 
 import evohash
 from evohash.cli import options
-from evohash.cli.inputs import dask_client, expand
+from evohash.cli.options import dask_client, expand
 from evohash.cli.output import check_output, say, since
 from evohash.cli.pictures import Features
 from evohash.cli.source import id_kind, model_of, source_of

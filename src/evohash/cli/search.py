@@ -12,7 +12,7 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, read_beside_fields, shown_fields, with_fields
-from evohash.cli.inputs import dask_client, expand
+from evohash.cli.options import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html, Turned, our_pixel_limit
 from evohash.cli.source import PictureSource, Source, model_of, source_of, stored_ids

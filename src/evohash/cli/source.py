@@ -10,7 +10,7 @@ from shlex import quote
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import evohash
-from evohash.cli.inputs import expand, vector_paths
+from evohash.cli.options import expand, vector_paths
 from evohash.cli.output import note, say
 from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
