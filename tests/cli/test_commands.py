@@ -194,3 +194,31 @@ def test_siftsmall_from_end_to_end(cli, real_data):
     ids = pd.read_csv(io.StringIO(out))["id"].to_numpy().reshape(100, 10)
     truth = evohash.read_vectors(folder / "siftsmall_groundtruth.ivecs").vectors[:, :10]
     assert np.mean([np.isin(true, row) for true, row in zip(truth, ids, strict=True)]) >= 0.9
+
+
+def test_brackets_in_a_folders_name_are_no_pattern(cli):
+    for folder, name in [("run [1]", "queries.npy"), ("run 1", "base.npy")]:
+        os.mkdir(folder)
+        os.rename(name, f"{folder}/0.npy")
+    assert "Stored 7 " in cli("build -o db", "run [1]/*.npy", *LSH.split()).err
+    assert "Stored 300 " in cli("build -o other", "run [0-9]/*.npy", *LSH.split()).err
+
+
+def test_a_tilde_is_the_home_folder_in_every_path(cli, tmp_path, monkeypatch):
+    (home := tmp_path / "home").mkdir()
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    os.rename("base.npy", home / "base.npy")
+    (home / "ids.txt").write_text("5\n")
+    for line in [
+        "fit ~/base.npy --output=~/m --method lsh",
+        "build ~/base.npy -o ~/db --model ~/m",
+        "get ~/db --ids ~/id*.txt -o ~/row.npy",
+        "backup ~/db ~/copy",
+        "export ~/copy -o ~/codes.csv",
+    ]:
+        cli(line)
+    assert {"m", "db", "row.npy", "copy", "codes.csv"} < set(os.listdir(home)) and not os.path.exists("~")
+    os.mkdir("~")
+    cli("build queries.npy -o ./~/db --model ~/m --force")
+    assert "300 rows" in cli("verify ~/db").err and "7 rows" in cli("verify ./~/db").err

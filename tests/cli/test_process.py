@@ -26,9 +26,7 @@ def test_help_and_version_load_nothing_heavy():
         f"for line in [['--version'], ['--help'], *([name, '--help'] for name in {commands})]: assert run(line) == 0\n"
         "print(sorted({'numba', 'sklearn', 'scipy', 'numpy'} & set(sys.modules)))"
     )
-    lines = subprocess.run(
-        [sys.executable, "-c", script], capture_output=True, text=True, check=True
-    ).stdout.splitlines()
+    lines = subprocess.check_output([sys.executable, "-c", script], encoding="utf-8").splitlines()
     assert lines[0] == f"evohash {evohash.__version__}" and lines[-1] == "[]"
 
 
@@ -106,3 +104,26 @@ def test_an_unknown_users_home_is_a_missing_file(tmp_path, monkeypatch, capsys, 
     monkeypatch.chdir(tmp_path)
     assert run(line.split()) == 1
     assert "~nouser" in capsys.readouterr().err
+
+
+def test_arguments_stay_text_and_patterns_still_name_input_files(tmp_path, monkeypatch, digits):
+    """On Windows, where Typer would expand every argument that it takes from the process."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PRICE", "low")
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["evohash", *arguments])
+        assert run() == 0
+
+    ids = ["a[1].txt", "a1.txt", "~", "b", "c", "d", "e"]
+    with evohash.Collection.create("db") as db:
+        db.add(digits[0][:7], ids, fields={"p": ["", "", "", "$$$", "$$", "%PRICE%", "low"]})
+    Path("a1.txt").touch()
+    command("remove", "db", "a[1].txt", "~")
+    command("remove", "db", "--where", "p=$$$")
+    command("remove", "db", "--where", "p=%PRICE%")
+    for number in range(2):
+        np.save(f"part{number}.npy", digits[0][:3])
+    command("build", "part*.npy", "-o", "parts", "--method", "lsh")
+    with evohash.Collection.open("db") as db, evohash.Collection.open("parts") as parts:
+        assert (list(db), len(parts)) == (["a1.txt", "c", "e"], 6)

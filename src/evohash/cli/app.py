@@ -8,13 +8,14 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, get_type_hints
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
 from evohash import __version__
-from evohash.cli import output, progress
+from evohash.cli import options, output, progress
 from evohash.runtime.extras import MissingExtraError
 from evohash.runtime.progress import reporting_to
 
@@ -35,6 +36,7 @@ COMMANDS = {
     },
     "Comparing methods": {"bench": "bench"},
 }
+_OUTPUTS = ("output", "folder", "html", "draw")
 
 
 def _with_bare_flags(parameters: list[Any]) -> list[Any]:
@@ -48,6 +50,13 @@ def _with_bare_flags(parameters: list[Any]) -> list[Any]:
 class _Command(TyperCommand):
     def get_params(self, ctx: Any) -> list[Any]:
         return _with_bare_flags(super().get_params(ctx))
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        typed, rest = self.make_parser(ctx).parse_args(list(args))[0], super().parse_args(ctx, args)
+        for name, hint in get_type_hints(self.callback).items():
+            if hint in (Path, Path | None) and ctx.params[name] is not None:
+                ctx.params[name] = options.one_path(typed[name], is_output=name in _OUTPUTS)
+        return rest
 
 
 class _Group(TyperGroup):
@@ -93,7 +102,7 @@ def run(arguments: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), reporting_to(progress.listener()):
             warnings.showwarning = lambda message, *_, **__: output.note(str(message))
             warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and sizes that we judge ourselves
-            app(arguments, prog_name="evohash")
+            app(arguments, prog_name="evohash", windows_expand_args=False)  # ids and filters are not patterns
     except SystemExit as exit:
         return int(exit.code or 0)
     except (ValueError, OSError, MissingExtraError, MemoryError) as error:

@@ -7,9 +7,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import evohash
-from evohash.cli import output
 from evohash.cli.fields import Show, shown_fields
 from evohash.cli.options import Force
+from evohash.cli.output import check_output, say
 from evohash.runtime.wording import counted
 
 _FORMATS = "npy, csv, parquet, faiss, sqlite-vec (.db), pgvector (.sql), model (.safetensors), onnx or python (.py)."
@@ -19,7 +19,7 @@ def export(
     source: Annotated[
         Path, Argument(metavar="COLLECTION", help="A folder made by build, or a model file for its encoder alone.")
     ],
-    path: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The file to write.")],
     format: Annotated[str | None, Option("--format", metavar="NAME", help=_FORMATS, show_default="by suffix")] = None,
     table: Annotated[str, Option("--table", metavar="NAME", help="The table, for sqlite-vec and pgvector.")] = "codes",
     vectors: Annotated[bool, Option("--vectors", help="Add a column of the vectors, to re-rank on.")] = False,
@@ -27,12 +27,12 @@ def export(
     force: Force = False,
 ) -> None:
     """Write a collection's ids and codes for another tool, or a model's encoder."""
-    output.check_output(path, force, inputs=[source])
+    check_output(output, force, inputs=[source])
 
     from evohash.collection.collection import store_of
     from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of, id_files_of
 
-    format = format_of(path, format)
+    format = format_of(output, format)
     what = "the model" if format == "model" else "the encoder"
     if not source.exists():
         raise FileNotFoundError(f"There is no collection or model file {source}.")
@@ -41,26 +41,26 @@ def export(
             extra, flag = ("vectors", "--vectors") if vectors else ("fields", "--show")
             raise ValueError(f"{source} is a model, which holds no {extra}. Export a collection, or drop {flag}.")
         hasher = evohash.load_hasher(source)
-        files = export_model(hasher, path, format, table=table, force=force)
+        files = export_model(hasher, output, format, table=table, force=force)
     else:
-        for file in id_files_of(path, format):
-            output.check_output(file, force)
+        for file in id_files_of(output, format):
+            check_output(file, force)
         with evohash.Collection.open(source) as db:
             state, files = export_collection(
-                store_of(db), path, format, table=table, vectors=vectors, show=shown_fields(db, show), force=force
+                store_of(db), output, format, table=table, vectors=vectors, show=shown_fields(db, show), force=force
             )
             hasher = state.hasher
             if format not in MODEL_FORMATS:
                 what = counted(len(state), f"{hasher.n_bits}-bit code")
-    output.say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
-    output.say(f"The model's fingerprint is {hasher.fingerprint_}.")
+    say(f"Wrote {what} to {', and their ids to '.join(map(str, files))}.")
+    say(f"The model's fingerprint is {hasher.fingerprint_}.")
     if format == "pgvector":
         if source.is_file():
-            output.say(f"Its functions serve the table {table}. --table names another.")
-        output.say(f"Load it: psql DATABASE -v ON_ERROR_STOP=1 -f {shlex.quote(str(path))}")
-        output.say("Its first lines have the statements that add rows and search them.")
+            say(f"Its functions serve the table {table}. --table names another.")
+        say(f"Load it: psql DATABASE -v ON_ERROR_STOP=1 -f {shlex.quote(str(output))}")
+        say("Its first lines have the statements that add rows and search them.")
     elif format not in MODEL_FORMATS:
         if format == "sqlite-vec":
-            output.say(f"Its table {table}_statements has the statements that add rows and search them.")
+            say(f"Its table {table}_statements has the statements that add rows and search them.")
         command = f"evohash encode {shlex.quote(str(source))} QUERIES -o CODES.npy --as-queries"
-        output.say(f"Encode queries with the same model: {command}")
+        say(f"Encode queries with the same model: {command}")

@@ -131,8 +131,22 @@ def expand(sources: Sequence[str | Path]) -> list[Path]:
     """Paths, with the patterns that no shell has expanded (quoted ones, and all on Windows) in sorted order."""
     paths: list[Path] = []
     for source in map(os.path.expanduser, sources):
-        paths += map(Path, [source] if os.path.lexists(source) else sorted(glob.glob(source)) or [source])
+        found = [source] if os.path.lexists(source) else matches(source) or sorted(glob.glob(source, recursive=True))
+        paths += map(Path, found or [source])
     return paths
+
+
+def one_path(text: str, *, is_output: bool) -> Path:
+    """No shell expands `--output=~/db`, and Windows's expand nothing. `./~` must not lose its dot and become `~`."""
+    text = os.path.expanduser(text)
+    found = [] if is_output or os.path.lexists(text) else matches(text)
+    path = Path(found[0] if len(found) == 1 else text)
+    return path.absolute() if str(path).startswith("~") else path
+
+
+def matches(pattern: str) -> list[str]:
+    """Only * and ? are wildcards, so that a folder may be called "Photos [2020]"."""
+    return sorted(glob.glob(pattern.replace("[", "[[]"), recursive=True))
 
 
 def vector_paths(sources: Sequence[str | Path], *, queries: bool = False) -> list[Path]:

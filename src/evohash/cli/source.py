@@ -1,5 +1,6 @@
 """What the arguments VECTORS, MODEL and ID stand for."""
 
+import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +11,7 @@ from shlex import quote
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import evohash
-from evohash.cli.options import expand, vector_paths
+from evohash.cli.options import expand, matches, vector_paths
 from evohash.cli.output import note, say
 from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
@@ -237,5 +238,7 @@ def stored_ids(db: "evohash.Collection", typed: Sequence[str] | None, path: Path
     if model_of(db).feature_recipe_:
         from evohash.pictures.folders import id_of
 
+        if os.name == "nt":  # whose shells expand no pattern, and whose files have no * or ? in their names
+            texts = [found for text in texts for found in (text not in db and matches(text)) or [text]]
         return [id_of(text, db) for text in texts]
     return texts
