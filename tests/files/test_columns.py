@@ -1,6 +1,9 @@
 """An id or a label is never silently a feature, and an ordinary table is not refused."""
 
 import re
+import subprocess
+import sys
+import uuid
 import warnings
 
 import numpy as np
@@ -169,3 +172,38 @@ def test_bad_parquet(tmp_path, columns, message):
     pyarrow.parquet.write_table(pa.table(columns), tmp_path / "a.parquet")
     with pytest.raises(ValueError, match=message):
         read_vectors(tmp_path / "a.parquet")
+
+
+@pytest.mark.skipif(not hasattr(pa, "uuid"), reason="needs pyarrow 18")
+@pytest.mark.parametrize("name", ARROW_WRITERS)
+def test_uuids_are_ids_as_text(tmp_path, name):
+    ids = [uuid.UUID(int=row) for row in range(3)]
+    table = pa.table({"key": pa.array([id.bytes for id in ids], pa.uuid()), "v": np.eye(3).tolist()})
+    ARROW_WRITERS[name](table, str(tmp_path / name))
+    assert read_vectors(tmp_path / name).ids.tolist() == list(map(str, ids))
+
+
+WITHOUT_PANDAS_OR_ZONES = """
+import sys, zoneinfo
+from datetime import UTC, datetime, time, timedelta
+
+class Absent:
+    def find_spec(self, name, *rest):
+        if name in ("pandas", "pytz", "tzdata"):
+            raise ImportError(name)
+
+sys.meta_path.insert(0, Absent())
+zoneinfo.reset_tzpath([])
+import pyarrow as pa
+from evohash.files.arrow import python_values
+
+moment = datetime(1970, 1, 1, 0, 0, 0, 1, UTC)
+kinds = {pa.time64("ns"): time(0, 0, 0, 1), pa.duration("ns"): timedelta(microseconds=1)}
+for kind, value in (kinds | {pa.timestamp("ns", zone): moment for zone in ("UTC", "Asia/Tokyo")}).items():
+    assert python_values(pa.array([1001, None], kind)) == [value, None]
+    assert python_values(pa.array([[1001], None, []], pa.list_(kind))) == [[value], None, []]
+"""
+
+
+def test_times_need_neither_pandas_nor_a_database_of_zones():
+    subprocess.run([sys.executable, "-c", WITHOUT_PANDAS_OR_ZONES], check=True)

@@ -11,6 +11,7 @@ from evohash import read_vectors
 from evohash.files import containers
 from evohash.files.labels import read_ground_truth, read_labels
 from evohash.files.read import stored_metric
+from evohash.vectors.rows import as_rows
 
 X = np.random.default_rng(0).normal(size=(12, 5)).astype(np.float32)
 Y = np.arange(12) % 3 + 1
@@ -121,3 +122,20 @@ def test_bfloat16_at_an_odd_offset(tmp_path):
     bits = np.array([0x3F80, 0xC000, 0x3E20, 0x7180], "<u2")
     (tmp_path / "a.safetensors").write_bytes(len(header).to_bytes(8, "little") + header + bits.tobytes())
     assert read_vectors(tmp_path / "a.safetensors").vectors.tolist() == [[1, -2], [0.15625, 2.0**100]]
+
+
+@pytest.mark.parametrize("user_block", [0, 1024, 65536])
+def test_hdf5_that_is_still_open_or_follows_a_user_block(tmp_path, user_block):
+    rows = np.arange(12.0).reshape(4, 3)
+    with h5py.File(tmp_path / "a.h5", "w", userblock_size=user_block) as file:
+        file["X"] = rows
+        assert np.array_equal(read_vectors(tmp_path / "a.h5").vectors, rows)
+    with h5py.File(tmp_path / "a.h5"):
+        assert np.array_equal(read_vectors(tmp_path / "a.h5").vectors, rows)
+
+
+@pytest.mark.parametrize("name", ["bfloat16", "float8_e4m3fn", "float8_e5m2"])
+def test_narrow_floats_are_widened(name):
+    narrow = np.array([[1, -0.5], [3, 0.25]]).astype(getattr(pytest.importorskip("ml_dtypes"), name))
+    assert as_rows(narrow)[:].dtype == as_rows(narrow[0])[:].dtype == np.float32
+    assert as_rows(narrow)[np.array([1])].tolist() == [[3, 0.25]]

@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 
-from evohash.files.sheet import Batch, Column, OtherCells, Sheet, as_list, column_of, sample_size
+from evohash.files.sheet import Batch, Column, OtherValues, Sheet, as_list, column_of, sample_size
 from evohash.runtime.extras import require
 from evohash.vectors.rows import MAX_DIMENSIONS
 
@@ -18,7 +21,6 @@ _NUMBERS = re.compile(_NUMBER)
 _LISTS = re.compile(rf"\w*list\w*<[^:]*: {_NUMBER}( not null)?>(\[\d+\])?")
 _PACKED = re.compile(r"\w*binary|\w*list\w*<[^:]*: (large_)?string")
 _NESTED_NUMBERS = re.compile(rf"list\w*<[^:]*: {_NUMBER}|^map<.*(float|double)")
-_BULKY = re.compile(r"\w*(binary|list)|map<")
 _TEXTS = re.compile(r"(dictionary<values=)?(large_)?string.*")
 
 
@@ -42,6 +44,8 @@ class ArrowSheet(Sheet):
         for field in fields:
             if self.arrow.types.is_struct(field.type):
                 yield from self._leaves(field.type, (*above, field.name))
+            elif _is_uuid(field.type):
+                yield (*above, field.name), "string"
             else:
                 yield (*above, field.name), str(getattr(field.type, "storage_type", field.type))
 
@@ -70,22 +74,13 @@ class ArrowSheet(Sheet):
 
     def plain_batches(self, places: list[int]) -> Iterator[Batch]:
         for numbers, arrays in self._arrays(places, _BATCH_ROWS):
-            yield numbers, list(map(self._plain_cells, arrays))
+            yield numbers, list(map(python_values, arrays))
 
-    def other_cells(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherCells]:
-        """Lists and bytes, such as whole pictures, are not read only to be refused."""
-        bulky = {place for place, (_, kind) in enumerate(self.fields) if _BULKY.match(kind)} - used
-        for place in sorted(bulky):
-            if is_wanted(names[place]):
-                yield names[place], [0], [b"" if "binary" in self.fields[place][1].partition("<")[0] else []]
-        yield from super().other_cells(used | bulky, names, is_wanted)
-
-    def _plain_cells(self, array: Any) -> list[Any]:
-        if str(array.type) == "halffloat":
-            return array.to_numpy(zero_copy_only=False).tolist()
-        if getattr(array.type, "unit", None) == "ns" and self.arrow.types.is_timestamp(array.type):  # beyond Python's
-            array = array.cast(self.arrow.timestamp("us", array.type.tz), safe=False)
-        return array.to_pylist()
+    def other_values(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherValues]:
+        """Bytes, such as whole pictures, are not read only to be refused."""
+        bulky = {place for place, (_, kind) in enumerate(self.fields) if "binary" in kind} - used
+        yield from (OtherValues(names[place], [0], [b""], [0]) for place in sorted(bulky) if is_wanted(names[place]))
+        yield from super().other_values(used | bulky, names, is_wanted)
 
     def sample(self) -> tuple[list[Column], np.ndarray, int]:
         """Numbers and text are sampled all through the file. Of lists and bytes, the first rows do."""
@@ -98,7 +93,7 @@ class ArrowSheet(Sheet):
             drawn = (rows[(rows >= numbers.start) & (rows < numbers.stop)] - numbers.start).tolist()
             for place, array in zip(plain, arrays, strict=True) if drawn else ():
                 is_number = _NUMBERS.match(self.fields[place][1]) and not array.null_count
-                cells[place] += _cells(array)[drawn].tolist() if is_number else [array[row].as_py() for row in drawn]
+                cells[place] += _cells(array)[drawn].tolist() if is_number else python_values(array.take(drawn))
         for place, array in zip(rest, next(self._arrays(rest, 20), (0, []))[1] if rest else (), strict=False):
             cells[place] = as_list(_cells(array))
         return [self._column(place, own) for place, own in enumerate(cells) if n_rows], rows, n_rows
@@ -120,7 +115,35 @@ def _follow(batch: Any, steps: tuple[str, ...]) -> Any:
     array = batch[steps[0]]
     for step in steps[1:]:
         array = array.flatten()[array.type.get_field_index(step)]
-    return getattr(array, "storage", array)
+    return array if _is_uuid(array.type) else getattr(array, "storage", array)
+
+
+def _is_uuid(kind: Any) -> bool:
+    return getattr(kind, "extension_name", "") == "arrow.uuid"
+
+
+def python_values(array: Any) -> list[Any]:
+    """An Arrow column in Python's own types, with no need of pandas or a database of time zones."""
+    import pyarrow
+
+    array = array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
+    kind, types = array.type, pyarrow.types
+    if _is_uuid(kind):
+        return [value and str(UUID(bytes=value)) for value in array.storage.to_pylist()]
+    if types.is_dictionary(kind):
+        return python_values(array.dictionary_decode())
+    if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):
+        items = iter(python_values(array.flatten()))
+        return [None if size is None else list(islice(items, size)) for size in array.value_lengths().to_pylist()]
+    if types.is_float16(kind) or types.is_float32(kind):  # 4.7, not 4.699999809
+        return array.to_numpy(zero_copy_only=False).astype(str).astype(float).tolist()
+    if types.is_timestamp(kind):
+        with suppress(pyarrow.ArrowInvalid):  # its zone is unknown here
+            return array.cast(pyarrow.timestamp("us", kind.tz), safe=False).to_pylist()
+        return array.cast(pyarrow.timestamp("us", "+00:00"), safe=False).to_pylist()
+    if getattr(kind, "unit", None) == "ns":
+        array = array.cast((pyarrow.duration if types.is_duration(kind) else pyarrow.time64)("us"), safe=False)
+    return array.to_pylist()
 
 
 def _cells(array: Any) -> Any:
@@ -133,4 +156,4 @@ def _cells(array: Any) -> Any:
         lengths, values = array.value_lengths().to_numpy(), array.flatten()  # unlike .values, this heeds a slice
         if lengths.min() == lengths.max() > 0 and not values.null_count:
             return _cells(values).reshape(len(array), -1)
-    return array.to_pylist()
+    return python_values(array)

@@ -6,7 +6,6 @@ from collections.abc import Set
 
 import numpy as np
 
-from evohash.files.cells import is_number
 from evohash.files.column_names import (
     find_column,
     is_id_name,
@@ -20,6 +19,7 @@ from evohash.files.column_names import (
 )
 from evohash.files.column_values import counts_rows, looks_like, whole
 from evohash.files.sheet import Column
+from evohash.files.spelling import is_number
 from evohash.files.table import Choices
 from evohash.runtime.wording import listed
 

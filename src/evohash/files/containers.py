@@ -48,15 +48,18 @@ def held(array: Any) -> Stored:
     return Stored(array.shape, array.dtype.kind, lambda: array)
 
 
-def is_hdf5(start: bytes) -> bool:
-    return _HDF5_MARK in (start[:8], start[512:520])
+def is_hdf5(path: Path) -> bool:
+    """The mark may follow a block of the user's, whose size is a power of two. MATLAB's has 512 bytes."""
+    with open(path, "rb") as file:
+        starts = [0, *(1 << power for power in range(9, path.stat().st_size.bit_length()))]
+        return any(file.seek(start) == start and file.read(8) == _HDF5_MARK for start in starts)
 
 
 def list_arrays(path: Path, start: bytes) -> dict[str, Stored] | None:
-    """The arrays by name, or None for another kind of file. `start` is its first 520 bytes."""
+    """The arrays by name, or None for another kind of file. `start` is its first bytes."""
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return _npz(path)
-    if is_hdf5(start):
+    if is_hdf5(path):
         return _hdf5(path, is_matlab=start.startswith(b"MATLAB"))
     if start.startswith(b"MATLAB ") and start[126:128] in (b"IM", b"MI"):
         return _matlab(path)
@@ -95,7 +98,13 @@ def _npz_member(path: Path, member: zipfile.ZipInfo) -> np.ndarray:
 
 
 def open_hdf5(path: Path) -> Any:
-    return require("h5py", "formats", "Reading HDF5 and MATLAB v7.3").File(path, "r", locking=False)
+    h5py = require("h5py", "formats", "Reading HDF5 and MATLAB v7.3")
+    try:
+        return h5py.File(path, "r", locking=False)  # network drives often have no locks
+    except OSError:  # this process holds it open, with a lock, and perhaps with rows that are not on disk yet
+        file = h5py.File(path, "r")
+        file.flush()
+        return file
 
 
 def attribute_text(node: Any, name: str) -> str:

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from evohash.files import splitting
-from evohash.files.cells import decimal_mark, is_missing, is_number
 from evohash.files.column_names import is_id_name, is_label_name, is_row_name
 from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, reservoir, sample_size
+from evohash.files.spelling import decimal_mark, is_missing, is_number
 from evohash.files.splitting import Row, count_numbers, usual_width
 from evohash.runtime.wording import note
 

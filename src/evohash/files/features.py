@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.cells import to_float, vector_cells
 from evohash.files.column_names import as_path
 from evohash.files.columns import Roles
 from evohash.files.other_columns import OtherColumns
 from evohash.files.precision import FLOAT32_MAX, Narrowing, check_exact
 from evohash.files.sheet import Sheet, as_list, to_floats
+from evohash.files.spelling import to_float, vector_cells
 from evohash.files.spill import spill_blocks
 from evohash.files.table import Choices, VectorTable, id_array, without_repeats
 from evohash.runtime.progress import task

@@ -14,7 +14,7 @@ from evohash.files.opening import lines
 from evohash.files.sheet import (
     Batch,
     Column,
-    OtherCells,
+    OtherValues,
     Sheet,
     column_of,
     in_batches,
@@ -74,10 +74,10 @@ class JsonSheet(Sheet):
             numbers, records = zip(*batch, strict=True)
             yield numbers, [_follow(records, self.steps[place]) for place in places]
 
-    def other_cells(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherCells]:
+    def other_values(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherValues]:
         """All records are looked through, since the sample may have missed a rare key."""
         if not any(self.names):
-            yield from super().other_cells(used, names, is_wanted)
+            yield from super().other_values(used, names, is_wanted)
             return
         skipped, start = {self.names[place] for place in used}, 0
         for batch in in_batches(self._records(), self.row_size):
@@ -87,8 +87,10 @@ class JsonSheet(Sheet):
                     rows, values = columns.setdefault(name, ([], []))
                     rows.append(row)
                     values.append(value)
+            for name, (rows, values) in columns.items():
+                if is_wanted(name):
+                    yield OtherValues(name, rows, values, [batch[row - start][0] for row in rows])
             start += len(batch)
-            yield from ((name, *column) for name, column in columns.items() if is_wanted(name))
 
 
 def _leaves(value: Any, name: str, skipped: set[str], depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evohash.files.cells import is_missing, is_number
 from evohash.files.column_names import is_index_name, is_label_name, names_rows
 from evohash.files.delimited import TextSheet
 from evohash.files.formats import open_file
@@ -16,6 +15,7 @@ from evohash.files.lists import Lists, lists_of_sheet, plain_text, read_lists, r
 from evohash.files.opening import reading
 from evohash.files.read import Paths, shard_list
 from evohash.files.sheet import Sheet
+from evohash.files.spelling import is_missing, is_number
 from evohash.files.table import Choices, id_array
 from evohash.runtime.wording import listed, note
 

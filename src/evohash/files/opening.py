@@ -48,7 +48,7 @@ def lines(path: Path, longest: int | None = None) -> Iterator[tuple[int, str]]:
 
 
 def first_bytes(path: Path) -> bytes:
-    """Enough for any format's mark: MATLAB puts that of HDF5 at 512."""
+    """Enough for any format's mark."""
     with opener(path)(path, "rb") as file:
         return file.read(520)
 

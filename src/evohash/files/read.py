@@ -112,7 +112,7 @@ def stored_metric(paths: Paths, *, check: bool = True) -> str | None:
 
     found = {}
     for path in (file for given in path_list(paths) for file in (files_below(given) if given.is_dir() else [given])):
-        if path.is_file() and format_suffix(path) == path.suffix.lower() and is_hdf5(first_bytes(path)):
+        if path.is_file() and format_suffix(path) == path.suffix.lower() and is_hdf5(path):
             with reading(path), open_hdf5(path) as file:
                 if stated := attribute_text(file, "distance") or attribute_text(file, "metric"):
                     spelled = "".join(filter(str.isalnum, stated.lower()))

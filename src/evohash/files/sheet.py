@@ -7,19 +7,27 @@ from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
 from statistics import median_low
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from evohash.files.cells import hidden_numbers, is_missing, is_number, to_float, vector_length
 from evohash.files.column_values import whole
+from evohash.files.spelling import hidden_numbers, is_missing, is_number, to_float, vector_length
 
 BATCH_VALUES = 1 << 16
 SAMPLE_VALUES = 300_000
 _BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w+/-]{22,}={0,2}|(0x)?[0-9a-fA-F]{130,}")
 
 Batch = tuple[Sequence[int], list[Any]]  # where each row stands in the file, and the cells of each column
-OtherCells = tuple[str, Sequence[int], Sequence[Any]]  # a column's name, rows counted from 0, and their cells
+
+
+class OtherValues(NamedTuple):
+    """Some values of one column. `rows` count from 0; `lines` are what the sheet's `unit` calls those rows."""
+
+    name: str
+    rows: Sequence[int]
+    values: Sequence[Any]
+    lines: Sequence[int]
 
 
 @dataclass
@@ -51,12 +59,15 @@ class Sheet:
     def batches(self, places: list[int]) -> Iterator[Batch]:
         raise NotImplementedError
 
-    def other_cells(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherCells]:
+    def other_cells(self, *arguments: Any) -> Iterator[Any]:
+        return (found[:3] for found in self.other_values(*arguments))
+
+    def other_values(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherValues]:
         """The wanted columns that are not `used`, under their `names`, in batches."""
         places, start = [place for place, name in enumerate(names) if place not in used and is_wanted(name)], 0
         for numbers, columns in self.plain_batches(places) if places else ():
             rows = range(start, start := start + len(numbers))
-            yield from ((names[place], rows, cells) for place, cells in zip(places, columns, strict=True))
+            yield from (OtherValues(names[p], rows, own, numbers) for p, own in zip(places, columns, strict=True))
 
     def plain_batches(self, places: list[int]) -> Iterator[Batch]:
         """Batches of Python's own values."""

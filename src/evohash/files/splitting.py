@@ -10,8 +10,8 @@ from pathlib import Path
 from statistics import median_high, median_low
 from typing import Any
 
-from evohash.files.cells import VECTOR_START, is_number, vector_cells, vector_length
 from evohash.files.opening import MAX_LINE_CHARACTERS, lines
+from evohash.files.spelling import VECTOR_START, is_number, vector_cells, vector_length
 
 HEAD_ROWS = 100
 # In order of preference where two fit equally well. A line break stands for a file of one column, and the colon is

@@ -89,14 +89,14 @@ def as_slice(numbers: np.ndarray) -> Any:
 
 
 class _ConvertedRows(LazyRows):
-    """A sparse matrix, an HDF5 data set or a Dask array, made dense a block at a time."""
+    """A sparse matrix, an HDF5 data set or a Dask array, made a NumPy array a block at a time."""
 
-    def __init__(self, source: Any) -> None:
-        self.source, self.shape, self.dtype = source, source.shape, source.dtype
+    def __init__(self, source: Any, dtype: Any = None) -> None:
+        self.source, self.shape, self.dtype = source, source.shape, np.dtype(dtype or source.dtype)
 
     def __getitem__(self, rows: Any, /) -> np.ndarray:
         block = self.source[rows]
-        return block.toarray() if hasattr(block, "toarray") else np.asarray(block)
+        return block.toarray() if hasattr(block, "toarray") else np.asarray(block, self.dtype)
 
 
 def column_names(X: Any) -> list[str] | None:
@@ -124,6 +124,8 @@ def as_rows(X: Any, name: str = "X") -> Rows:
         )
     if rows.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must hold real numbers.")
+    if rows.dtype.type.__module__ == "ml_dtypes" and np.can_cast(rows.dtype, np.float32):  # bfloat16 and the like
+        rows = _ConvertedRows(rows, np.float32)
     if rows.dtype.kind not in "biuf":
         raise ArgumentError("", name, f" must hold numbers, not {rows.dtype}.")
     if rows.shape[1] == 0:
