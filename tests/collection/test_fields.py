@@ -1,9 +1,10 @@
 """Fields come back as they were given, whatever happens to the collection meanwhile."""
 
-import datetime
 import sqlite3
 import uuid
 from contextlib import closing
+from datetime import UTC, date, datetime, timedelta, timezone
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pandas as pd
@@ -54,6 +55,42 @@ def test_numpy_values_single_values_and_absent_keys(db, digits):
     assert typed(db.fields(range(6))) == typed(expected)
 
 
+@pytest.mark.parametrize("shape", [dict, pd.DataFrame, pa.table])
+def test_dates_lists_and_narrow_floats_come_back_as_given(db, digits, shape):
+    paris = ZoneInfo("Europe/Paris")
+    columns = {
+        "day": [date(2024, 1, 31), None],
+        "clock": [datetime(2024, 1, 31, 22, 0, 0, 5), datetime(1960, 1, 1)],
+        "at": [datetime(2024, 10, 27, 2, 30, tzinfo=paris, fold=1), datetime(2024, 7, 1, tzinfo=paris)],
+        "tags": [["red", "猫"], []],
+        "seen": [[date(1, 1, 1), None], None],
+    }
+    db.add(digits[0][:2], fields=shape(columns | {"stars": np.float32([4.7, np.nan]), "info": [{"lang": "en"}, None]}))
+    first, second = ({name: column[row] for name, column in columns.items()} for row in (0, 1))
+    assert repr(db.fields([0, 1])) == repr([first | {"stars": 4.7, "info.lang": "en"}, second | {"stars": None}])
+    db.verify()
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        (np.array(["2024-01-31", "NaT"], "M8[D]"), date(2024, 1, 31)),
+        (np.array(["2024-01-31", "NaT"], "M8[ns]"), datetime(2024, 1, 31)),
+        (np.array(["2024-01-31T05", "NaT"], "M8[h]"), datetime(2024, 1, 31, 5)),
+        (pd.to_datetime(["2024-01-31 05:00Z", None]), datetime(2024, 1, 31, 5, tzinfo=UTC)),
+        (pd.to_datetime(["2024-01-31 05:00+02", None]), datetime(2024, 1, 31, 5, tzinfo=timezone(timedelta(hours=2)))),
+        (pd.to_datetime([1, None], utc=True), pd.Timestamp(1, tz=UTC)),
+        (pd.array([4.7, None], "Float32"), 4.7),
+        (pd.array([4.7, None], "float32[pyarrow]"), 4.7),
+        (pa.array([4.7, None], pa.float32()), 4.7),
+        ([np.float32([4.7]), None], [4.7]),
+    ],
+)
+def test_the_arrays_of_other_libraries(db, digits, column, value):
+    db.add(digits[0][:2], fields={"x": column})
+    assert typed(db.fields([0, 1])) == typed([{"x": value}, {"x": None}])
+
+
 def test_fields_follow_their_rows(db, digits):
     ids = [f"id-{number}" for number in range(30)]
     db.add(digits[0][:30], ids, fields={"n": range(30), "old": True})
@@ -94,12 +131,14 @@ def test_a_field_that_comes_to_mix_kinds_says_so(db, digits):
         ({"a": [1]}, "1 values for 2 rows"),
         ([{"a": 1}], "1 entries for 2 rows"),
         ([{"a": 1}, "a"], "Entry 1 of fields"),
-        ([{"a": 1}, {"a": [1]}], r"row 1 .* 'a' holds a value of the type list"),
+        ([{"a": 1}, {"a": [[1]]}], r"row 1 .* 'a' holds a list with a value of the type list"),
         ({"a": [0, 2**63]}, "64 signed bits"),
         ({"a": [b"x", b"y"]}, "type bytes"),
         ({"a": ["\ud800", ""]}, "not valid Unicode"),
-        ({"day": [datetime.date(2020, 1, 1)] * 2}, "ISO text"),
-        (pd.DataFrame({"day": pd.to_datetime(["2020-01-01"] * 2)}), "ISO text"),
+        ({"day": np.array(["12000-01-01"] * 2, "M8[D]")}, "years 1 to 9999"),
+        ({"a": np.array([1, 2], "m8[s]")}, "type timedelta64"),
+        ([{"a.b": 1, "a": {"b": 2}}, {}], "'a.b' twice"),
+        (pd.DataFrame({"a": [1, 2]}).to_dict(), "name must be text"),
         (pd.DataFrame([[1, 2]] * 2, columns=["a", "a"]), "two columns called 'a'"),
         ({"$and": [1, 2]}, "does not start with"),
         ({3: [1, 2]}, "name must be text"),

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from evohash.collection.storage.manifest import FieldsEntry
-from evohash.files.fields import KINDS, Kind, plain_value
+from evohash.files.fields import Kind, kind_of, plain_value
 from evohash.runtime.parameters import ArgumentError, did_you_mean
 
 MAX_DEPTH = 32
@@ -12,7 +12,7 @@ MAX_TESTS = 10_000
 MAX_LISTED_VALUES = 1_000_000
 
 OPERATORS = ("$eq", "$ne", "$gt", "$gte", "$lt", "$lte", "$in", "$nin")
-_NOUNS = {"boolean": "booleans", "number": "numbers", "text": "text"}
+_NOUNS = {"boolean": "booleans", "date": "dates", "list": "lists", "number": "numbers", "text": "text"}
 
 
 class Test(NamedTuple):
@@ -95,10 +95,10 @@ class _Parser:
         number = field_number(self.fields, name, "where")
         by_kind: dict[Kind, list[Any]] = {kind: [] for kind in self.fields.kinds[number][1]}
         for value in values if by_kind else ():
-            if KINDS[type(value)] not in by_kind:
+            if kind_of(value) not in by_kind:
                 held = " and ".join(_NOUNS[kind] for kind in by_kind)
                 raise refusal(f"compares the field {name!r}, which holds {held}, with {value!r:.60}.")
-            by_kind[KINDS[type(value)]].append(value)
+            by_kind[kind_of(value)].append(value)
         if operator in ("$ne", "$nin"):
             return _group("$or", [Test(number, kind, "$nin", frozenset(own)) for kind, own in by_kind.items()])
         if operator in ("$eq", "$in"):

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from evohash.collection.changes import note_mixed_kinds, ordered_ids, require_found
+from evohash.collection.changes import ordered_ids, require_found
 from evohash.collection.filters import field_number
-from evohash.collection.storage.field_table import put_fields, read_fields
+from evohash.collection.storage.field_table import note_mixed_kinds, put_fields, read_fields
 from evohash.collection.storage.ids import as_ids, of_kind
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
-from evohash.files.fields import Value, as_cells
+from evohash.files.fields import Value, as_fields
 from evohash.runtime.threads import spans
 
 _IDS_AT_ONCE = 4096
@@ -49,12 +49,12 @@ def update_fields(store: Store, ids: Any, fields: Any) -> None:
         raise ValueError("fields must be a table, a dict of columns or a list of dicts, not None.")
     with store.working():
         ids = ordered_ids(ids)
-        cells = as_cells(fields, len(ids))
+        given = as_fields(fields, len(ids))
         with store.changing() as state:
             with store.reading():
                 positions = require_found(ids, state.find(store.catalog, of_kind(ids, state.id_kind)))
             with store.catalog.writing():
                 old = state.manifest.fields
-                new = put_fields(store.catalog, old, cells, state.serials.at(positions), is_update=True)
+                new = put_fields(store.catalog, old, given, state.serials.at(positions), is_update=True)
                 store.catalog.put_manifest(replace(state.manifest, fields=new))
     note_mixed_kinds(old, new)

@@ -13,7 +13,7 @@ import numpy as np
 
 from evohash.files.cells import is_missing, to_float
 from evohash.files.column_names import as_path, is_index_name
-from evohash.files.fields import MAX_FIELDS, Cells, Kind, Value, check_field_name, plain_value
+from evohash.files.fields import MAX_FIELDS, FieldValues, Kind, Value, check_field_name, plain_value
 from evohash.files.sheet import Sheet
 from evohash.files.spreadsheet import from_text
 from evohash.runtime.parameters import did_you_mean
@@ -117,7 +117,7 @@ class OtherColumns:
             if column.has_numbers and column.odd_cell is not None and "text" not in self._held.get(name, ()):
                 note(f"The field {name!r} is stored as text, not as numbers, since it holds {column.odd_cell[:40]!r}.")
 
-    def checked_cells(self) -> Iterator[Cells]:
+    def checked_values(self) -> Iterator[FieldValues]:
         end = self._spill.seek(0, 2)
         self._spill.seek(0)
         while self._spill.tell() < end:
@@ -128,7 +128,7 @@ class OtherColumns:
                     if list(self._held.get(name, ())) == ["text"]:  # a file whose postcodes all happen to be digits
                         kind = "text"
                     values = [_spelled(cell, kind, mark) for cell in values]
-                yield Cells(name, rows, values)
+                yield FieldValues(name, rows, values)
 
 
 def _names(wanted: str, name: str) -> bool:

@@ -3,18 +3,22 @@
 Names and values reach SQLite only as bound parameters. Every function is called inside the catalog's transaction.
 """
 
+import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from types import NoneType
+from datetime import date, datetime
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
 from evohash.collection.storage.catalog import KEYS_PER_QUERY, Catalog
 from evohash.collection.storage.manifest import FieldsEntry
-from evohash.files.fields import KINDS, Cells, Kind, Value, check_field_count
+from evohash.files.fields import FieldValues, Kind, Value, check_field_count, from_iso, kinds_of
 from evohash.runtime.threads import spans
+from evohash.runtime.wording import note
 
 SERIAL_BITS = 40
 
@@ -23,10 +27,12 @@ _SCHEMA = (
     "CREATE INDEX IF NOT EXISTS revised_fields ON fields (revision) WHERE revision > 0",
 )
 _VALUES_AT_ONCE = 2**14
-# SQLite has no booleans. As blobs they stay apart from the numbers.
+# What SQLite has no type for is a blob: a boolean is one byte, a date starts with a digit, and a list with "[".
 _BLOBS = (b"\0", b"\1")
 _IS_OF_KIND = {
-    "boolean": "typeof(value) = 'blob'",
+    "boolean": "value IN (x'00', x'01')",
+    "date": "value BETWEEN x'30' AND x'3a'",
+    "list": "value >= x'5b'",
     "number": "typeof(value) IN ('integer', 'real')",
     "text": "typeof(value) = 'text'",
 }
@@ -35,14 +41,41 @@ _COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 Pair = tuple[int, Any]
 
 
+def date_text(value: date) -> str:
+    """ISO text, and the name of the zone if it has one, as in 2024-01-31T23:00:00+01:00[Europe/Paris]."""
+    zone = getattr(value, "tzinfo", None)
+    name = getattr(zone, "key", None) or getattr(zone, "zone", None)
+    return f"{value.isoformat()}[{name}]" if name else value.isoformat()
+
+
+def text_date(text: str) -> date:
+    iso, _, zone = text.partition("[")
+    value = from_iso(iso)
+    if zone and isinstance(value, datetime):
+        with suppress(KeyError, ValueError, OverflowError):  # a machine that does not know the zone has the offset
+            return value.astimezone(ZoneInfo(zone[:-1]))
+    return value
+
+
+def _blob(value: Any) -> bytes:
+    if isinstance(value, list):
+        return json.dumps(value, separators=(",", ":"), default=lambda day: {"date": date_text(day)}).encode()
+    return _BLOBS[value] if isinstance(value, bool) else date_text(value).encode()
+
+
 def _stored(values: Sequence[Value]) -> Sequence[Any]:
-    if bool not in set(map(type, values)):
-        return values
-    return [_BLOBS[value] if type(value) is bool else value for value in values]
+    return [_blob(value) if isinstance(value, bool | date | list) else value for value in values]
+
+
+_LISTS = json.JSONDecoder(object_hook=lambda item: text_date(item["date"]))
 
 
 def _given(value: Any) -> Value:
-    return value == _BLOBS[1] if type(value) is bytes else value
+    if type(value) is not bytes:
+        return value
+    if len(value) == 1:
+        return value == _BLOBS[1]
+    return _LISTS.decode(value.decode()) if value.startswith(b"[") else text_date(value.decode())
 
 
 def _checksum(pairs: Iterable[Pair]) -> int:
@@ -64,26 +97,32 @@ def _pairs(catalog: Catalog, keys: list[int]) -> Iterator[Pair]:
 
 
 def put_fields(
-    catalog: Catalog, entry: FieldsEntry, cells: Iterable[Cells], serials: np.ndarray, *, is_update: bool = False
+    catalog: Catalog, entry: FieldsEntry, fields: Iterable[FieldValues], serials: np.ndarray, *, is_update: bool = False
 ) -> FieldsEntry:
     """Store the values of the rows with these `serials`. Only an update may meet values that are there already."""
     kinds, checksum = dict(entry.kinds), entry.checksum
     revision = entry.revision + 1 if is_update else 0
-    for name, rows, values in cells:
+    for name, rows, values in fields:
         if not values:
             continue
         for statement in () if kinds else _SCHEMA:
             catalog.sql.execute(statement)
-        own = {KINDS[each] for each in set(map(type, values)) - {NoneType}}
+        own = kinds_of(values)
         kinds[name] = tuple(sorted(own.union(kinds.get(name, ()))))
         check_field_count(len(kinds))
         number = list(kinds).index(name)
         for span in spans(len(values), _VALUES_AT_ONCE):
             keys = _keys(number, serials[rows[span]])
-            pairs = list(zip(keys, _stored(values[span]), strict=True))
+            pairs = list(zip(keys, values[span] if own <= {"number", "text"} else _stored(values[span]), strict=True))
             checksum += _checksum(pairs) - (_checksum(_pairs(catalog, keys)) if is_update else 0)
             catalog.sql.executemany(f"REPLACE INTO fields VALUES (?, ?, {revision:d})", pairs)
     return FieldsEntry(tuple(kinds.items()), checksum, max(revision, entry.revision))
+
+
+def note_mixed_kinds(before: FieldsEntry, after: FieldsEntry) -> None:
+    for name, kinds in sorted(set(after.kinds) - set(before.kinds)):
+        if len(own := [kind for kind in kinds if kind != "list"]) > 1:
+            note(f"The field {name!r} now mixes {' and '.join(own)} values.")
 
 
 def drop_fields(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray) -> FieldsEntry:
@@ -132,7 +171,10 @@ def scan_field(
         try:
             while pairs := cursor.fetchmany(_VALUES_AT_ONCE):
                 values = [pair[1] for pair in pairs]
-                yield _serials([pair[0] for pair in pairs]), list(map(_given, values)) if kind == "boolean" else values
+                yield (
+                    _serials([pair[0] for pair in pairs]),
+                    values if kind in ("number", "text") else list(map(_given, values)),
+                )
         finally:
             cursor.close()
 
