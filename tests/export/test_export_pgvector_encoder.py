@@ -89,8 +89,47 @@ def test_a_sample_as_psql_saves_it_is_fitted_and_an_array_column_gets_codes(sql,
     assert run(fit) == 0
     hasher = evohash.load_hasher(tmp_path / "model")
     sql("ALTER TABLE items ALTER embedding TYPE real[]")
-    sql(install(sql, hasher, tmp_path)["Once"])
+    sql((listed := install(sql, hasher, tmp_path))["Once"])
     assert_holds_codes(sql, hasher, STORED)
+    for purpose in ("A shortlist by Hamming", "A shortlist by planes", "With the index"):
+        assert sql(listed[purpose], text(STORED[5]))[0] == (5, 0)
+
+
+@pytest.mark.parametrize("kind", ["vector(24)", "halfvec(24)", "real[]"])
+def test_an_index_of_the_codes_needs_no_column(kind, sql, tmp_path):
+    own_table(sql, STORED)
+    sql(f"ALTER TABLE items ALTER embedding TYPE {kind}")
+    sql(install(sql, model("itq"), tmp_path)["Instead of a column"])
+    sql("SET enable_seqscan = off")
+    query = "SELECT id FROM items ORDER BY items_encode(embedding::vector)::bit(12) <~> items_encode_query($1) LIMIT 40"
+    assert "Index Scan using items_items_encode_idx" in str(sql(f"EXPLAIN {query}", text(STORED[5])))
+    assert (5,) in sql(query, text(STORED[5]))
+
+
+@pytest.mark.parametrize("way", ["Once", "Or", "exported"])
+def test_a_table_that_is_dumped_alone_and_then_renamed(way, sql, tmp_path):
+    hasher, insert = model("itq"), "INSERT INTO {} (id, embedding) VALUES ($1, $2)"
+    if way == "exported":
+        exported(sql, hasher, tmp_path, STORED[:-2], vectors=True, table="items")
+    else:
+        own_table(sql, STORED[:-2])
+        sql(install(sql, hasher, tmp_path)[way])
+    subprocess.run(["pg_dump", sql.address, "-t", "items", "-f", tmp_path / "dump.sql"], check=True)
+    with new_database() as restored:
+        listed = install(restored, hasher, tmp_path)
+        assert load(restored, tmp_path / "dump.sql").stderr == ""
+        restored(insert.format("items"), 298, text(STORED[298]))
+        assert restored(listed["A shortlist by planes"], text(STORED[298]))[0] == (298, 0)
+
+        restored("ALTER TABLE items RENAME TO products")
+        with pytest.raises(psycopg.Error, match="--table NEW_NAME"):
+            restored("SELECT items_check(items_fingerprint())")
+        listed = install(restored, hasher, tmp_path, "products")
+        restored(insert.format("products"), 299, text(STORED[299]))
+        assert restored(listed["A shortlist by planes"], text(STORED[299]))[0] == (299, 0)
+        restored("ALTER TABLE products RENAME embedding TO vectors")
+        restored("UPDATE products SET vectors = vectors")
+        assert_holds_codes(restored, hasher, STORED, "products")
 
 
 def test_a_large_offset_costs_no_precision(sql, tmp_path):

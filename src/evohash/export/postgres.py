@@ -28,7 +28,7 @@ _RESERVED = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", "planes")
 def encoder_script(hasher: Hasher, table: str) -> str:
     """Plain SQL, with none of psql's own commands, so that a tool for migrations can run it."""
     names, encoder = names_for(table), postgres_encoder_of(hasher)
-    statements = postgres_statements.attaching(names)
+    statements = postgres_statements.attaching(names, hasher.n_bits)
     statements |= postgres_statements.statements(names, hasher.metric, has_encoder=True, has_vectors=True)
     head = _head(f"The encoder for the table {names['table']}", hasher, statements)
     return f"{head}BEGIN;\nCREATE EXTENSION IF NOT EXISTS vector;\n{routines(hasher, names, encoder)}COMMIT;\n"
@@ -47,14 +47,13 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
     contents = {"has_encoder": encoder is not None, "has_vectors": rows.has_vectors}
     statements = {"insert": postgres_statements.insert(names, **contents)}
     statements |= postgres_statements.statements(names, hasher.metric, **contents)
-    has_trigger = all(contents.values())
     with open(path, "w", encoding="utf-8", newline="") as file:
         file.write(
             _head(f"{rows.n_rows:,} codes", hasher, statements)
             + "\\set ON_ERROR_STOP on\nSET client_encoding = 'UTF8';\nBEGIN;\nCREATE EXTENSION IF NOT EXISTS vector;\n"
             + f"CREATE TABLE {table} ({', '.join(f'{name} {kind}' for name, kind in columns.items())});\n"
             + f"COMMENT ON COLUMN {table}.code IS '{MODEL_MARK}{hasher.fingerprint_}';\n"
-            + routines(hasher, names, encoder, has_trigger)
+            + routines(hasher, names, encoder)
             + f"COPY {table} ({', '.join(columns)}) FROM stdin;\n"
         )
         for block in rows.blocks_for("PostgreSQL", allows_nul=False):
@@ -68,7 +67,7 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
             file.writelines("\t".join(row) + "\n" for row in zip(*cells, strict=True))
         key = "PRIMARY KEY (id)" if longest <= _LONGEST_KEY_BYTES else "EXCLUDE USING hash (id WITH =)"
         file.write(f"\\.\nALTER TABLE {table} ADD {key};\n")
-        if has_trigger:
+        if encoder and rows.has_vectors:
             file.write(TRIGGER.format(**names, columns="embedding, code") + ";\n")
         file.write(f"COMMIT;\nANALYZE {table};\n")
 

@@ -58,7 +58,10 @@ DECLARE
         {_MARKED_COLUMNS}
     ) AS marked;
 BEGIN
-    IF stored IS NULL THEN
+    IF to_regclass('{{table}}') IS NULL THEN
+        RAISE 'There is no table {{table}}, which these functions serve.'
+        USING HINT = 'If it was renamed, export the encoder with --table NEW_NAME, load it, and call those functions.';
+    ELSIF stored IS NULL THEN
         RAISE '{{table}} has no column of evohash codes.' USING HINT = '{{attach}} makes one.';
     ELSIF stored LIKE '%{_UNFINISHED}%' THEN
         RAISE 'Some rows of {{table}} have no code yet.' USING HINT = 'Let {{attach_live}} end, or call it again.';
@@ -79,9 +82,22 @@ BEGIN
     EXECUTE format('COMMENT ON COLUMN {{table}}.%I IS ''{MODEL_MARK}{{model}}''', code_column);
 END
 $$"""
+# The trigger names the two columns. So one function serves any table, and every script brings it for a restored one.
 _FILL = """\
-RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS {body}"""
-_FILL_BODY = "BEGIN NEW.{code} := {encode}(NEW.{vector}::vector); RETURN NEW; END"
+RETURNS trigger LANGUAGE plpgsql SET search_path FROM CURRENT AS $$
+DECLARE
+    vectors name;
+    codes name;
+    code text;
+BEGIN
+    SELECT source.attname, target.attname INTO vectors, codes FROM pg_trigger
+    JOIN pg_attribute AS source ON source.attrelid = tgrelid AND source.attnum = tgattr[0]
+    JOIN pg_attribute AS target ON target.attrelid = tgrelid AND target.attnum = tgattr[1]
+    WHERE tgrelid = TG_RELID AND tgname = TG_NAME;
+    EXECUTE format('SELECT {encode}(($1).%I::vector)::text', vectors) INTO code USING NEW;
+    RETURN jsonb_populate_record(NEW, jsonb_build_object(codes, code));
+END
+$$"""
 # It names the column of codes too, and so is dropped with it.
 TRIGGER = (
     "CREATE TRIGGER fill_code BEFORE INSERT OR UPDATE OF {columns} ON {table} FOR EACH ROW EXECUTE FUNCTION {fill}()"
@@ -106,11 +122,6 @@ BEGIN
         EXECUTE format('SELECT {{encode}}(%1$I::vector) FROM {{table}} WHERE %1$I IS NOT NULL LIMIT 1', vector_column);
         EXECUTE format('ALTER TABLE {{table}} ADD COLUMN %I bit({{n_bits}})', code_column);
         EXECUTE format(mark, code_column, '{_UNFINISHED}');
-        EXECUTE format(
-            'CREATE OR REPLACE FUNCTION {{fill}}() {_FILL.format(body="%L")}',
-            format('{_FILL_BODY.format(code="%I", vector="%I", encode="{encode}")}', code_column, vector_column)
-        );
-        COMMENT ON ROUTINE {{fill}}() IS '{_ROUTINE_MARK}';
         EXECUTE format('{TRIGGER.replace("{columns}", "%I, %I")}', vector_column, code_column);
         COMMIT;
     END IF;
@@ -133,18 +144,17 @@ END
 $$"""
 
 
-def routines(hasher: Hasher, names: dict[str, str], encoder: Encoder | None, has_trigger: bool = False) -> str:
+def routines(hasher: Hasher, names: dict[str, str], encoder: Encoder | None) -> str:
     """The statements that create them, after one that refuses to replace what is not ours or is still in use."""
     fields = names | {"model": hasher.fingerprint_, "n_bits": hasher.n_bits}
-    texts, fill = {f"{names['check']}(fingerprint text)": _CHECK.format(**fields)}, f"{names['fill']}()"
+    texts = {f"{names['check']}(fingerprint text)": _CHECK.format(**fields)}
     if encoder:
         constant = f"RETURNS text LANGUAGE sql IMMUTABLE PARALLEL SAFE AS $$SELECT '{encoder.fingerprint}'$$"
         texts |= {f"{names['fingerprint']}()": constant} | encoder_functions(encoder, names)
         for name, template in {"attach": _ATTACH, "attach_live": _ATTACH_LIVE}.items():
             texts[f"{names[name]}(vector_column text, code_column text DEFAULT 'code')"] = template.format(**fields)
-    if has_trigger:
-        texts[fill] = _FILL.format(body=f"$${_FILL_BODY.format(code='code', vector='embedding', **names)}$$")
-    signatures = ", ".join(f"'{_signature(head)}'" for head in dict.fromkeys([*texts, fill]))
+        texts[f"{names['fill']}()"] = _FILL.format(**fields)
+    signatures = ", ".join(f"'{_signature(head)}'" for head in texts)
     return _GUARD.format(signatures=signatures, has_encoder=encoder is not None, **fields) + "".join(
         f"CREATE OR REPLACE {'FUNCTION' if rest.startswith('RETURNS') else 'PROCEDURE'} {head}\n{rest};\n"
         f"COMMENT ON ROUTINE {_signature(head)} IS '{_ROUTINE_MARK}';\n"

@@ -6,13 +6,14 @@ from evohash.export.sql import SHORTLIST, Statement
 EF_SEARCH = 200
 
 _DISTANCES = {"euclidean": "<->", "cosine": "<=>", "dot": "<#>"}
+# The cast lets the column be an array of numbers.
 _RERANKED = """\
-SELECT id, embedding {distance} $1 AS distance FROM (
+SELECT id, embedding::vector {distance} $1 AS distance FROM (
     SELECT id, embedding FROM {source} WHERE {check}
     ORDER BY {order} LIMIT {shortlist}
 ) AS shortlist ORDER BY distance LIMIT 10;"""
 _BOTH = """\
-SELECT id, embedding {distance} $1 AS distance FROM (
+SELECT id, embedding::vector {distance} $1 AS distance FROM (
     SELECT id, embedding FROM (
         SELECT id, embedding, code FROM {table} WHERE {check}
         ORDER BY code <~> (SELECT {encode_query}($1)) LIMIT {ef_search}
@@ -88,7 +89,7 @@ def insert(names: dict[str, str], *, has_encoder: bool, has_vectors: bool) -> St
     )
 
 
-def attaching(names: dict[str, str]) -> dict[str, Statement]:
+def attaching(names: dict[str, str], n_bits: int) -> dict[str, Statement]:
     return {
         "attach": Statement(
             "Once: add the generated column code, made from the table's column of vectors. It locks the table",
@@ -97,5 +98,10 @@ def attaching(names: dict[str, str]) -> dict[str, Statement]:
         "attach_live": Statement(
             "Or, outside a transaction, while the table stays in use: a trigger and a plain column",
             f"CALL {names['attach_live']}('embedding');",
+        ),
+        "expression": Statement(
+            "Instead of a column, an index of the codes. It serves queries that order by the same expression",
+            f"CREATE INDEX ON {names['table']} USING hnsw "
+            f"(({names['encode']}(embedding::vector)::bit({n_bits})) bit_hamming_ops);",
         ),
     }
