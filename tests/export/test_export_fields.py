@@ -132,3 +132,14 @@ def test_without_a_model_every_format_points_to_refit(tmp_path, capsys):
     for suffix in ("npy", "csv", "parquet", "faiss", "db", "sql", "safetensors", "py", "onnx"):
         assert run(["export", str(tmp_path / "db"), "-o", str(tmp_path / f"out.{suffix}")]) == 1
         assert "refit will make one" in capsys.readouterr().err
+
+
+def test_a_relative_path_and_one_in_the_home_folder(db, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (home := tmp_path / "home").mkdir()
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    for name in ("x.csv", "~/x.csv"):
+        db.export(name, show="all")
+    db.hasher.export("~/encoder.py")
+    assert read_csv("x.csv") == read_csv(home / "x.csv") and (home / "encoder.py").exists()

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import runpy
 from pathlib import Path
 
@@ -202,3 +203,28 @@ def test_vectors_that_are_not_there_or_do_not_fit_are_refused(tmp_path):
                 with pytest.raises(ValueError, match=message):
                     db.export(tmp_path / f"codes.{suffix}", vectors=True)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="Windows has no such permissions")
+@pytest.mark.parametrize("name", ["codes.npy", "codes.db", "codes.parquet", "encoder.py", "model.safetensors"])
+def test_an_export_is_open_to_no_more_people_than_its_source_or_the_file_that_it_replaces(make_db, tmp_path, name):
+    db = make_db(8, [1])
+    (tmp_path / name).touch(0o600)
+    db.export(tmp_path / name, force=True)
+    db.path.chmod(0o700)
+    db.export(tmp_path / f"new-{name}")
+    assert {path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {0o600}
+
+
+def test_a_database_with_a_log_beside_it_is_not_replaced(make_db, tmp_path):
+    db = make_db(8, [1])
+    db.export(tmp_path / "c.db")
+    with open_sqlite(tmp_path / "c.db") as database:
+        database.execute("PRAGMA journal_mode = wal").fetchall()
+        database.execute("CREATE TABLE mine (x)")
+        with pytest.raises(FileExistsError, match=r"c\.db-wal exists"):
+            db.export(tmp_path / "c.db", force=True)
+    db.export(tmp_path / "c.db", force=True)
+    (tmp_path / "new.db-journal").write_bytes(b"left by a crash")
+    with pytest.raises(FileExistsError, match=r"new\.db-journal exists"):
+        db.export(tmp_path / "new.db")

@@ -73,8 +73,8 @@ def state_with_fields(store: Store, names: list[str], folder: Path) -> Iterator[
     if not names:
         yield (state := store.snapshot()), ShownFields(state, [], store.catalog)
         return
-    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder) as scratch:
+    with tempfile.TemporaryDirectory(prefix=".writing-", dir=folder.absolute()) as scratch:
         with store.reading() as state:
             store.catalog.copy_to(Path(scratch, FILE_NAME))
-        with closing(Catalog(Path(scratch).absolute())) as copy:
+        with closing(Catalog(Path(scratch))) as copy:
             yield state, ShownFields(state, names, copy)
