@@ -1,8 +1,12 @@
 """Exports with `show`."""
 
 import csv
+import json
+from datetime import UTC, date, datetime
+from zoneinfo import ZoneInfo
 
 import numpy as np
+import pandas as pd
 import pyarrow.parquet
 import pytest
 from export.postgres_server import load, needs_server, statements_of
@@ -143,3 +147,66 @@ def test_a_relative_path_and_one_in_the_home_folder(db, tmp_path, monkeypatch):
         db.export(name, show="all")
     db.hasher.export("~/encoder.py")
     assert read_csv("x.csv") == read_csv(home / "x.csv") and (home / "encoder.py").exists()
+
+
+PARIS, NOON = ZoneInfo("Europe/Paris"), datetime(2024, 1, 31, 12, 0, 0, 250)
+TYPES_AND_VALUES = {
+    "day": ("date32[day]", [date(2024, 2, 29), None, date(1, 1, 1)]),
+    "local": ("timestamp[us]", [NOON, datetime(2024, 1, 31), None]),
+    "paris": ("timestamp[us, tz=Europe/Paris]", [datetime(2024, month, 1, tzinfo=PARIS) for month in (1, 7, 12)]),
+    "india": ("timestamp[us, tz=+05:30]", [datetime.fromisoformat("2024-01-31T00:00+05:30")] * 3),
+    "zones": ("timestamp[us, tz=UTC]", [NOON.replace(tzinfo=PARIS), NOON.replace(tzinfo=UTC), None]),
+    "tags": ("list<element: string>", [['a,"b"', "\\{}\t;猫", "NULL", None, ""], [], None]),
+    "sizes": ("list<element: double>", [[1, 2.5], [], [None, 3]]),
+    "days": ("list<element: date32[day]>", [[date(2024, 1, 2)], None, []]),
+    "flags": ("list<element: bool>", [[True, False], None, []]),
+}
+RICH = {name: values for name, (_, values) in TYPES_AND_VALUES.items()}
+MIXED = {"when": [date(2024, 1, 2), NOON, NOON.replace(tzinfo=UTC)], "tag": ["a", ["A", 1], None]}
+SPELLED = {
+    "when": ["2024-01-02", "2024-01-31T12:00:00.000250", "2024-01-31T12:00:00.000250+00:00"],
+    "tag": ["a", '["A", 1]', None],
+}
+FINE = [pd.Timestamp("2024-01-31 12:00:00.000000001"), NOON, None]
+
+
+@pytest.fixture
+def rich(tmp_path):
+    with evohash.Collection.create(tmp_path / "rich", evohash.LSH(8, random_state=0).fit(ROWS)) as db:
+        db.add(ROWS[:3], fields=RICH | MIXED | {"fine": FINE})
+        yield db
+
+
+def test_dates_and_lists_keep_their_types_in_parquet(rich, tmp_path):
+    rich.export(tmp_path / "rows.parquet", show="all")
+    table = pyarrow.parquet.read_table(tmp_path / "rows.parquet").drop_columns(["id", "code"])
+    assert table.to_pydict() == RICH | SPELLED | {"fine": FINE}
+    assert {name: (str(table[name].type), RICH[name]) for name in RICH} == TYPES_AND_VALUES
+
+
+@needs_server
+def test_dates_and_lists_keep_their_types_in_postgres(rich, sql, tmp_path):
+    rich.export(tmp_path / "rows.sql", show="all")
+    sql(f"ALTER DATABASE {sql('SELECT current_database()')[0][0]} SET datestyle = 'SQL, DMY'")
+    assert load(sql, tmp_path / "rows.sql").stderr == ""
+    expected = RICH | SPELLED | {"fine": [stamp and stamp.isoformat() for stamp in FINE]}
+    for name, values in expected.items():
+        assert [value for (value,) in sql(f'SELECT "{name}" FROM codes ORDER BY id')] == values
+
+
+def test_dates_are_iso_text_and_lists_json_where_there_are_no_such_types(rich, tmp_path, capsys):
+    expected = {"paris": "2024-01-01T00:00:00+01:00", "days": '["2024-01-02"]', "when": "2024-01-02"}
+    for name in ("rows.csv", "rows.db"):
+        rich.export(tmp_path / name, show=list(expected))
+    assert {name: read_csv(tmp_path / "rows.csv")[name][0] for name in expected} == expected
+    with open_sqlite(tmp_path / "rows.db") as database:
+        assert database.execute("SELECT * FROM codes_fields WHERE id = 0").get == (0, *expected.values())
+
+    def printed(format):
+        assert run(["get", str(rich.path), "0", "--show", ",".join(expected), "--format", format]) == 0
+        return capsys.readouterr().out
+
+    assert (
+        printed("table").split()[-3:] == list(csv.reader(printed("csv").splitlines()))[1][-3:] == [*expected.values()]
+    )
+    assert json.loads(printed("json"))[0].items() > (expected | {"days": ["2024-01-02"]}).items()

@@ -82,11 +82,12 @@ def print_rows(
     The values of `fields` follow those of the columns. They may be None, and are never rounded.
     """
     if fields:
-        from evohash.files.fields import headings
+        from evohash.export.fields import spelled
+        from evohash.files.fields import headings, without_dates
 
         own, columns = len(columns), [*columns, *headings(fields, columns)]
-        if format == "table":
-            blocks = ([(*row[:own], *map(_field_text, row[own:])) for row in block] for block in blocks)
+        shown = {"json": without_dates, "csv": spelled}.get(format, lambda value: _field_text(spelled(value)))
+        blocks = ([(*row[:own], *map(shown, row[own:])) for row in block] for block in blocks)
     {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](columns, iter(blocks))
     sys.stdout.flush()
 

@@ -1,10 +1,12 @@
 """The fields that an export adds: as they were at one moment, and each with one type for its column."""
 
+import json
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from datetime import date, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -13,9 +15,40 @@ from evohash.collection.storage.field_table import read_fields, scan_field
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
 from evohash.collection.stored_fields import check_shown
-from evohash.files.fields import Value
+from evohash.files.fields import Value, without_dates
 
-ColumnType = Literal["boolean", "integer", "float", "text"]
+_TYPES: dict[type, str] = {bool: "boolean", int: "integer", float: "float", str: "text", date: "date"}
+
+
+class Column(NamedTuple):
+    """The one type that a field has in a table."""
+
+    type: str  # one of _TYPES, "stamp" or, with nanoseconds, "fine stamp"
+    is_list: bool = False
+    zone: str | None = None  # of time stamps
+
+    def typed(self, value: Value) -> Value:
+        if isinstance(value, list) and self.is_list:
+            return list(map(self.typed, value))
+        if value is None or isinstance(value, str) or self.type not in ("float", "text"):
+            return value
+        if self.type == "float":
+            return float(cast(float, value))
+        return str(spelled(value)) if isinstance(value, date | list) else str(value).lower()
+
+
+def spelled(value: Value) -> Any:
+    """For a target that has no dates and no lists: ISO text, and JSON."""
+    return json.dumps(without_dates(value), ensure_ascii=False) if isinstance(value, list) else without_dates(value)
+
+
+def _column_for(value: Any) -> Column:
+    if not isinstance(value, datetime):
+        return Column(_TYPES[type(value)])
+    zone = value.tzinfo and (getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None))
+    if value.tzinfo and not zone:
+        zone = value.isoformat()[-6:] if value.utcoffset() and len(value.strftime("%z")) == 5 else "UTC"
+    return Column("fine stamp" if getattr(value, "nanosecond", 0) else "stamp", zone=zone)
 
 
 class ShownFields:
@@ -31,28 +64,28 @@ class ShownFields:
             records = read_fields(self._catalog, self._state.manifest.fields, serials, self.names)
         return [[record.get(name) for record in records] for name in self.names]
 
-    def column_type(self, name: str) -> ColumnType:
-        """Text, unless another type holds every value unchanged."""
-        fields, types, are_floats_exact = self._state.manifest.fields, set[type](), True
+    def column(self, name: str) -> Column:
+        """Text, unless another type holds every value unchanged. Time stamps of several zones are in UTC."""
+        fields, are_lists, found, are_floats_exact = self._state.manifest.fields, set(), set(), True
         ever_held = dict(fields.kinds)[name]
         if ever_held == ("text",):
-            return "text"
+            return Column("text")
         with self._catalog.reading():
-            for kind in ever_held:
-                for _, values in scan_field(self._catalog, fields.numbers[name], kind, 0, None):
-                    types.update(map(type, values))
-                    are_floats_exact &= kind == "number" and all(value == float(value or 0) for value in values)
-        if types == {bool} or types == {int}:
-            return "boolean" if bool in types else "integer"
-        return "float" if types and are_floats_exact else "text"
-
-
-def typed(values: list[Value], column_type: ColumnType) -> list[Value]:
-    if column_type == "float":
-        return [value if value is None else float(value) for value in values]
-    if column_type == "text":
-        return [value if value is None or isinstance(value, str) else str(value).lower() for value in values]
-    return values
+            for _, values in (
+                b for kind in ever_held for b in scan_field(self._catalog, fields.numbers[name], kind, 0, None)
+            ):
+                are_lists |= {isinstance(value, list) for value in values if value is not None}
+                items = [item for each in values for item in (each if isinstance(each, list) else [each])]
+                found |= {_column_for(item) for item in items if item is not None}
+                are_floats_exact &= all(item == float(item) for item in items if type(item) is int)
+        types, zones = {column.type for column in found}, {column.zone for column in found}
+        if types == {"stamp", "fine stamp"}:
+            types = {"fine stamp"}
+        elif types == {"integer", "float"} and are_floats_exact:
+            types = {"float"}
+        if len(types) != 1 or len(are_lists) != 1 or (len(zones) > 1 and None in zones):
+            return Column("text", are_lists == {True})
+        return Column(types.pop(), are_lists.pop(), zones.pop() if len(zones) == 1 else "UTC")
 
 
 def shown_names(state: Snapshot, show: Any) -> list[str]:

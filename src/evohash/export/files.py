@@ -3,15 +3,16 @@
 import csv
 import json
 from pathlib import Path
+from typing import Any
 
-from evohash.export.fields import typed
+from evohash.export.fields import Column, spelled
 from evohash.export.rows import ExportRows, hex_codes, vector_texts
 from evohash.files.spreadsheet import as_text
 from evohash.files.writing import stream_npy
 from evohash.runtime.extras import require
 
 _ROW_GROUP, _ROW_GROUP_BYTES = 1 << 20, 1 << 27
-_ARROW_TYPES = {"boolean": "bool", "integer": "int64", "float": "float64", "text": "string"}
+_ARROW_TYPES = {"boolean": "bool", "integer": "int64", "float": "float64", "text": "string", "date": "date32"}
 
 
 def write_npy(rows: ExportRows, path: Path) -> None:
@@ -43,7 +44,7 @@ def write_csv(rows: ExportRows, path: Path) -> None:
             cells = [list(map(as_text, block.ids)) if rows.has_text_ids else block.ids, hex_codes(block.codes)]
             if block.vectors is not None:
                 cells.append(vector_texts(block.vectors))
-            cells += [list(map(as_text, values)) for values in block.fields]
+            cells += [[as_text(spelled(value)) for value in values] for values in block.fields]
             writer.writerows(zip(*cells, strict=True))
 
 
@@ -53,8 +54,8 @@ def write_parquet(rows: ExportRows, path: Path) -> None:
     types = {"id": arrow.string() if rows.has_text_ids else arrow.int64(), "code": arrow.binary(rows.width)}
     if rows.has_vectors:
         types["embedding"] = arrow.list_(arrow.from_numpy_dtype(rows.state.vector_dtype), hasher.n_features_in_)
-    field_types = list(map(rows.fields.column_type, rows.fields.names))
-    arrow_types = [arrow.type_for_alias(_ARROW_TYPES[each]) for each in field_types]
+    field_columns = list(map(rows.fields.column, rows.fields.names))
+    arrow_types = [_arrow_type(arrow, column) for column in field_columns]
     types |= zip(rows.field_headings("Parquet"), arrow_types, strict=True)
     schema = arrow.schema(types, metadata={"n_bits": str(rows.n_bits), "fingerprint": hasher.fingerprint_})
     with open(path, "wb") as file, parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:
@@ -64,13 +65,22 @@ def write_parquet(rows: ExportRows, path: Path) -> None:
             columns = [arrow.array(block.ids, types["id"]), codes]
             if block.vectors is not None:
                 columns.append(arrow.FixedSizeListArray.from_arrays(block.vectors.ravel(), type=types["embedding"]))
-            columns += map(arrow.array, map(typed, block.fields, field_types), arrow_types)
+            for values, column, arrow_type in zip(block.fields, field_columns, arrow_types, strict=True):
+                columns.append(arrow.array(list(map(column.typed, values)), arrow_type))
             group = arrow.concat_tables([group, arrow.table(columns, schema=schema)])
             if len(group) >= _ROW_GROUP or group.nbytes >= _ROW_GROUP_BYTES:
                 writer.write_table(group, row_group_size=len(group))
                 group = schema.empty_table()
         if len(group):
             writer.write_table(group)
+
+
+def _arrow_type(arrow: Any, column: Column) -> Any:
+    if column.type in _ARROW_TYPES:
+        item = arrow.type_for_alias(_ARROW_TYPES[column.type])
+    else:
+        item = arrow.timestamp("us" if column.type == "stamp" else "ns", column.zone)
+    return arrow.list_(item) if column.is_list else item
 
 
 def write_faiss(rows: ExportRows, path: Path) -> None:

@@ -1,18 +1,19 @@
 """Scripts for PostgreSQL with pgvector: a collection's table with its encoder, or an encoder for the user's table."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 
 from evohash.export import postgres_statements
 from evohash.export.encoder import EXPORTED_METHODS, Encoder
-from evohash.export.fields import typed
+from evohash.export.fields import Column
 from evohash.export.postgres_encoder import MOST_DIMENSIONS, postgres_encoder_of
 from evohash.export.postgres_names import LONGEST_NAME, names_for
 from evohash.export.postgres_routines import MODEL_MARK, TRIGGER, routines
 from evohash.export.rows import ExportRows, hex_codes, vector_texts
 from evohash.export.sql import Statement, quoted
-from evohash.files.fields import Value
+from evohash.files.fields import Value, without_dates
 from evohash.hashers.base import Hasher
 from evohash.hashers.names import method_of
 from evohash.runtime.wording import note
@@ -20,7 +21,7 @@ from evohash.runtime.wording import note
 _LONGEST_KEY_BYTES = 2000  # PostgreSQL's B-tree refuses entries past about 2,700
 # If COPY fails, psql may read the data as commands. In octal, these characters cannot start or end one.
 _COPY_ESCAPES = {code: f"\\{code:03o}" for code in [*range(32), *b"\\;"]}
-_TYPES = {"boolean": "boolean", "integer": "bigint", "float": "double precision", "text": "text"}
+_TYPES = {"integer": "bigint", "float": "double precision", "fine stamp": "text"}  # its own end at microseconds
 # PostgreSQL's system columns, and a name in the listed queries.
 _RESERVED = ("tableoid", "xmin", "cmin", "xmax", "cmax", "ctid", "planes")
 
@@ -41,8 +42,8 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
         rows.check_dimensions("pgvector", MOST_DIMENSIONS)
         columns["embedding"] = f"vector({hasher.n_features_in_})"
     columns = {name: f"{kind} NOT NULL" for name, kind in columns.items()}
-    field_types = list(map(rows.fields.column_type, rows.fields.names))
-    columns |= zip(_field_columns(rows), (_TYPES[each] for each in field_types), strict=True)
+    field_types = list(map(rows.fields.column, rows.fields.names))
+    columns |= zip(_field_columns(rows), map(_sql_type, field_types), strict=True)
     encoder = _encoder_if_possible(hasher)
     contents = {"has_encoder": encoder is not None, "has_vectors": rows.has_vectors}
     statements = {"insert": postgres_statements.insert(names, **contents)}
@@ -63,7 +64,8 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
                 cells[0] = [name.translate(_COPY_ESCAPES) for name in block.ids]
             if block.vectors is not None:
                 cells.append(vector_texts(block.float32_vectors("pgvector")))
-            cells += [list(map(_copy_text, values)) for values in map(typed, block.fields, field_types)]
+            for values, column in zip(block.fields, field_types, strict=True):
+                cells.append([_copy_text(column.typed(value)) for value in values])
             file.writelines("\t".join(row) + "\n" for row in zip(*cells, strict=True))
         key = "PRIMARY KEY (id)" if longest <= _LONGEST_KEY_BYTES else "EXCLUDE USING hash (id WITH =)"
         file.write(f"\\.\nALTER TABLE {table} ADD {key};\n")
@@ -82,7 +84,15 @@ def _field_columns(rows: ExportRows) -> list[str]:
     return list(map(quoted, headings))
 
 
+def _sql_type(column: Column) -> str:
+    stamp = "timestamptz" if column.zone else "timestamp"
+    return (stamp if column.type == "stamp" else _TYPES.get(column.type, column.type)) + "[]" * column.is_list
+
+
 def _copy_text(value: Value) -> str:
+    if isinstance(value := without_dates(value), list):
+        items = ("NULL" if item is None else '"' + re.sub(r'["\\]', r"\\\g<0>", str(item)) + '"' for item in value)
+        value = "{" + ",".join(items) + "}"
     return "\\N" if value is None else str(value).translate(_COPY_ESCAPES)
 
 

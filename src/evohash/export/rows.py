@@ -81,7 +81,10 @@ class ExportRows:
                 )
             for name, values in () if allows_nul else zip(self.fields.names, block.fields, strict=True):
                 for id, value in zip(block.ids, values, strict=True):
-                    if isinstance(value, str) and "\0" in value:
+                    if any(
+                        isinstance(each, str) and "\0" in each
+                        for each in (value if isinstance(value, list) else [value])
+                    ):
                         raise ValueError(
                             f"The field {name!a} of the id {id!a} has a NUL character, which {target} cannot hold. "
                             "Update it, leave the field out, or export to parquet."

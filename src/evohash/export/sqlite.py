@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from evohash.export.encoder import N_PLANES
+from evohash.export.fields import spelled
 from evohash.export.rows import ExportRows
 from evohash.export.sql import SHORTLIST, Statement, quoted
 from evohash.hashers.names import method_of
@@ -115,7 +116,7 @@ def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
                         cells.append(map(bytes, block.float32_vectors("sqlite-vec")))
                     database.executemany(insert, zip(*cells, strict=True))
                     if headings:
-                        values = zip(block.ids, *block.fields, strict=True)
+                        values = zip(block.ids, *(map(spelled, own) for own in block.fields), strict=True)
                         database.executemany(f"INSERT INTO {fields} VALUES (?{', ?' * len(headings)})", values)
     except apsw.Error as error:
         raise OSError(f"SQLite could not write the export in {path.parent}: {error}") from error
