@@ -9,8 +9,7 @@ from evohash.export import postgres_statements
 from evohash.export.encoder import EXPORTED_METHODS, Encoder
 from evohash.export.fields import Column
 from evohash.export.postgres_encoder import MOST_DIMENSIONS, postgres_encoder_of
-from evohash.export.postgres_names import LONGEST_NAME, names_for
-from evohash.export.postgres_routines import MODEL_MARK, TRIGGER, routines
+from evohash.export.postgres_routines import LONGEST_NAME, MODEL_MARK, TRIGGER, names_for, routines
 from evohash.export.rows import ExportRows, hex_codes, vector_texts
 from evohash.export.sql import Statement, quoted
 from evohash.files.fields import Value, without_dates

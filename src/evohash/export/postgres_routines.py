@@ -4,12 +4,18 @@ A column of codes names its model in its comment. Queries check that, and so doe
 """
 
 import re
+from hashlib import sha256
 
 from evohash.export.encoder import Encoder
 from evohash.export.postgres_encoder import encoder_functions
+from evohash.export.sql import quoted
 from evohash.hashers.base import Hasher
 
 MODEL_MARK, _UNFINISHED, _ROUTINE_MARK = "evohash model ", " (unfinished)", "Written by evohash"
+LONGEST_NAME = 63  # in bytes; PostgreSQL cuts the rest off
+_LONGEST_PREFIX = LONGEST_NAME - len("_encode_query")
+_ENCODER = ("fingerprint", "encode", "encode_query", "query_planes", "weights", "feed_back")
+_AROUND_IT = ("check", "attach", "attach_live", "fill")
 _MARKED_COLUMNS = f"""\
 SELECT objsubid, substr(description, {len(MODEL_MARK) + 1}) AS model FROM pg_description
         WHERE objoid = to_regclass('{{table}}') AND classoid = 'pg_class'::regclass AND objsubid > 0
@@ -142,6 +148,26 @@ BEGIN
     EXECUTE format(mark, code_column, '');
 END
 $$"""
+
+
+def names_for(table: str) -> dict[str, str]:
+    """For the templates: "table", and each function's name, which starts with the table's and is in its schema."""
+    parts = table.split(".") if isinstance(table, str) else []
+    # Only characters that need no escape in a string, a comment or a pattern of `format`, where the names stand.
+    if len(parts) not in (1, 2) or not all(
+        re.fullmatch(r"\w([\w -]*\w)?", part) and len(part.encode()) <= LONGEST_NAME for part in parts
+    ):
+        raise ValueError(
+            f"The table cannot be named {table!r}. Use up to {LONGEST_NAME} bytes of letters, digits and underscores, "
+            "with spaces or hyphens between them and no quotes; a schema and a dot may come first."
+        )
+    *schema, prefix = parts
+    if len(encoded := prefix.encode()) > _LONGEST_PREFIX:
+        prefix = encoded[: _LONGEST_PREFIX - 9].decode(errors="ignore") + "_" + sha256(encoded).hexdigest()[:8]
+    names = {function: f"{prefix}_{function}" for function in (*_ENCODER, *_AROUND_IT)}
+    if schema or not re.fullmatch("[a-z_][a-z0-9_]*", prefix):
+        names = {function: quoted(*schema, name) for function, name in names.items()}
+    return names | {"table": quoted(*parts)}
 
 
 def routines(hasher: Hasher, names: dict[str, str], encoder: Encoder | None) -> str:

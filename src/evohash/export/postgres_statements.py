@@ -1,5 +1,7 @@
 """The statements that use an export in PostgreSQL. The export lists them, and the guide shows the same."""
 
+from textwrap import indent
+
 from evohash.export.encoder import N_PLANES
 from evohash.export.sql import SHORTLIST, Statement
 
@@ -7,19 +9,15 @@ EF_SEARCH = 200
 
 _DISTANCES = {"euclidean": "<->", "cosine": "<=>", "dot": "<#>"}
 # The cast lets the column be an array of numbers.
-_RERANKED = """\
-SELECT id, embedding::vector {distance} $1 AS distance FROM (
-    SELECT id, embedding FROM {source} WHERE {check}
-    ORDER BY {order} LIMIT {shortlist}
-) AS shortlist ORDER BY distance LIMIT 10;"""
-_BOTH = """\
-SELECT id, embedding::vector {distance} $1 AS distance FROM (
-    SELECT id, embedding FROM (
-        SELECT id, embedding, code FROM {table} WHERE {check}
-        ORDER BY code <~> (SELECT {encode_query}($1)) LIMIT {ef_search}
-    ) AS near, {query_planes}($1) AS planes
-    ORDER BY {order} LIMIT {shortlist}
-) AS shortlist ORDER BY distance LIMIT 10;"""
+_RERANKED = "SELECT id, embedding::vector {} $1 AS distance FROM (\n{}\n) AS shortlist ORDER BY distance LIMIT 10;"
+
+
+def _first(count: int, columns: str, source: str, order: str) -> str:
+    return f"SELECT {columns} FROM {source}\nORDER BY {order} LIMIT {count}"
+
+
+def _reranked(metric: str, source: str, order: str) -> str:
+    return _RERANKED.format(_DISTANCES[metric], indent(_first(SHORTLIST, "id, embedding", source, order), "    "))
 
 
 def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vectors: bool) -> dict[str, Statement]:
@@ -48,11 +46,10 @@ def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vec
         "planes": ("planes, which find more and read every code", "planes", with_planes, planes),
     }.items():
         if has_vectors:
-            parts = {"source": source, "check": check, "order": order, "shortlist": SHORTLIST}
-            sql = _RERANKED.format(distance=_DISTANCES[metric], **parts)
+            sql = _reranked(metric, f"{source} WHERE {check}", order)
             found[name] = Statement(f"A shortlist by {how}, re-ranked. {given.format(what)}", sql)
         elif has_encoder:
-            sql = f"SELECT id FROM {source} WHERE {check}\nORDER BY {order} LIMIT {SHORTLIST};"
+            sql = _first(SHORTLIST, "id", f"{source} WHERE {check}", order) + ";"
             found[name] = Statement(f"A shortlist by {how}. {given}", sql)
     found["index"] = Statement(
         "An index makes a shortlist by Hamming distance faster, but approximate",
@@ -63,10 +60,10 @@ def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vec
         f"SET hnsw.ef_search = {EF_SEARCH};",
     )
     if has_encoder and has_vectors:
-        parts = {"check": check, "order": planes, "shortlist": SHORTLIST, "ef_search": EF_SEARCH}
+        near = indent(_first(EF_SEARCH, "id, embedding, code", f"{table} WHERE {check}", f"code <~> {code}"), "    ")
         found["both"] = Statement(
             f"With the index, planes choose the shortlist among the rows that it gives. {given}",
-            _BOTH.format(distance=_DISTANCES[metric], **names | parts),
+            _reranked(metric, f"(\n{near}\n) AS near, {names['query_planes']}($1) AS planes", planes),
         )
     return found
 
