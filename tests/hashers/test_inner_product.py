@@ -10,7 +10,6 @@ from hashers.small_hashers import ranking, small_hasher
 import evohash
 from evohash.cli.app import run
 from evohash.hashers.description import Description
-from evohash.hashers.model_file import read_model
 from evohash.hashers.ranking import CODE_RANKS, prepare_queries
 from evohash.learning.scaling import Scaling
 from evohash.metrics.precision import mean_average_precision
@@ -63,12 +62,10 @@ def test_codes_find_more_of_the_largest_products_than_euclidean_ones(method, tmp
     assert (recalls("dot") > recalls("euclidean") + 0.1).all()
 
 
-@pytest.mark.parametrize("metric, version", [("euclidean", 1), ("cosine", 1), ("dot", 2)])
-def test_only_a_dot_model_needs_a_newer_file_and_has_query_codes(metric, version, tmp_path):
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
+def test_only_a_dot_model_has_query_codes(metric):
     hasher = fitted("itq", metric)
-    hasher.save(tmp_path / "model")
-    assert read_model(tmp_path / "model").version == version
-    assert np.array_equal(hasher.transform_queries(BASE), hasher.transform(BASE)) == (version == 1)
+    assert np.array_equal(hasher.transform_queries(BASE), hasher.transform(BASE)) == (metric != "dot")
 
 
 @pytest.mark.parametrize("method", ["itq", "rank-hash", "ece", "agh"])

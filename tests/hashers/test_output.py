@@ -16,7 +16,7 @@ from sklearn.utils import estimator_checks
 
 import evohash
 from evohash.cli.app import run
-from evohash.hashers.model_file import LATER_PARAMETERS, read_model
+from evohash.hashers.model_file import read_model
 from evohash.hashers.traits import packed_codes
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -102,18 +102,15 @@ def test_a_dask_array_stays_lazy(digits):
 
 
 @pytest.mark.parametrize("method", [path.stem for path in sorted(FIXTURES.glob("v1/*.safetensors"))])
-def test_later_parameters_at_their_defaults_stay_out_of_the_file(method, tmp_path):
-    stored = FIXTURES / "v1" / f"{method}.safetensors"
-    evohash.load_hasher(stored).save(tmp_path / "again")
-    assert (read_model(tmp_path / "again").version, read_model(tmp_path / "again").params) == (
-        1,
-        read_model(stored).params,
-    )
+def test_a_stored_model_keeps_its_parameters_and_fingerprint_when_saved_again(method, tmp_path):
+    stored = evohash.load_hasher(FIXTURES / "v1" / f"{method}.safetensors")
+    stored.save(tmp_path / "again")
+    again = evohash.load_hasher(tmp_path / "again")
+    assert (again.fingerprint_, again.get_params()) == (stored.fingerprint_, stored.get_params())
+    assert read_model(tmp_path / "again").params.keys() == stored.get_params().keys()
 
 
 @pytest.mark.parametrize("params", [{"packed": False}, {"n_rows": 40}, {"n_rows": "all"}])
-def test_a_later_parameter_is_saved_in_the_later_version(params, digits, tmp_path):
-    assert params.keys() <= {*LATER_PARAMETERS}
+def test_the_common_parameters_are_saved(params, digits, tmp_path):
     evohash.LSH(8, **params).fit(digits[0][:50]).save(tmp_path / "model")
-    assert read_model(tmp_path / "model").version == 2
     assert params.items() <= evohash.load_hasher(tmp_path / "model").get_params().items()

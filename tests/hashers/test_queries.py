@@ -15,7 +15,6 @@ import evohash
 from evohash.cli.app import run
 from evohash.gp.evolution import Settings
 from evohash.gp.expressions import Forest
-from evohash.hashers.model_file import read_model
 from evohash.hashers.rank_ece_boosting import RankBooster
 from evohash.hashers.ranking import prepare_queries
 from evohash.learning.neighborhoods import NearestShare
@@ -86,7 +85,6 @@ def test_they_are_saved_pickled_and_used_by_a_collection(method, digits, tmp_pat
     assert not np.array_equal(codes, query_codes)
     np.testing.assert_array_equal(hasher.transform_queries(rows[7:8]), query_codes[7:8])
     hasher.save(tmp_path / "model")
-    assert read_model(tmp_path / "model").version == 2
     for copy in (evohash.load_hasher(tmp_path / "model"), pickle.loads(pickle.dumps(hasher))):
         np.testing.assert_array_equal(copy.transform_queries(rows), query_codes)
         np.testing.assert_equal(ranking(copy, rows, rows[:9]), ranking(hasher, rows, rows[:9]))

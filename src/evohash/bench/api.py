@@ -199,7 +199,7 @@ def _describe(inputs: Inputs, split: Split, k: int) -> tuple[dict[str, Any], np.
     data, truth = fingerprint(inputs.rows), None
     if inputs.ground_truth is not None and inputs.queries is not None:
         truth = check_given(inputs.ground_truth, base, inputs.queries, max(n_relevant or 0, k), inputs.metric)
-    # Without a training set, the digest is the one that release 0.1 gave, whose folders may go on.
+    # The last two parts are a given training set. Users compare results by this digest, so it must not change.
     parts = list(vars(split).values())[: None if inputs.training_rows is not None else -2]
     setup = {
         "data": inputs.name,

@@ -29,8 +29,6 @@ _OUTPUT = re.compile(
     r"results\.csv|setup\.json|tables\.(md|tex)|report\.html|ensemble-loss\.csv|split/(queries|train|labelled)\.txt"
     rf"|({_PLOTS}|(train|encode)-time|ensemble-loss)\.(png|pdf|svg)"
 )
-_FILES_OF_0_1 = ["results.csv", "setup.json", "tables.md", "tables.tex", "report.html", "map.png", "recall.png"]
-_FILES_OF_0_1 += ["radius-precision.png", "precision-recall.png", "shortlist.png"]
 _REMEDY = "Choose another folder, or give --force (in Python, force=True) to replace"
 
 
@@ -45,9 +43,8 @@ def check_folder(folder: Path, force: bool) -> None:
         raise NotADirectoryError(f"{folder} is a file. Name a folder for the results.")
     if (folder / "split").is_file():
         raise NotADirectoryError(f"{folder / 'split'} is a file, where the results need a folder. Move it.")
-    taken, setup = _outputs_in(folder), kept_record(folder / "setup.json") or {}
-    if "split" in setup:  # a folder of release 0.1 does not list its files
-        taken = [name for name in taken if name not in setup.get("files", _FILES_OF_0_1)]
+    ours = (kept_record(folder / "setup.json") or {}).get("files", ())
+    taken = [name for name in _outputs_in(folder) if name not in ours]
     if taken and not force:
         raise FileExistsError(f"{folder / taken[0]} exists. {_REMEDY} it.")
 

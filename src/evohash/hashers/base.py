@@ -17,11 +17,11 @@ from evohash.hashers.collapse import warn_if_collapsed
 from evohash.hashers.fingerprint import fingerprint
 from evohash.hashers.frames import as_frame
 from evohash.hashers.inputs import check_input_features, in_model_order
-from evohash.hashers.model_file import FORMAT_VERSION, LATER_PARAMETERS, StoredModel, checksum, write_model
+from evohash.hashers.model_file import StoredModel, checksum, write_model
 from evohash.hashers.names import is_own_method, method_of
 from evohash.hashers.own_classes import remember_class
 from evohash.hashers.own_state import check_learned, check_storable
-from evohash.hashers.parameters import Parameter, completed, constructor, declared, row_count
+from evohash.hashers.parameters import Parameter, completed, constructor, declared, defaults, row_count
 from evohash.hashers.planes import MAX_PLANES, planes_of
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.inner_product import place_queries
@@ -101,10 +101,6 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     _published: ClassVar[Mapping[str, Any]] = {}
     _most_rows: ClassVar[int] = MAX_ASKED_ROWS
 
-    # Also the values of a pickle from before these parameters.
-    n_rows: int | str | None = None
-    packed: bool = True
-
     feature_names_in_: np.ndarray
     feature_recipe_: dict[str, Any] | None
     balances_: np.ndarray  # for each bit, the share of the training rows with a 1
@@ -146,8 +142,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         return cls(n_bits=n_bits, **{**cls._published, **params})
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        """A pickle lacks the parameters that later releases brought."""
-        super().__setstate__({name: each.default for name, each in declared(type(self)).items()} | state)
+        """As in a model file, a parameter that a pickle lacks has its default."""
+        super().__setstate__(defaults(type(self)) | state)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         """Set the attributes that `_values` needs. Those that end in "_" are saved."""
@@ -193,11 +189,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     def _rows_to_draw(self, n_features: int) -> int:
         """More than the usual memory is taken only on request."""
-        most_values = MAX_SAMPLE_VALUES if self._is_default("n_rows") else MAX_ASKED_VALUES
+        most_values = MAX_SAMPLE_VALUES if self.n_rows == defaults(type(self)).get("n_rows") else MAX_ASKED_VALUES
         return min(self._row_cap(), MAX_ASKED_ROWS, most_values // n_features)
-
-    def _is_default(self, name: str) -> bool:
-        return bool(getattr(self, name) == inspect.signature(type(self)).parameters[name].default)
 
     def _codes(self, rows: np.ndarray) -> np.ndarray:
         return np.packbits(self._values(rows) > 0, axis=1)
@@ -398,13 +391,9 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
             )
         self._check_fitted()
         method, params = method_of(self), self.get_params(deep=False)
-        if is_own := is_own_method(method):
+        if is_own_method(method):
             check_storable(self, params, self._learned())
-        later = set() if is_own else {*LATER_PARAMETERS} - ({"n_rows"} & declared(type(self)).keys())
-        params = {name: value for name, value in params.items() if name not in later or not self._is_default(name)}
-        is_two_sided = self._has_query_bits or self._scaling.metric.is_inner_product
-        is_newer = is_own or is_two_sided or later & params.keys() or params.get("n_rows") == "all"
-        write_model(path, StoredModel(method, params, self._learned(), FORMAT_VERSION if is_newer else 1))
+        write_model(path, StoredModel(method, params, self._learned()))
 
     def export(
         self, path: str | os.PathLike[str], format: str | None = None, *, table: str = "codes", force: bool = False

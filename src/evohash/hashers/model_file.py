@@ -15,12 +15,8 @@ from evohash.runtime.atomic import atomic_path
 from evohash.runtime.json_text import to_json
 
 FORMAT = "evohash-model"
-FORMAT_VERSION = 2  # a model is written in the oldest version that can hold it
-# Version 1 has none of these parameters, so they are written only where they are not at their defaults.
-LATER_PARAMETERS = (
-    *("separate_queries", "packed", "n_rows", "n_paired_rows"),
-    *("width_from", "keep_components", "fixed_step", "unit_rows", "keep_codes", "repeats", "median_cut"),
-)
+# Version 1 has the same layout. A file of either may lack parameters, which then have their defaults.
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -28,7 +24,6 @@ class StoredModel:
     method: str
     params: dict[str, Any]
     state: dict[str, Any]  # arrays, and values that JSON can hold
-    version: int = 1
 
 
 def checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
@@ -47,7 +42,7 @@ def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
     }
     metadata = {
         "format": FORMAT,
-        "format_version": str(model.version),
+        "format_version": str(FORMAT_VERSION),
         "method": model.method,
         "params": to_json(model.params, sort_keys=True),
         "attributes": to_json(
@@ -89,4 +84,4 @@ def read_model(path: str | os.PathLike[str]) -> StoredModel:
     if metadata.pop("checksum", None) != checksum(metadata, arrays):
         raise ValueError(f"{path} is damaged: its checksum does not match. Restore it or fit again.")
     state = json.loads(metadata["attributes"]) | arrays
-    return StoredModel(metadata["method"], json.loads(metadata["params"]), state, int(metadata["format_version"]))
+    return StoredModel(metadata["method"], json.loads(metadata["params"]), state)

@@ -55,6 +55,11 @@ def declared(kind: type) -> dict[str, Parameter]:
     return found
 
 
+def defaults(kind: type) -> dict[str, Any]:
+    parameters = inspect.signature(kind).parameters
+    return {name: each.default for name, each in parameters.items() if each.default is not each.empty}
+
+
 def constructor(kind: type, common: inspect.Signature) -> Callable[..., None]:
     """An `__init__` that only stores, as scikit-learn asks. It takes the `common` parameters and the declared ones."""
     hints = {name: hint for base in reversed(kind.__mro__) for name, hint in inspect.get_annotations(base).items()}
