@@ -20,9 +20,9 @@ from matplotlib.figure import Figure
 
 import evohash
 from evohash.bench.cache import write_text
-from evohash.bench.plan import OWN_DISTANCE
+from evohash.bench.plots import LOOKS
 from evohash.bench.protocols import PROTOCOLS
-from evohash.bench.styles import LOOKS
+from evohash.bench.runs import OWN_DISTANCE
 from evohash.hashers.traits import published_params
 
 DOCS = Path(__file__).parent.parent / "docs"

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import benchmark
-from evohash.bench import runs, truth
+from evohash.bench import runs, scoring
 
 ROWS = np.random.default_rng(0).normal(size=(320, 12)).astype(np.float32) * np.geomspace(1, 9, 320, dtype="f4")[:, None]
 BASE, QUERIES = ROWS[np.arange(320) % 16 > 0], ROWS[::16]
@@ -17,9 +17,9 @@ LABELS = np.arange(len(BASE)) % 3
 @pytest.fixture
 def work(monkeypatch):
     """The list of the long work that was started."""
-    started, code, find = [], runs.Run._code, truth.TruthBlock.__call__
+    started, code, find = [], runs.Run._code, scoring.TruthBlock.__call__
     monkeypatch.setattr(runs.Run, "_code", lambda run, *given: started.append(str(run.entry)) or code(run, *given))
-    monkeypatch.setattr(truth.TruthBlock, "__call__", lambda block: started.append("truth") or find(block))
+    monkeypatch.setattr(scoring.TruthBlock, "__call__", lambda block: started.append("truth") or find(block))
     return started
 
 

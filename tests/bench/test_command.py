@@ -47,7 +47,7 @@ def test_the_files_carry_the_scores_and_their_protocol(folder):
     mean, spread = f"{np.mean(scores):.3f}", f"{np.std(scores, ddof=1):.3f}"
     assert f"| {mean} ± {spread} |" in (folder / "tables.md").read_text(encoding="utf-8")
     assert f"& {mean} $\\pm$ {spread} \\\\" in (folder / "tables.tex").read_text()
-    plots = ["map", "radius-precision", "recall", "shortlist", "train-time", "encode-time", "precision-recall"]
+    plots = ["map", "radius-precision", "recall", "shortlist", "train-time", "encode-time"]
     for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
         found = {path.stem for path in folder.glob(f"*.{suffix}") if path.read_bytes().startswith(start)}
         assert found == {*plots, "precision-recall-8", "precision-recall-80"}
@@ -152,7 +152,7 @@ def test_a_labelled_data_set_is_pooled_for_the_papers_and_split_as_shipped_for_r
     np.save(paths["base_path"], rows[:300])
     np.save(paths["query_path"], rows[300:400])
     parts = {"base": rows[:300], "queries": rows[300:400], "labels": labels[:300], "query_labels": labels[300:400]}
-    monkeypatch.setattr("evohash.bench.inputs.load_dataset", lambda name: Dataset(name=name, **paths, **parts))
+    monkeypatch.setattr("evohash.bench.data.load_dataset", lambda name: Dataset(name=name, **paths, **parts))
     options = {"methods": "lsh", "n_bits": 8}
     assert benchmark("mnist", **options)[0]["map"] == benchmark(rows[:400], labels=labels[:400], **options)[0]["map"]
     assert benchmark("mnist", protocol="recall", **options).setup["queries"] == 100

@@ -91,7 +91,7 @@ def test_withheld_training_labels_are_pointed_out():
 
 
 def test_the_papers_protocols_train_on_the_whole_base_where_a_method_can(monkeypatch):
-    monkeypatch.setattr(evohash.ITQ, "_sample_size", lambda self: 100)
+    monkeypatch.setattr(evohash.ITQ, "_usual_rows", 100)
     options = {"methods": ["itq", "itq(n_rows=60)", "sth(n_rows=80)"], "n_bits": 4, "ranks": "hamming"}
     for protocol, first in {"ece": 270, "poster-sift": 270, "recall": 100}.items():
         assert [row["training_rows"] for row in benchmark(ROWS, protocol=protocol, **options)] == [first, 60, 80]

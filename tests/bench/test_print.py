@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 
 from evohash import benchmark
+from evohash.bench.plots import styles_of
 from evohash.bench.rankers import timed
-from evohash.bench.results import summary_of
-from evohash.bench.styles import styles_of
 
 ROWS = np.random.default_rng(0).normal(size=(200, 100)).astype(np.float32)
 PAPER = r"""\documentclass[%s]{%s}
@@ -53,7 +52,7 @@ def test_the_tables_compile_and_fit_a_page_of_two_columns(style, folder):
 
 def test_a_method_keeps_its_look_whatever_it_is_compared_with():
     def styles(methods, **options):
-        return styles_of(summary_of(benchmark(ROWS, methods=methods, n_bits=8, **options)).series)
+        return styles_of(benchmark(ROWS, methods=methods, n_bits=8, **options).summary.series)
 
     few, more = styles(["itq"]), styles(["lsh", "itq(n_rounds=1)", "itq"], ranks=["hamming", "asymmetric"])
     assert few["itq", "hamming"] == more["itq", "hamming"]

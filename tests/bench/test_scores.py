@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import benchmark
-from evohash.bench.split import RowsWithout
+from evohash.bench.experiment import RowsWithout
 from evohash.hashers.ranking import prepare_queries
 
 

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numba
 import numpy as np
@@ -6,9 +7,8 @@ import pytest
 from gp.twins import plain_errors, plain_values, random_forest
 
 from evohash.gp import evolution
-from evohash.gp.breeding import breed, tournament
 from evohash.gp.evaluator import to_blocks
-from evohash.gp.evolution import Settings, evolve
+from evohash.gp.evolution import Settings, breed, evolve, tournament
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, Forest
 from evohash.gp.fitness import ListedPairs
 from evohash.gp.nodes import NodeTable
@@ -30,7 +30,8 @@ HARD = weights_for(ROWS[:, 0] * ROWS[:, 1] + np.sin(3 * ROWS[:, 2]) + ROWS[:, 3]
 def run(weights=HARD, threads=1, seeds=None, random_state=1, **changes):
     with ThreadTeam(threads) as team:
         fitness, rng = ListedPairs(FIRST, SECOND, weights), np.random.default_rng(random_state)
-        return evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, team, seeds)
+        tree, error = evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, team, seeds)
+    return SimpleNamespace(tree=tree, error=error)
 
 
 def depths(forest):
@@ -67,7 +68,7 @@ def test_children_are_whole_trees_within_the_size_limit(rates):
     assert bool(new_constants) == bool(rates[1] or rates[2])  # crossover only moves what is there
 
 
-@pytest.mark.parametrize("changes", [{}, {"distinct_survivors": True, "tuning_rate": 0.05}, {"parents_survive": False}])
+@pytest.mark.parametrize("changes", [{}, {"survival": "distinct", "tuning_rate": 0.05}, {"survival": "keepbest"}])
 def test_the_best_error_is_true_and_never_rises(changes):
     outcomes = [run(n_generations=count, **changes) for count in (0, 3, 6, 12)]
     errors = [outcome.error for outcome in outcomes]
@@ -78,10 +79,11 @@ def test_the_best_error_is_true_and_never_rises(changes):
     assert errors[-1] == pytest.approx(plain_errors(bits, FIRST, SECOND, HARD)[0], abs=1e-6)
 
 
-def test_evolution_stops_early_and_equal_errors_go_to_the_smaller_tree():
+def test_evolution_stops_early_and_equal_errors_go_to_the_smaller_tree(monkeypatch):
     padded = Forest(np.array([FEATURE, FEATURE, ADD], np.uint8), np.array([2, 2, 0], np.float32))
+    monkeypatch.delattr(evolution, "breed")
     outcome = run(weights_for(ROWS[:, 2] > 0), seeds=Forest.join([padded, Forest.of_features([2])]))
-    assert (outcome.error, outcome.n_generations, len(outcome.tree.opcodes)) == (0, 0, 1)
+    assert (outcome.error, len(outcome.tree.opcodes)) == (0, 1)
 
 
 def test_threads_and_a_full_node_table_change_nothing(monkeypatch):

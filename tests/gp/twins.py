@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from evohash.gp.breeding import ramped_half_and_half
+from evohash.gp.evolution import ramped_half_and_half
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, QUOTIENT, SUBTRACT
 from evohash.gp.nodes import NodeTable
 

@@ -9,7 +9,7 @@ import pytest
 from hashers.quick_params import QUICK_PARAMS
 
 import evohash
-from evohash.learning.pairs import balanced_pairs
+from evohash.learning.supervision import balanced_pairs
 from evohash.runtime.progress import reporting_to
 
 METHODS = [

@@ -5,8 +5,8 @@ import evohash
 from evohash.export.python_source import python_source
 from evohash.gp.evaluator import to_blocks
 from evohash.gp.evolution import Settings
+from evohash.hashers.boosted import Booster, PairList, bits_of
 from evohash.hashers.ece import EveryPair
-from evohash.learning.boosting import Booster, PairList, bits_of
 from evohash.learning.supervision import Pairs
 from evohash.runtime.threads import ThreadTeam
 

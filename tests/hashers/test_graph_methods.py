@@ -9,7 +9,7 @@ from scipy.sparse import eye_array
 
 from evohash import AGH, CH, LLH, STH
 from evohash.hashers import llh, sth
-from evohash.hashers.llh_reconstruction import sparse_weights
+from evohash.hashers.llh import sparse_weights
 from evohash.learning.graphs import nearest_others, weight_matrix
 
 ROWS = np.random.default_rng(0).normal(size=(300, 6)).astype(np.float32)

@@ -9,8 +9,7 @@ from hashers.small_hashers import small_hasher
 import evohash
 from evohash.hashers.traits import uses_labels
 from evohash.learning import similarity
-from evohash.learning.pairs import balanced_pairs
-from evohash.learning.supervision import check_labels
+from evohash.learning.supervision import balanced_pairs, check_labels
 
 TABLE = np.array([[1, 0, 0], [1, 0, 1], [0, 0, 0], [0, 1, 0], [0, 1, 1]])
 NAMES = [["cat"], ["sky", "cat"], [], ["dog"], ["dog", "sky"]]

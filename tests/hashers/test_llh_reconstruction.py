@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from evohash.hashers.llh_reconstruction import anchor_weights, sparse_weights
+from evohash.hashers.llh import anchor_weights, sparse_weights
 
 ROWS = np.random.default_rng(0).normal(size=(12, 10)).astype(np.float32)
 

@@ -5,7 +5,7 @@ import pytest
 from hashers.small_hashers import small_hasher
 
 import evohash
-from evohash.learning.outliers import find_outliers
+from evohash.learning.training import find_outliers
 from evohash.vectors.metric import Metric
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")

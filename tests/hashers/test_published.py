@@ -6,8 +6,8 @@ from hashers.small_hashers import small_hasher
 
 import evohash
 from evohash.gp.evaluator import to_blocks
+from evohash.hashers.boosted import PairList
 from evohash.hashers.traits import published_params, rows_learned_from
-from evohash.learning.boosting import PairList
 from evohash.learning.supervision import Pairs
 
 DEPARTING = {"ece", "rbpl-ece", "agh", "ch", "ksh", "sth", "bssc", "rbm", "llh", "spectral", "ssh", "s3plh", "usplh"}
@@ -59,7 +59,7 @@ def test_published_sth_keeps_the_eigenmaps_bits_for_its_training_rows_alone(digi
 @pytest.mark.parametrize(("n_rows", "seen"), [(None, 50), (120, 120), (10**6, 300), ("all", 300)])
 def test_n_rows_is_the_size_of_the_sample(n_rows, seen, digits, monkeypatch):
     sizes, learn = [], evohash.ITQ._learn
-    monkeypatch.setattr(evohash.ITQ, "_sample_size", lambda self: 50)
+    monkeypatch.setattr(evohash.ITQ, "_usual_rows", 50)
     monkeypatch.setattr(evohash.ITQ, "_learn", lambda *call: sizes.append(len(call[1].rows)) or learn(*call))
     hasher = evohash.ITQ(8, n_rows=n_rows).fit(digits[0][:300])
     assert sizes == [seen] == [rows_learned_from(hasher)]

@@ -7,8 +7,8 @@ from learning.loss_twin import batch_with_queries, normal, plain_loss, slope_alo
 from evohash.gp.evaluator import Program, to_blocks
 from evohash.gp.expressions import Forest
 from evohash.gp.fitness import WantedSigns
-from evohash.hashers import rank_hash_tuning as tuning
-from evohash.hashers.rank_ece_boosting import _sample_pairs
+from evohash.hashers import rank_hash as tuning
+from evohash.hashers.rank_ece import _sample_pairs
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network, Objective, _back_through_bits, add_gradient
 from evohash.runtime.threads import ThreadTeam
 

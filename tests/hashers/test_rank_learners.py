@@ -1,8 +1,8 @@
 import numpy as np
 
 import evohash
-from evohash.hashers import rank_hash_tuning as tuning
-from evohash.learning.pairs import balanced_pairs
+from evohash.hashers import rank_hash as tuning
+from evohash.learning.supervision import balanced_pairs
 
 SMALL_ECE = {"population_size": 100, "n_generations": 8, "n_pairs": 12_000, "n_passes": 2, "random_state": 0}
 

@@ -2,7 +2,7 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from evohash.learning import anchors
-from evohash.learning.rowwise import medians
+from evohash.learning.projection import medians
 
 ROWS = np.random.default_rng(0).normal(size=(200, 7)).astype(np.float32)
 

@@ -1,12 +1,11 @@
 import numpy as np
 import pytest
 
+from evohash.learning.anchors import k_means
 from evohash.learning.axes import itq_rotation, principal_axes
-from evohash.learning.clustering import k_means
 from evohash.learning.label_spreading import spread_labels
 from evohash.learning.neighborhoods import GivenPairs, NearestShare, NearGroups, SameLabel
-from evohash.learning.pairs import balanced_pairs
-from evohash.learning.supervision import Pairs, check_labels, check_pairs
+from evohash.learning.supervision import Pairs, balanced_pairs, check_labels, check_pairs
 from evohash.learning.training import draw_training_set
 from evohash.vectors.metric import Metric
 

@@ -15,18 +15,17 @@ from typing import Any
 import numpy as np
 
 from evohash import __version__
-from evohash.bench import plan, report
+from evohash.bench import report
 from evohash.bench.cache import digest, fingerprint, kept_array, row_blocks, write_array
-from evohash.bench.experiment import Experiment
+from evohash.bench.data import Inputs, read_inputs
+from evohash.bench.experiment import Experiment, Split, draw_split
 from evohash.bench.given_codes import read_given_codes
-from evohash.bench.inputs import Inputs, read_inputs
 from evohash.bench.methods import Method, check_methods, with_params
 from evohash.bench.references import import_faiss
-from evohash.bench.results import Results
-from evohash.bench.runs import Run, codes_path
-from evohash.bench.split import Split, draw_split
-from evohash.bench.summary import FLATTERED
-from evohash.bench.truth import IS_IN_BASE, check_given, truth_blocks
+from evohash.bench.report import Results
+from evohash.bench.runs import Run, check_lengths, check_ranks, codes_path, plan_entries
+from evohash.bench.scoring import IS_IN_BASE, check_given, truth_blocks
+from evohash.bench.tables import FLATTERED
 from evohash.files.shared import SharedFiles
 from evohash.files.writing import write_npy
 from evohash.learning.supervision import is_labelled
@@ -105,8 +104,8 @@ def benchmark(
         It also has `setup`, `failures`, `target` and `targets`.
     """
     chosen = None if methods is None else with_params(check_methods(methods), params or {})
-    lengths = None if n_bits is None else plan.check_lengths(n_bits)
-    ranks = None if ranks is None else plan.check_ranks(ranks)
+    lengths = None if n_bits is None else check_lengths(n_bits)
+    ranks = None if ranks is None else check_ranks(ranks)
     counts = {"n_runs": n_runs, "n_labels": n_labels, "k": k, "map_at": map_at, "precision_at": precision_at}
     counts |= {name: n for name, n in {"n_queries": n_queries, "shortlist": shortlist}.items() if n is not None}
     for name, count in counts.items():
@@ -141,12 +140,12 @@ def benchmark(
         chosen = with_params(check_methods(usual), params or {})
     if lengths is None:
         stated = {one.n_bits for one in given} | {bits for method in chosen for bits in method.lengths}
-        lengths = plan.check_lengths(stated or inputs.protocol.n_bits)
+        lengths = check_lengths(stated or inputs.protocol.n_bits)
     ranks = ranks or [
         *inputs.protocol.ranks,
         *["planes"] * (target_recall is not None and inputs.protocol.name == "recall"),
     ]
-    entries, failures = plan.plan_entries(inputs, chosen, lengths, seeds, ranks, given)
+    entries, failures = plan_entries(inputs, chosen, lengths, seeds, ranks, given)
     if workers and inputs.files is not None:
         inputs.files = SharedFiles.of(inputs.files, workers)
     split = draw_split(inputs, n_queries, n_labels, random_state)

@@ -8,8 +8,8 @@ import joblib
 import numpy as np
 
 from evohash.bench.cache import row_blocks
-from evohash.bench.rankers import BitRanker, EncodedBase, timed
-from evohash.bench.split import Split
+from evohash.bench.experiment import Split
+from evohash.bench.rankers import EncodedBase, code_ranker, timed
 from evohash.search.queries import Queries
 from evohash.vectors.rows import Rows
 
@@ -51,22 +51,14 @@ def shown(value: Any) -> Any:
 def fresh_model(kind: type, instance: Any, params: dict[str, Any], n_bits: int, seed: int) -> Any:
     """A class gets the settings through its constructor, and a copy of an instance as attributes."""
     settings = params | {"n_bits": n_bits} | dict.fromkeys(_SEED_NAMES, seed)
-    taken = _constructor_names(kind) if instance is None else []
+    taken = {name: settings.pop(name) for name in _constructor_names(kind) if instance is None and name in settings}
     try:
-        model = (
-            kind(**{name: settings[name] for name in taken if name in settings})
-            if instance is None
-            else deepcopy(instance)
-        )
+        model = kind(**taken) if instance is None else deepcopy(instance)
     except TypeError as error:
         raise ValueError(f"Cannot make a {kind.__name__} for each run: {error}.") from error
     check_usable(kind, model)
     for name, value in settings.items():
-        if (
-            name not in taken
-            and hasattr(model, name)
-            and not callable(getattr(model, name) if name == "seed" else None)
-        ):
+        if hasattr(model, name) and not (name == "seed" and callable(model.seed)):
             try:
                 setattr(model, name, value)
             except AttributeError as error:
@@ -76,10 +68,16 @@ def fresh_model(kind: type, instance: Any, params: dict[str, Any], n_bits: int, 
     return model
 
 
-def takes_labels(model: Any) -> bool:
+def _fit_takes(model: Any, *arguments: str) -> bool:
     try:
-        inspect.signature(model.fit).bind("rows", "labels")
+        inspect.signature(model.fit).bind(*arguments)
     except TypeError:
+        return False
+    return True
+
+
+def takes_labels(model: Any) -> bool:
+    if not _fit_takes(model, "rows", "labels"):
         return False
     second = list(inspect.signature(model.fit).parameters.values())[1:2]
     return not second or second[0].default is second[0].empty or second[0].name.lower() in ("y", "label", "labels")
@@ -90,7 +88,7 @@ def code_with_foreign(model: Any, n_bits: int, rows: Rows, split: Split) -> Enco
     floats = np.result_type(rows.dtype, np.float32).type
     training, base = np.array(split.training(rows)[:], floats), split.base(rows)
     labels = [np.array(split.training_labels)] if len(split.training_labels) and takes_labels(model) else []
-    if not labels and takes_labels(model) and _needs_labels(model):
+    if not labels and takes_labels(model) and not _fit_takes(model, "rows"):
         labels = [None]  # type: ignore[list-item]
     _, train_seconds = timed(lambda: model.fit(training, *labels))
 
@@ -100,16 +98,8 @@ def code_with_foreign(model: Any, n_bits: int, rows: Rows, split: Split) -> Enco
 
     codes, seconds = timed(lambda: encode(model.transform, base))
     queries = Queries(encode(getattr(model, "transform_queries", model.transform), split.queries))
-    ranker = BitRanker(codes, n_bits, queries)
+    ranker = code_ranker(codes, n_bits, queries)
     return EncodedBase(lambda rank: ranker, train_seconds, seconds / len(base), training_rows=len(training))
-
-
-def _needs_labels(model: Any) -> bool:
-    try:
-        inspect.signature(model.fit).bind("rows")
-    except TypeError:
-        return True
-    return False
 
 
 def _packed(output: Any, n_rows: int, n_bits: int, model: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.bench.inputs import Inputs, names_files
+from evohash.bench.data import Inputs, names_files
 from evohash.bench.methods import check_name_text
 from evohash.files.read import read_vectors
 from evohash.runtime.wording import note

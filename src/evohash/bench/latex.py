@@ -44,15 +44,15 @@ def latex(tables: list[Table], caption: str, data: str) -> str:
 def _floats(table: Table, caption: str, name: str) -> Iterator[str]:
     widths = [
         max(
-            _width(cells[column], (row, column) in table.best)
-            for row, cells in enumerate([table.header, *table.rows], -1)
+            _width(entries[column], (row, column) in table.best)
+            for row, entries in enumerate([table.header, *table.rows], -1)
         )
         for column in range(len(table.header))
     ]
     first = min(widths[0], _WIDEST_NAME)
     column_groups = _groups([width + 2 * _GAP for width in widths[1:]], _PAGE - first - 2 * _GAP)
     row_groups = _groups(
-        [-(-_width(cells[0]) // (0.7 * first)) if widths[0] > first else 1 for cells in table.rows], _MOST_LINES
+        [-(-_width(entries[0]) // (0.7 * first)) if widths[0] > first else 1 for entries in table.rows], _MOST_LINES
     )
     label = "tab:" + "-".join(re.findall("[a-z0-9]+", name.lower()))
     parts = [(rows, [0, *(column + 1 for column in columns)]) for columns in column_groups for rows in row_groups]
@@ -85,14 +85,14 @@ def _breakable(word: str) -> str:
 
 
 def _tabular(table: Table, rows: list[int], columns: list[int], wraps_names: bool) -> str:
-    def cell(text: str, row: int, column: int) -> str:
+    def entry(text: str, row: int, column: int) -> str:
         if column == 0 and wraps_names:
             return r"\raggedright " + " ".join(map(_breakable, text.split()))
         text = re.sub("^-(?=[0-9])", "$-$", escaped(text)) if column else escaped(text)
         return f"\\textbf{{{text}}}" if (row, column) in table.best else text
 
-    def line(cells: list[str], row: int) -> str:
-        return " & ".join(cell(cells[column], row, column) for column in columns) + " \\\\\n"
+    def line(entries: list[str], row: int) -> str:
+        return " & ".join(entry(entries[column], row, column) for column in columns) + " \\\\\n"
 
     layout = (f"p{{{_WIDEST_NAME}pt}}" if wraps_names else "l") + "r" * (len(columns) - 1)
     body = "".join(line(table.rows[row], row) for row in rows)

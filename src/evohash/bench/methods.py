@@ -9,8 +9,8 @@ from typing import Any
 from evohash.bench import foreign
 from evohash.bench.references import REFERENCE_RANKS, import_faiss
 from evohash.hashers.base import Hasher
-from evohash.hashers.names import CLASS_NAMES, is_own_method, method_of_class
-from evohash.hashers.own_classes import import_class
+from evohash.hashers.names import CLASS_NAMES, import_class, is_own_method, method_of_class
+from evohash.hashers.parameters import defaults
 from evohash.hashers.registry import METHODS
 from evohash.hashers.traits import is_standard, published_params
 from evohash.runtime.parameters import check_name, did_you_mean
@@ -103,10 +103,8 @@ def _method(entry: Any) -> Method:
 
 def _stated_lengths(instance: Any) -> tuple[int, ...]:
     """An instance's `n_bits`, unless that is the default of its class."""
-    if instance is None:
-        return ()
-    parameter = inspect.signature(type(instance)).parameters.get("n_bits")
-    return () if parameter is not None and instance.n_bits == parameter.default else (instance.n_bits,)
+    is_stated = instance is not None and instance.n_bits != defaults(type(instance)).get("n_bits")
+    return (instance.n_bits,) if is_stated else ()
 
 
 def _with_default_lengths(methods: list[Method]) -> list[Method]:

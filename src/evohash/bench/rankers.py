@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numba.core.event import install_timer
 
-from evohash.bench.split import Split
+from evohash.bench.experiment import Split
 from evohash.hashers.base import Hasher
 from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
@@ -24,16 +24,11 @@ from evohash.vectors.rows import Rows
 N_PLANES = 4  # the default of `query_planes`
 
 
-class Ranker(Protocol):
-    @property
-    def hamming_codes(self) -> tuple[np.ndarray, np.ndarray] | None:
-        """The codes of the base and of the queries, if the distance is plain Hamming distance."""
-
-    def distances(self, query: int) -> np.ndarray:
-        """From one query to every base row. Needed only without `hamming_codes`."""
-
-    def search(self, n_queries: int, k: int, n_jobs: int | None) -> None:
-        """Search as a user would, to be timed."""
+@dataclass(frozen=True)
+class Ranker:
+    distances: Callable[[int], np.ndarray]  # from one query to every base row; needed only without `hamming_codes`
+    search: Callable[[int, int, int | None], object]  # (queries, k, n_jobs), as a user would, to be timed
+    hamming_codes: tuple[np.ndarray, np.ndarray] | None = None  # of the base and the queries, for Hamming distance
 
 
 @dataclass(frozen=True)
@@ -46,39 +41,20 @@ class EncodedBase:
     ensemble_losses: np.ndarray | None = None
 
 
-@dataclass(frozen=True)
-class BitRanker:
-    codes: np.ndarray
-    n_bits: int
-    queries: Queries
+def code_ranker(codes: np.ndarray, n_bits: int, queries: Queries | CellQueries) -> Ranker:
+    def search(n_queries: int, k: int, n_jobs: int | None) -> object:
+        return nearest(Selection.of([codes], n_bits), queries[:n_queries], k, n_jobs=n_jobs or 1)
 
-    @property
-    def hamming_codes(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return (self.codes, self.queries.codes) if self.queries.is_hamming else None
+    if isinstance(queries, CellQueries):
+        scores_of = scorer(queries.book, codes)
+        return Ranker(lambda query: scores_of(queries.points[query]), search)
 
-    def distances(self, query: int) -> np.ndarray:
-        if self.queries.weights is None:
-            return spherical_distances(self.codes, self.queries.codes[query])
-        return weighted_distances(self.codes, self.queries.codes[query], self.queries.weights[query])
+    def distances(query: int) -> np.ndarray:
+        if queries.weights is None:
+            return spherical_distances(codes, queries.codes[query])
+        return weighted_distances(codes, queries.codes[query], queries.weights[query])
 
-    def search(self, n_queries: int, k: int, n_jobs: int | None) -> None:
-        nearest(Selection.of([self.codes], self.n_bits), self.queries[:n_queries], k, n_jobs=n_jobs or 1)
-
-
-class ReconstructionRanker:
-    """The asymmetric rank of cell-hash."""
-
-    hamming_codes = None
-
-    def __init__(self, codes: np.ndarray, queries: CellQueries) -> None:
-        self.rows, self.queries = Selection.of([codes], queries.book.n_bits), queries
-        self.scores_of = scorer(queries.book, codes)
-
-    def distances(self, query: int) -> np.ndarray:
-        return self.scores_of(self.queries.points[query])
-
-    def search(self, n_queries: int, k: int, n_jobs: int | None) -> None:
-        nearest(self.rows, self.queries[:n_queries], k, n_jobs=n_jobs or 1)
+    return Ranker(distances, search, (codes, queries.codes) if queries.is_hamming else None)
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:
@@ -105,12 +81,9 @@ def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
 
     def ranker(rank: str) -> Ranker:
         if rank == "planes":
-            return BitRanker(
-                base_codes, hasher.n_bits, _as_weights(hasher.query_planes(split.queries, N_PLANES), hasher.n_bits)
-            )
-        if isinstance(queries := prepare_queries(hasher, split.queries, rank), CellQueries):
-            return ReconstructionRanker(base_codes, queries)
-        return BitRanker(base_codes, hasher.n_bits, queries)
+            queries = _as_weights(hasher.query_planes(split.queries, N_PLANES), hasher.n_bits)
+            return code_ranker(base_codes, hasher.n_bits, queries)
+        return code_ranker(base_codes, hasher.n_bits, prepare_queries(hasher, split.queries, rank))
 
     facts = has_query_bits(hasher), rows_learned_from(hasher), getattr(hasher, "ensemble_losses_", None)
     return EncodedBase(ranker, train_seconds, encode_seconds / len(rows), *facts)
@@ -125,4 +98,4 @@ def _as_weights(planes: np.ndarray, n_bits: int) -> Queries:
 def split_codes(codes: np.ndarray, n_bits: int, split: Split, n_rows: int) -> Ranker:
     """`codes` has a row for each input row, then one for each given query."""
     queries = codes[split.held_out] if len(split.held_out) else np.array(codes[n_rows:][: len(split.queries)])
-    return BitRanker(np.delete(codes[:n_rows], split.held_out, axis=0), n_bits, Queries(queries))
+    return code_ranker(np.delete(codes[:n_rows], split.held_out, axis=0), n_bits, Queries(queries))

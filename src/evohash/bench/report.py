@@ -1,4 +1,4 @@
-"""The files of an output folder."""
+"""What `benchmark` returns, and the files of its output folder."""
 
 import base64
 import csv
@@ -12,16 +12,23 @@ from typing import Any
 
 import numpy as np
 
-from evohash.bench import tables
 from evohash.bench.cache import kept_record, write_text
 from evohash.bench.latex import latex
-from evohash.bench.results import COLUMNS, Results, summary_of
-from evohash.bench.summary import Summary
+from evohash.bench.scoring import shortlist_lengths
+from evohash.bench.tables import Summary, Table, further_tables, headline_tables, markdown, markdown_text
 from evohash.files.spreadsheet import as_text
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.json_text import to_json
 from evohash.runtime.threads import spans
+
+COLUMNS = (
+    *("method", "bits", "seed", "rank"),
+    *("map", "map_at_k", "pr_area", "radius_precision", "empty_share", "recall"),
+    *("train_seconds", "encode_microseconds", "search_milliseconds"),
+    *("uses_labels", "params", "protocol", "split"),
+    *("map_at_k_by_hits", "precision_at_n", "training_rows"),
+)
 
 CACHE = "cache"
 _PLOTS = r"map(-at-k(-by-hits)?)?|precision-at-n|radius-precision|recall|precision-recall(-\d+)?|shortlist"
@@ -30,6 +37,35 @@ _OUTPUT = re.compile(
     rf"|({_PLOTS}|(train|encode)-time|ensemble-loss)\.(png|pdf|svg)"
 )
 _REMEDY = "Choose another folder, or give --force (in Python, force=True) to replace"
+
+
+class Results(list[dict[str, Any]]):
+    """A list with a dict for each row of results.csv, so `pandas.DataFrame(results)` works.
+
+    Attributes:
+        setup: the protocol, the data's fingerprint, the settings and the versions, as in setup.json.
+        failures: why each run that has no row failed, by the name of the run.
+        target: for `target_recall`, the `method`, `rank`, `bits` and `shortlist` with the fewest bits, or None.
+            Its rank is one that `Collection.search` takes.
+        targets: the same for each rank on its own, "planes" too, by the name of the rank.
+    """
+
+    def __init__(
+        self, records: list[dict[str, Any]], setup: dict[str, Any], failures: dict[str, str], headline: tuple[str, ...]
+    ) -> None:
+        lengths = shortlist_lengths(setup["base_rows"])
+        for record in records:
+            record["pr_area"] = float(np.mean(record["precision_curve"]))
+            record["recall"] = float(np.interp(setup["shortlist"], lengths, record["recall_curve"]))
+            record |= {"protocol": setup["protocol"], "split": setup["split"]}
+        super().__init__({column: record.get(column) for column in COLUMNS} for record in records)
+        self.summary = Summary(records, setup, headline)  # for the reports, and no part of the public interface
+        self.setup, self.failures, self.target = setup, failures, self.summary.target()
+        self.targets = {rank: self.summary.target(rank) for rank in self.summary.ranks if setup["target_recall"]}
+
+    def __str__(self) -> str:
+        tables = [f"{table.title}\n\n{markdown(table)}" for table in headline_tables(self.summary)]
+        return "\n".join([f"{self.summary.caption}\n", *tables, *self.summary.verdict()]).rstrip()
 
 
 def _outputs_in(folder: Path) -> list[str]:
@@ -72,11 +108,11 @@ def can_draw() -> bool:
 
 
 def write_reports(folder: Path, results: Results, split: dict[str, np.ndarray], *, draw: bool) -> None:
-    summary = summary_of(results)
-    leading, further = tables.headline_tables(summary), tables.further_tables(summary)
+    summary = results.summary
+    leading, further = headline_tables(summary), further_tables(summary)
     failures = [f"Failed: {run}: {reason}" for run, reason in results.failures.items()]
-    sections = [f"{tables.markdown_text(line)}\n" for line in [f"{summary.caption}.", *summary.verdict(), *failures]]
-    sections += [f"## {tables.markdown_text(table.title)}\n\n{tables.markdown(table)}" for table in leading + further]
+    sections = [f"{markdown_text(line)}\n" for line in [f"{summary.caption}.", *summary.verdict(), *failures]]
+    sections += [f"## {markdown_text(table.title)}\n\n{markdown(table)}" for table in leading + further]
     contents: dict[str, str | bytes] = {
         "results.csv": _csv(COLUMNS, [(row | {"params": to_json(row["params"])}).values() for row in results]),
         "tables.md": "\n".join(["# evohash benchmark\n", *sections]),
@@ -100,22 +136,22 @@ def write_reports(folder: Path, results: Results, split: dict[str, np.ndarray], 
             file.writelines("\n".join(map(str, numbers[span].tolist())) + "\n" for span in spans(len(numbers), 2**16))
 
 
-def _plots_and_page(results: Results, leading: list[tables.Table], further: list[tables.Table]) -> dict[str, Any]:
+def _plots_and_page(results: Results, leading: list[Table], further: list[Table]) -> dict[str, Any]:
     import jinja2
 
     from evohash.bench.plots import Plotter
 
-    plots = list(Plotter(summary_of(results)).plots())
+    plots = list(Plotter(results.summary).plots())
     source = files("evohash.bench").joinpath("report.html.jinja").read_text(encoding="utf-8")
     page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
-        summary=summary_of(results),
+        summary=results.summary,
         failures=results.failures,
         leading=leading,
         further=further,
         pictures=[(plot.title, base64.b64encode(plot.files["png"]).decode()) for plot in plots],
         params={row["method"]: to_json(row["params"]) for row in results if row["params"]},
     )
-    drawn = {f"{name}.{suffix}": data for plot in plots for name in plot.names for suffix, data in plot.files.items()}
+    drawn = {f"{plot.name}.{suffix}": data for plot in plots for suffix, data in plot.files.items()}
     return drawn | {"report.html": page}
 
 

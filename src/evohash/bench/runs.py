@@ -1,27 +1,176 @@
-"""A run: one method at one length with one seed, fitted once and scored under each rank."""
+"""The runs: planned with every mistake caught before the first, then each fitted once and scored under each rank."""
 
 import traceback
-from dataclasses import dataclass
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from evohash import __version__
-from evohash.bench.cache import digest, kept_record, write_text
-from evohash.bench.experiment import Experiment
+from evohash.bench import foreign
+from evohash.bench.cache import digest, kept_record, source_digest, write_text
+from evohash.bench.data import Inputs
+from evohash.bench.experiment import Experiment, Split
 from evohash.bench.foreign import code_with_foreign, fresh_model
-from evohash.bench.plan import PlannedRun
+from evohash.bench.given_codes import GivenCodes
+from evohash.bench.methods import SET_BY_THE_BENCHMARK, Method, listed
+from evohash.bench.protocols import Protocol
 from evohash.bench.rankers import EncodedBase, code_with_hasher, split_codes, timed
-from evohash.bench.references import code_with_faiss, import_faiss
+from evohash.bench.references import REFERENCE_RANKS, code_with_faiss, import_faiss
 from evohash.bench.scoring import score
-from evohash.bench.split import Split
+from evohash.hashers.base import Hasher
+from evohash.hashers.ranking import CODE_RANKS, warn_if_hamming_misleads
+from evohash.hashers.traits import check_params, published_params, takes_any_row_count, uses_labels
 from evohash.runtime.json_text import to_json
+from evohash.runtime.parameters import check_choice, check_integer, check_name
 from evohash.runtime.progress import task
+from evohash.search.codes import MAX_BITS
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows
 
+RANKS = (*CODE_RANKS, "planes", "own")
+OWN_DISTANCE = {"spherical": "weighted", "bssc": "weighted", "cell-hash": "asymmetric"}  # the others' is Hamming's
+
 _TIMED_QUERIES = 200
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    method: Method  # its `params` are all of them, so that a changed default is another run
+    n_bits: int
+    seed: int | None
+    ranks: tuple[str, ...]
+    codes_digest: str | None = None
+    source_digest: str | None = None
+    uses_labels: bool = False
+    shown_params: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """What the reports need beside a kept record."""
+        is_users = self.method.is_users or self.codes_digest is not None
+        return {
+            "method": self.method.name,
+            "params": self.shown_params,
+            "uses_labels": self.uses_labels,
+            "is_users": is_users,
+        }
+
+    def __str__(self) -> str:
+        return f"{self.method.name} at {self.n_bits} bits" + (f", seed {self.seed}" if self.seed else "")
+
+
+def check_lengths(n_bits: Any) -> list[int]:
+    return sorted({check_integer("n_bits", length, 1, MAX_BITS) for length in listed(n_bits)})
+
+
+def check_ranks(ranks: Any) -> list[str]:
+    return list(dict.fromkeys(check_name("rank", rank, RANKS) for rank in listed(ranks)))
+
+
+def plan_entries(
+    inputs: Inputs, methods: list[Method], lengths: list[int], seeds: range, ranks: list[str], given: list[GivenCodes]
+) -> tuple[list[PlannedRun], dict[str, str]]:
+    """The runs that can start, and why each of the others cannot."""
+    entries: list[PlannedRun] = []
+    refused: dict[str, str] = {}
+    for method in methods:
+        if method.kind is None:
+            run = PlannedRun(method, 0, None, (REFERENCE_RANKS[method.family],))
+        else:
+            run = _foreign_run(method, inputs, lengths) if method.is_foreign else _hasher_run(method, inputs, ranks)
+        for bits in _lengths_of(method, lengths, inputs.rows.shape[1]):
+            runs = [replace(run, n_bits=bits, seed=seed) for seed in seeds]
+            try:
+                if method.kind is not None and not method.is_foreign:
+                    check_params(method.kind(n_bits=bits, **run.method.params))
+                entries += runs
+            except ValueError as error:
+                refused |= {str(run): str(error) for run in runs}
+    entries += _given_runs(given, [*(method.name for method in methods), *REFERENCE_RANKS])
+    if not entries:
+        reasons = " ".join(f"{run}: {reason}" for run, reason in list(refused.items())[:1])
+        raise ValueError(reasons or "There is nothing to run. Name a method and a code length, or give codes.")
+    return entries, refused
+
+
+def _lengths_of(method: Method, lengths: list[int], n_dimensions: int) -> list[int]:
+    if method.family != "sign" or n_dimensions > MAX_BITS:
+        return lengths
+    return [bits for bits in lengths if bits < n_dimensions] + [n_dimensions]  # what a database's own signs take
+
+
+def settings_of(method: Method, protocol: Protocol) -> dict[str, Any]:
+    """The protocol's, or the paper's if `as_published`. The user's override either."""
+    assert method.kind is not None
+    own, settings = dict(method.params), {}
+    if protocol.trains_on_all and takes_any_row_count(method.kind):
+        settings["n_rows"] = "all"
+    if check_choice("as_published", own.pop("as_published", False), (True, False)):
+        settings |= published_params(method.kind)
+    elif method.instance is None and not method.is_users:
+        settings |= protocol.params.get(method.family, {})
+    return settings | own
+
+
+def _hasher_run(method: Method, inputs: Inputs, ranks: list[str]) -> PlannedRun:
+    assert method.kind is not None
+    if getattr(method.instance, "metric", inputs.metric) not in (inputs.metric, "euclidean"):
+        raise ValueError(
+            f"{method.name} has the metric {method.instance.metric}, but the benchmark's is {inputs.metric}. "
+            "The metric is set for the whole benchmark."
+        )
+    try:
+        hasher: Hasher = method.kind(n_bits=8, **settings_of(method, inputs.protocol))
+    except TypeError as error:
+        raise ValueError(f"Cannot make a {method.family} for each run: {error}.") from error
+    own = OWN_DISTANCE.get(method.family, "hamming")
+    own_ranks = tuple(dict.fromkeys(own if rank == "own" else rank for rank in ranks))
+    if own_ranks != ("asymmetric",):
+        warn_if_hamming_misleads(hasher, 'Judge it by the rank "asymmetric".')
+    params = {name: value for name, value in hasher.get_params(deep=False).items() if name not in SET_BY_THE_BENCHMARK}
+    return PlannedRun(
+        replace(method, params=params, instance=None),
+        0,
+        None,
+        own_ranks,
+        source_digest=source_digest(method.kind, params) if method.is_users else None,
+        uses_labels=uses_labels(hasher) and inputs.labels is not None,
+        shown_params={
+            name: value if isinstance(value, tuple) else foreign.shown(value) for name, value in params.items()
+        },
+    )
+
+
+def _foreign_run(method: Method, inputs: Inputs, lengths: list[int]) -> PlannedRun:
+    assert method.kind is not None
+    model = foreign.fresh_model(method.kind, method.instance, method.params, min(lengths, default=8), 0)
+    return PlannedRun(
+        method,
+        0,
+        None,
+        ("hamming",),
+        source_digest=source_digest(method.kind, [method.instance, method.params]),
+        uses_labels=inputs.labels is not None and foreign.takes_labels(model),
+        shown_params={name: foreign.shown(getattr(model, name)) for name in foreign.parameter_names(method.kind, model)}
+        | {name: foreign.shown(value) for name, value in method.params.items()},
+    )
+
+
+def _given_runs(given: list[GivenCodes], taken_names: list[str]) -> list[PlannedRun]:
+    """Sets with one name and one length are that method's seeds."""
+    counts, runs = Counter((codes.name, codes.n_bits) for codes in given), []
+    for place, codes in enumerate(given):
+        if codes.name in taken_names:
+            raise ValueError(f"The given codes {codes.name!r} are named like a method. Choose another name.")
+        seed = sum((other.name, other.n_bits) == (codes.name, codes.n_bits) for other in given[:place])
+        own_seed = seed if counts[codes.name, codes.n_bits] > 1 else None
+        runs.append(
+            PlannedRun(Method(codes.name, codes.name), codes.n_bits, own_seed, ("hamming",), digest(codes.codes))
+        )
+    return runs
 
 
 def codes_path(experiment: Experiment, codes_digest: str) -> Path:

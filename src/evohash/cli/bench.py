@@ -1,115 +1,82 @@
 """`evohash bench`."""
+# ruff: noqa: B008 (Typer reads an option from its parameter's default)
 
 import re
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any
 
 from typer import Option
 
 from evohash.cli import options
-from evohash.cli.inputs import dask_client, expand, vector_paths
+from evohash.cli.options import dask_client, expand, vector_paths
 from evohash.cli.output import out, printable, say
 
 if TYPE_CHECKING:
-    from evohash.bench.results import Results
+    from evohash.bench.report import Results
 
 Words = list[str] | None
 
 
-def _option(panel: str, name: str, metavar: str, help: str, default: str | bool = True) -> Any:
-    return Option(name, metavar=metavar, help=help, show_default=default, rich_help_panel=panel)
+def _option(panel: str, default: Any, name: str, metavar: str, help: str, shown: str | bool = True) -> Any:
+    return Option(default, name, metavar=metavar, help=help, show_default=shown, rich_help_panel=panel)
 
 
-_COMPARED, _EXPERIMENT, _MEASURES = "What is compared", "Experiment", "Measures"
+_compared, _experiment, _measures = (partial(_option, one) for one in ("What is compared", "Experiment", "Measures"))
 
-Output = Annotated[
-    Path | None,
-    Option("--output", "-o", metavar="FOLDER", help="For the reports. The same command resumes from this folder."),
-]
-Force = Annotated[bool, Option("--force", help="Replace the reports of another experiment in the folder.")]
-Methods = Annotated[
-    Words,
-    _option(
-        _COMPARED,
+
+def bench(
+    vectors: options.Vectors,
+    output: Path | None = Option(
+        None, "--output", "-o", metavar="FOLDER", help="For the reports. The same command resumes from this folder."
+    ),
+    force: bool = Option(False, "--force", help="Replace the reports of another experiment in the folder."),
+    methods: Words = _compared(
+        None,
         "--methods",
         "A,B",
         "Names, all, faiss-itq, faiss-pq, faiss-opq, module:Class, or itq(n_rounds=5).",
         "rank-hash,itq,lsh",
     ),
-]
-Bits = Annotated[Words, _option(_COMPARED, "--bits", "N,N", "Code lengths.", "the protocol's")]
-Runs = Annotated[int, _option(_COMPARED, "--runs", "N", "Seeds for each method and length.")]
-Seed = Annotated[int, _option(_COMPARED, "--seed", "N", "The first seed. It also draws the queries.")]
-Params = Annotated[
-    Words, _option(_COMPARED, "--param", "METHOD.NAME=VALUE", "Without METHOD, for all that have it. May be repeated.")
-]
-Ranks = Annotated[
-    Words,
-    _option(_COMPARED, "--rank", "A,B", "hamming, weighted, asymmetric, planes, or own: as in the method's paper."),
-]
-Codes = Annotated[
-    Words,
-    _option(_COMPARED, "--codes", "NAME=FILE", "Another tool's codes; FILE,FILE with --queries. May be repeated."),
-]
-Protocol = Annotated[
-    str | None,
-    _option(
-        _EXPERIMENT, "--protocol", "NAME", "ece, poster-mnist, poster-sift, multi-label or recall.", "by the input"
+    bits: Words = _compared(None, "--bits", "N,N", "Code lengths.", "the protocol's"),
+    runs: int = _compared(1, "--runs", "N", "Seeds for each method and length."),
+    seed: int = _compared(0, "--seed", "N", "The first seed. It also draws the queries."),
+    param: Words = _compared(
+        None, "--param", "METHOD.NAME=VALUE", "Without METHOD, for all that have it. May be repeated."
     ),
-]
-Metric = Annotated[str | None, _option(_EXPERIMENT, "--metric", "NAME", options.METRIC_HELP, "euclidean")]
-Queries = Annotated[Path | None, _option(_EXPERIMENT, "--queries", "FILE", "Query vectors.", "random rows")]
-QueryCount = Annotated[int | None, _option(_EXPERIMENT, "--n-queries", "N", "How many queries.", "the protocol's")]
-Train = Annotated[
-    Path | None, _option(_EXPERIMENT, "--train", "FILE", "Training rows: their numbers from 0, or vectors.", "the base")
-]
-Labels = Annotated[Path | None, _option(_EXPERIMENT, "--labels", "FILE", "A class, or several labels, for each row.")]
-QueryLabels = Annotated[Path | None, _option(_EXPERIMENT, "--query-labels", "FILE", "The same for each of --queries.")]
-LabelCount = Annotated[int, _option(_EXPERIMENT, "--n-labels", "N", "How many labels the methods may see.")]
-GroundTruth = Annotated[
-    Path | None, _option(_EXPERIMENT, "--ground-truth", "FILE", "The nearest rows of --queries, from 0.", "computed")
-]
-K = Annotated[int, _option(_MEASURES, "-k", "N", "Recall is of the k nearest rows.")]
-Shortlist = Annotated[
-    int | None, _option(_MEASURES, "--shortlist", "N", "Recall is in a shortlist this long.", "1%, from 100 to 1,000")
-]
-TargetRecall = Annotated[
-    float | None, _option(_MEASURES, "--target-recall", "R", "Name the fewest bits and shortest shortlist, by rank.")
-]
-MapAt = Annotated[int, _option(_MEASURES, "--map-at", "N", "The k of MAP@k.")]
-PrecisionAt = Annotated[int, _option(_MEASURES, "--precision-at", "N", "The N of precision at N.")]
-QueryKey = Annotated[str | None, _option(options.READING, "--query-key", "NAME", "--key for --queries.", "--key")]
-Radius = Annotated[int, _option(_MEASURES, "--radius", "N", "The Hamming radius of radius precision.")]
-
-
-def bench(
-    vectors: options.Vectors,
-    output: Output = None,
-    force: Force = False,
-    methods: Methods = None,
-    bits: Bits = None,
-    runs: Runs = 1,
-    seed: Seed = 0,
-    param: Params = None,
-    rank: Ranks = None,
-    codes: Codes = None,
-    protocol: Protocol = None,
-    metric: Metric = None,
-    queries: Queries = None,
-    n_queries: QueryCount = None,
-    train: Train = None,
-    labels: Labels = None,
-    query_labels: QueryLabels = None,
-    n_labels: LabelCount = 1000,
-    ground_truth: GroundTruth = None,
-    k: K = 10,
-    shortlist: Shortlist = None,
-    target_recall: TargetRecall = None,
-    map_at: MapAt = 1000,
-    precision_at: PrecisionAt = 100,
-    radius: Radius = 2,
+    rank: Words = _compared(
+        None, "--rank", "A,B", "hamming, weighted, asymmetric, planes, or own: as in the method's paper."
+    ),
+    codes: Words = _compared(
+        None, "--codes", "NAME=FILE", "Another tool's codes; FILE,FILE with --queries. May be repeated."
+    ),
+    protocol: str | None = _experiment(
+        None, "--protocol", "NAME", "ece, poster-mnist, poster-sift, multi-label or recall.", "by the input"
+    ),
+    metric: str | None = _experiment(None, "--metric", "NAME", options.METRIC_HELP, "euclidean"),
+    queries: Path | None = _experiment(None, "--queries", "FILE", "Query vectors.", "random rows"),
+    n_queries: int | None = _experiment(None, "--n-queries", "N", "How many queries.", "the protocol's"),
+    train: Path | None = _experiment(
+        None, "--train", "FILE", "Training rows: their numbers from 0, or vectors.", "the base"
+    ),
+    labels: Path | None = _experiment(None, "--labels", "FILE", "A class, or several labels, for each row."),
+    query_labels: Path | None = _experiment(None, "--query-labels", "FILE", "The same for each of --queries."),
+    n_labels: int = _experiment(1000, "--n-labels", "N", "How many labels the methods may see."),
+    ground_truth: Path | None = _experiment(
+        None, "--ground-truth", "FILE", "The nearest rows of --queries, from 0.", "computed"
+    ),
+    k: int = _measures(10, "-k", "N", "Recall is of the k nearest rows."),
+    shortlist: int | None = _measures(
+        None, "--shortlist", "N", "Recall is in a shortlist this long.", "1%, from 100 to 1,000"
+    ),
+    target_recall: float | None = _measures(
+        None, "--target-recall", "R", "Name the fewest bits and shortest shortlist, by rank."
+    ),
+    map_at: int = _measures(1000, "--map-at", "N", "The k of MAP@k."),
+    precision_at: int = _measures(100, "--precision-at", "N", "The N of precision at N."),
+    radius: int = _measures(2, "--radius", "N", "The Hamming radius of radius precision."),
     key: options.Key = None,
-    query_key: QueryKey = None,
+    query_key: str | None = _option(options.READING, None, "--query-key", "NAME", "--key for --queries.", "--key"),
     id_column: options.IdColumn = None,
     transpose: options.Transpose = False,
     jobs: options.Jobs = -1,
@@ -223,19 +190,18 @@ def _print(results: "Results") -> None:
     from rich.cells import cell_len
     from rich.text import Text
 
-    from evohash.bench.results import summary_of
     from evohash.bench.tables import cost_table, headline_tables
 
-    summary = summary_of(results)
+    summary = results.summary
     out.print(printable(summary.caption), soft_wrap=True)
     for table in [*headline_tables(summary), cost_table(summary, summary.fullest_length(near=64))]:
         # Not Rich's table, which cuts figures to fit a narrow terminal or a pipe.
         widths = [max(map(cell_len, column)) for column in zip(table.header, *table.rows, strict=True)]
         out.print(Text(f"\n{table.title}"), style="bold", soft_wrap=True)
-        for row, cells in enumerate([table.header, *table.rows], -1):
-            line = Text(cells[0] + " " * (widths[0] - cell_len(cells[0])))
-            for column, cell in enumerate(cells[1:], 1):
-                line.append(cell.rjust(widths[column] + 2), "bold green" if (row, column) in table.best else "")
+        for row, texts in enumerate([table.header, *table.rows], -1):
+            line = Text(texts[0] + " " * (widths[0] - cell_len(texts[0])))
+            for column, text in enumerate(texts[1:], 1):
+                line.append(text.rjust(widths[column] + 2), "bold green" if (row, column) in table.best else "")
             out.print(line, style="dim" if row < 0 else "", soft_wrap=True)
     if sentences := summary.verdict():
         out.print(Text("\n" + "\n".join(map(printable, sentences))), soft_wrap=True)

@@ -1,14 +1,25 @@
-"""Expressions as text."""
+"""Expressions as text, and as pictures of trees."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, QUOTIENT, SUBTRACT, Forest
+from evohash.runtime.atomic import atomic_path
+from evohash.runtime.extras import require
 
 _SUM, _PRODUCT, _ATOM = range(3)
 _INFIX = {ADD: (" + ", _SUM), SUBTRACT: (" - ", _SUM), MULTIPLY: (" * ", _PRODUCT)}
 _CALLS = {QUOTIENT: "AQ", IF: "IF"}
+
+FORMATS = (".png", ".svg", ".pdf")
+MAX_TREES = 64
+_NAMES = {ADD: "plus", SUBTRACT: "minus", MULTIPLY: "times", QUOTIENT: "AQ", IF: "IF"}
+_COLOURS = {FEATURE: "#d6e8f7", CONSTANT: "#fbeccb"}
+_LETTER_INCHES, _LEVEL_INCHES, _LARGEST_PIXELS = 0.075, 0.36, 8000
 
 
 def formulas(
@@ -34,3 +45,56 @@ def formulas(
         return shorten(left + symbol + right), binding
 
     return [text for text, _ in forest.fold(combine)]
+
+
+class _Layout:
+    """Leaves stand side by side, and each operator above the middle of its children. Widths are in letters."""
+
+    def __init__(self, tree: Forest, feature: Callable[[int], str]) -> None:
+        self.feature, self.width = feature, 0.0
+        self.nodes: list[tuple[str, int, float, list[int]]] = []
+        tree.fold(self._place)
+        self.depths = [0] * len(self.nodes)
+        for node in reversed(range(len(self.nodes))):
+            for child in self.nodes[node][3]:
+                self.depths[child] = self.depths[node] + 1
+
+    def _place(self, opcode: int, operand: np.float32, children: list[int]) -> int:
+        if children:
+            label, x = _NAMES[opcode], (self.nodes[children[0]][2] + self.nodes[children[-1]][2]) / 2
+        else:
+            label = self.feature(int(operand))[:24] if opcode == FEATURE else f"{operand:.2f}"
+            room = max(len(label), 4) + 1.5
+            x, self.width = self.width + room / 2, self.width + room
+        self.nodes.append((label, opcode, x, children))
+        return len(self.nodes) - 1
+
+    def draw(self, axes: Any, width: float) -> None:
+        for (label, opcode, x, children), depth in zip(self.nodes, self.depths, strict=True):
+            for child in children:
+                axes.plot([x, self.nodes[child][2]], [depth, depth + 1], color="#777777", linewidth=0.8)
+            box = {"boxstyle": "round,pad=0.2", "facecolor": _COLOURS.get(opcode, "white"), "linewidth": 0.5}
+            axes.text(x, depth, label, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
+        axes.set(xlim=((self.width - width) / 2, (self.width + width) / 2), ylim=(max(self.depths) + 0.6, -0.6))
+        axes.axis("off")
+
+
+def draw_trees(
+    path: str | os.PathLike[str], trees: Sequence[Forest], titles: Sequence[str], feature: Callable[[int], str]
+) -> None:
+    """Write the trees, two to a row, in the format of the path's suffix."""
+    if Path(path).suffix.lower() not in FORMATS:
+        raise ValueError(f"Cannot draw to {path}: its name must end in {', '.join(FORMATS)}.")
+    if len(trees) > MAX_TREES:
+        raise ValueError(f"One picture holds at most {MAX_TREES} trees, not {len(trees)}.")
+    figures = require("matplotlib.figure", "plot", "Drawing trees")
+    layouts, n_columns = [_Layout(tree, feature) for tree in trees], min(2, len(trees))
+    width = max(30, *(layout.width for layout in layouts))
+    levels = [max(max(one.depths) for one in layouts[i : i + 2]) + 2 for i in range(0, len(layouts), 2)]
+    size = (n_columns * width * _LETTER_INCHES, sum(levels) * _LEVEL_INCHES)
+    figure = figures.Figure(size, layout="constrained")
+    grid = figure.add_gridspec(len(levels), n_columns, height_ratios=levels)
+    for place, (layout, title) in enumerate(zip(layouts, titles, strict=True)):
+        layout.draw(figure.add_subplot(grid[place], title=title), width)
+    with atomic_path(path) as scratch:
+        figure.savefig(scratch, dpi=min(110, _LARGEST_PIXELS / max(size)))

@@ -6,7 +6,7 @@ from evohash.hashers.anchored import SparseCodeHasher
 from evohash.hashers.parameters import choice, number, whole
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance, top_eigenvectors
-from evohash.learning.rowwise import by_blocks
+from evohash.learning.projection import by_blocks
 from evohash.learning.training import TrainingSet
 
 

@@ -32,13 +32,12 @@ class KernelHasher(Hasher):
 class SparseCodeHasher(Hasher):
     """Bits come from projections of a row's weights on its nearest k-means anchors."""
 
+    _usual_rows = 30_000
+
     width_from: str = choice("gap", ("gap", "distance"))
     n_nearest_anchors: int
     bandwidth: float
     weights_: np.ndarray
-
-    def _sample_size(self) -> int:
-        return 30_000
 
     def _choose_anchors(self, rows: np.ndarray, count: int, rng: np.random.Generator) -> None:
         self.anchors_ = anchors.central_anchors(rows, count, rng, self.n_jobs)

@@ -5,26 +5,22 @@ import os
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.exceptions import NotFittedError
 
-from evohash.hashers.bit_ranking import BitRanking
-from evohash.hashers.collapse import warn_if_collapsed
-from evohash.hashers.fingerprint import fingerprint
-from evohash.hashers.frames import as_frame
-from evohash.hashers.inputs import check_input_features, in_model_order
-from evohash.hashers.model_file import StoredModel, checksum, write_model
-from evohash.hashers.names import is_own_method, method_of
-from evohash.hashers.own_classes import remember_class
-from evohash.hashers.own_state import check_learned, check_storable
+from evohash.hashers.checks import check_learned, check_storable, warn_if_collapsed
+from evohash.hashers.columns import as_frame, check_input_features, in_model_order
+from evohash.hashers.model_file import StoredModel, checksum, fingerprint, write_model
+from evohash.hashers.names import is_own_method, method_of, remember_class
 from evohash.hashers.parameters import Parameter, completed, constructor, declared, defaults, row_count
 from evohash.hashers.planes import MAX_PLANES, planes_of
+from evohash.learning import calibration
+from evohash.learning.calibration import place_queries, sample_queries
 from evohash.learning.checkpoint import Checkpoint
-from evohash.learning.inner_product import place_queries
 from evohash.learning.projection import project
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import check_labels, check_pairs
@@ -66,24 +62,6 @@ def _whole_seed(random_state: Seed) -> int:
     return int(random_state)
 
 
-class Ranking(Protocol):
-    """How a method's codes are ranked against real queries, more finely than by Hamming distance.
-
-    It holds no state: what it learns are attributes of the hasher, and so part of the model file.
-    """
-
-    def calibrate(self, hasher: Any, train: TrainingSet, rng: np.random.Generator) -> None:
-        """Runs once the bits are learned. Sets `balances_`, and whatever the ranks need."""
-
-    def check_state(self, hasher: Any) -> None: ...
-
-    def weighted(self, hasher: Any, codes: np.ndarray) -> Queries:
-        """Queries that are known by their codes alone."""
-
-    def asymmetric(self, hasher: Any, X: Any) -> Queries | CellQueries:
-        """Queries that are known by their vectors."""
-
-
 class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[call-arg]
     """A scikit-learn transformer from vectors to packed binary codes.
 
@@ -96,7 +74,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     # Whether the method learns from labels and pairs. Others ignore `y`, as scikit-learn's transformers do.
     _uses_labels: ClassVar[bool] = False
-    _ranking: ClassVar[Ranking] = BitRanking()
+    _has_own_weights: ClassVar[bool] = False  # whether `_learn` sets `bit_weights_`
+    _usual_rows: ClassVar[int] = 100_000  # for `n_rows=None`
     _most_bits: ClassVar[int] = MAX_BITS
     _published: ClassVar[Mapping[str, Any]] = {}
     _most_rows: ClassVar[int] = MAX_ASKED_ROWS
@@ -104,6 +83,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     feature_names_in_: np.ndarray
     feature_recipe_: dict[str, Any] | None
     balances_: np.ndarray  # for each bit, the share of the training rows with a 1
+    bit_weights_: np.ndarray  # of rank="weighted"
     dot_lengths_: np.ndarray  # see `Scaling`; only under the metric "dot"
 
     def __init__(
@@ -169,9 +149,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         """Refuse a loaded state that is not whole. A subclass adds what its kernels rely on."""
         self._check_params()
         width = self.n_features_in_ + self._scaling.metric.is_inner_product
-        if self.mean_.shape != (width,) or self.balances_.shape != (self.n_bits,):
+        if self.mean_.shape != (width,) or not self.balances_.shape == self.bit_weights_.shape == (self.n_bits,):
             raise ValueError("its arrays do not match its parameters.")
-        self._ranking.check_state(self)
 
     @property
     def _scaling(self) -> Scaling:
@@ -180,12 +159,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
             metric, self.mean_, self.scale_, *(self.dot_lengths_.tolist() if metric.is_inner_product else ())
         )
 
-    def _sample_size(self) -> int:
-        """The method's own choice, for `n_rows=None`."""
-        return 100_000
-
     def _row_cap(self) -> int:
-        return self._most_rows if self.n_rows == "all" else int(self.n_rows or self._sample_size())
+        return self._most_rows if self.n_rows == "all" else int(self.n_rows or self._usual_rows)
 
     def _rows_to_draw(self, n_features: int) -> int:
         """More than the usual memory is taken only on request."""
@@ -241,7 +216,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
                 if is_own_method(method_of(self)):
                     check_learned(fresh, names_before, train.rows[:100])
                 fresh._place_queries(train)
-                fresh._ranking.calibrate(fresh, train, np.random.default_rng([train.seed, 0, 1]))
+                fresh._calibrate(train, np.random.default_rng([train.seed, 0, 1]))
                 warn_if_collapsed(train, fresh._codes, fresh.n_bits, type(self).__name__)
         except BaseException:
             train.checkpoint.write()
@@ -292,6 +267,35 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         if self._scaling.metric.is_inner_product:
             placed = train.query_scaling or place_queries(train, self._scaling, self._values, self._query_values)
             self.dot_lengths_ = placed.dot_lengths
+
+    @property
+    def _has_own_votes(self) -> bool:
+        """Whether `_learn` sets `vote_matrix_`, of rank="asymmetric". Such a method overrides `_votes`."""
+        return False
+
+    def _calibrate(self, train: TrainingSet, rng: np.random.Generator) -> None:
+        """Once the bits are learned, fit what ranks codes more finely than Hamming distance does."""
+        rows, scaling = calibration.sample_of(train.rows), self._scaling
+        queries, textbook = sample_queries(train, scaling), sample_queries(train, scaling, textbook=True)
+        values = self._values(rows)
+        self.balances_ = (values > 0).mean(axis=0)
+        if train.is_supervised:
+            first, second, targets = calibration.supervised_targets(train, rng)
+            differs = (self._query_values(train.rows[first]) > 0) != (self._values(train.rows[second]) > 0)
+        else:
+            ranked = calibration.ranked_neighbors(rows, textbook)
+            first, second, targets = calibration.distance_targets(rows, textbook, ranked, rng)
+            differs = (self._query_values(queries) > 0)[first] != (values > 0)[second]
+        if not self._has_own_weights:
+            self.bit_weights_ = calibration.least_squares_weights(differs, targets)
+        if self._has_own_votes:
+            return
+        self.value_spreads_ = calibration.value_spreads(values)
+        self.vote_matrix_ = calibration.plain_votes(rows.shape[1], self.bit_weights_)
+        if not train.is_supervised:  # with labels, nearness in space says little
+            inputs = calibration.vote_inputs(queries, self._values(queries), self.value_spreads_)
+            if (votes := calibration.fit_votes(rows, values > 0, inputs, ranked, rng, scaling)).any():
+                self.vote_matrix_ = votes
 
     def _checkpoint_key(self, train: TrainingSet) -> str:
         from evohash import __version__
@@ -351,12 +355,23 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         Rank the stored codes by the sum over j of 2 ** j * hamming(plane j, code). `n_planes` is 1 to 8.
         """
         n_planes = check_integer("n_planes", n_planes, 1, MAX_PLANES)
-        return planes_of(self._weighted_queries(X), n_planes)
-
-    def _weighted_queries(self, X: Any) -> Queries:
-        queries = self._ranking.asymmetric(self, X)
+        queries = self._plane_queries(X)
         assert isinstance(queries, Queries)
-        return queries
+        return planes_of(queries, n_planes)
+
+    def _plane_queries(self, X: Any) -> Queries | CellQueries:
+        return self._asymmetric_queries(X)
+
+    def _weighted_queries(self, codes: np.ndarray) -> Queries:
+        return Queries(codes, np.tile(self.bit_weights_.astype(np.float32), (len(codes), 1)))
+
+    def _asymmetric_queries(self, X: Any) -> Queries | CellQueries:
+        votes = self._apply(X, self._votes, self.n_bits, np.float32, are_queries=True)
+        return Queries(np.packbits(votes > 0, axis=1), np.abs(votes))
+
+    def _votes(self, queries: np.ndarray) -> np.ndarray:
+        """For scaled queries, the bit that each wants (the sign) and how much it cares (the size)."""
+        return project(calibration.vote_inputs(queries, self._values(queries), self.value_spreads_), self.vote_matrix_)
 
     def _encode(self, X: Any, *, are_queries: bool = False) -> np.ndarray:
         codes = self._query_codes if are_queries else self._codes

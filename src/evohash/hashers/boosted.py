@@ -1,18 +1,20 @@
-"""What `ece` and `rbpl-ece` share: labels from k-means, and boosting on one or several sets of pairs."""
+"""What `ece` and `rbpl-ece` share: a tree for each bit, evolved on pairs whose weights boosting shifts to mistakes."""
 
 import warnings
-from collections.abc import Callable, Sequence
-from typing import ClassVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import ClassVar, Protocol
 
 import numpy as np
 from sklearn.base import clone
 
+from evohash.gp.evaluator import Program, packed
+from evohash.gp.evolution import Settings, evolve
 from evohash.gp.expressions import Forest
-from evohash.hashers.bit_ranking import BitRanking
+from evohash.gp.fitness import Fitness, ListedPairs
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.parameters import choice, unchecked, whole
-from evohash.learning.boosting import Booster, WeightedPairs
-from evohash.learning.clustering import k_means
+from evohash.learning.anchors import k_means
+from evohash.learning.supervision import Pairs
 from evohash.learning.training import TrainingSet
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.progress import task
@@ -23,6 +25,107 @@ MIN_ROWS_PER_CLUSTER = 4
 DEFAULT_CLUSTER_GRID = (25, 50, 100, 200, 400, 800, 1500)
 
 
+class WeightedPairs(Protocol):
+    """Pairs of the rows in `blocks`. A weight has the sign of the pair's label y, and the sizes sum to 1."""
+
+    blocks: np.ndarray
+
+    def fitness(self) -> Fitness: ...
+
+    def reweigh(self, bits: np.ndarray, step: float) -> None:
+        """w = w exp(-step y F), renormalised, where F is 1 if the pair's bits agree and -1 if not."""
+
+    def ensemble_losses(self, bits: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        """After each of `bits`, (bits, rows), the weight of the pairs on which the sum of D F has the wrong sign."""
+
+
+def vote_losses(agreements: Iterable[np.ndarray], coefficients: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """`ensemble_losses`, from whether each pair agrees on each bit. A drawn vote says "no neighbours"."""
+    votes, losses = np.zeros(weights.shape, np.float32), []
+    for agree, coefficient in zip(agreements, coefficients.astype(np.float32), strict=True):
+        votes += np.where(agree, coefficient, -coefficient)
+        losses.append(np.sum(weights * (votes <= 0), dtype=np.float64))
+    # That sum has the missed neighbours, less the strangers that were told apart.
+    return np.array(losses) - np.minimum(weights, 0).sum(dtype=np.float64)
+
+
+class PairList:
+    def __init__(self, blocks: np.ndarray, pairs: Pairs, balanced: bool) -> None:
+        self.blocks, self.pairs = blocks, pairs
+        share = pairs.is_neighbor.mean()
+        self.weights = np.where(pairs.is_neighbor, *((1 - share, -share) if balanced else (1.0, -1.0)))
+        self.weights /= np.abs(self.weights).sum()
+
+    def fitness(self) -> Fitness:
+        return ListedPairs(self.pairs.first, self.pairs.second, self.weights)
+
+    def reweigh(self, bits: np.ndarray, step: float) -> None:
+        is_right = (bits[self.pairs.first] == bits[self.pairs.second]) == self.pairs.is_neighbor
+        self.weights *= np.where(is_right, np.exp(-step), np.exp(step))
+        self.weights /= np.abs(self.weights).sum()
+
+    def ensemble_losses(self, bits: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+        return vote_losses(
+            (bit[self.pairs.first] == bit[self.pairs.second] for bit in bits), coefficients, self.weights
+        )
+
+
+def bits_of(tree: Forest, blocks: np.ndarray) -> np.ndarray:
+    """One tree's bit on every row of the blocks, their padding included."""
+    words = Program.of(tree).signs(blocks)
+    return packed(words, words.shape[1], 1)[:, 0] > 0
+
+
+class Booster:
+    """Learns the bits of one set of pairs in turn. Every random choice is seeded by `seed` and the bit's number."""
+
+    def __init__(
+        self, draw: Callable[[np.random.Generator], WeightedPairs], settings: Settings, rate: float, seed: list[int]
+    ) -> None:
+        self.draw, self.settings, self.rate, self.seed = draw, settings, rate, seed
+        self.trees: list[Forest] = []
+        self.errors: list[float] = []
+        self.redrawn: list[bool] = []
+        self.pairs = draw(np.random.default_rng(seed))
+
+    def add_bit(self, team: ThreadTeam) -> None:
+        rng = np.random.default_rng([*self.seed, len(self.trees), 1])
+        tree, error = evolve(self.pairs.blocks, self.pairs.fitness(), self.settings, rng, team)
+        if useless := error >= 0.5 - 1e-6:  # the paper stops here, but the caller needs all its bits
+            self._redraw()
+            tree, error = evolve(self.pairs.blocks, self.pairs.fitness(), self.settings, rng, team)
+        self._accept(tree, error, useless)
+
+    def _redraw(self) -> None:
+        self.pairs = self.draw(np.random.default_rng([*self.seed, len(self.trees), 2]))
+
+    def _accept(self, tree: Forest, error: float, redrawn: bool) -> None:
+        self.pairs.reweigh(bits_of(tree, self.pairs.blocks), self.rate * max(1 - 2 * error, 0))
+        self.trees.append(tree)
+        self.errors.append(error)
+        self.redrawn.append(redrawn)
+
+    def state(self) -> dict[str, np.ndarray]:
+        return vars(Forest.join(self.trees)) | {
+            "errors": np.array(self.errors),
+            "redrawn": np.array(self.redrawn, bool),
+        }
+
+    def ensemble_losses(self) -> np.ndarray:
+        """The paper's equation 3 after each bit: on the first pairs, under the weights that they began with."""
+        self.pairs = self.draw(np.random.default_rng(self.seed))
+        bits = np.array([bits_of(tree, self.pairs.blocks) for tree in self.trees])
+        return self.pairs.ensemble_losses(bits, 1 - 2 * np.array(self.errors))
+
+    def replay(self, state: dict[str, np.ndarray]) -> None:
+        """Take over the bits in `state`, and the weights that they led to."""
+        trees = Forest(state["opcodes"], state["operands"]).trees()
+        for tree, error, redrawn in zip(trees, state["errors"].tolist(), state["redrawn"].tolist(), strict=True):
+            if redrawn:
+                self._redraw()
+            self._accept(tree, error, redrawn)
+
+
 class BoostedHasher(EvolvedHasher):
     """After fitting, `coefficients_` holds each bit's 1 - 2E and `n_clusters_` the cluster count used.
 
@@ -30,7 +133,7 @@ class BoostedHasher(EvolvedHasher):
     vote of the bits so far gets wrong. Each set of pairs votes with its own bits.
     """
 
-    _ranking = BitRanking(has_own_weights=True)
+    _has_own_weights = True
     _published: ClassVar = {
         "population_size": 300,
         "n_generations": 50,

@@ -3,15 +3,12 @@ from typing import ClassVar
 import numpy as np
 
 from evohash.hashers.base import Hasher
-from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.parameters import choice, whole
 from evohash.learning.graphs import MAX_GRAPH_ROWS
-from evohash.learning.pairs import balanced_pairs, with_negatives
 from evohash.learning.similarity import neighbor_pairs
-from evohash.learning.supervision import Pairs
+from evohash.learning.supervision import Pairs, balanced_pairs, with_negatives
 from evohash.learning.training import TrainingSet
 from evohash.runtime.jit import kernel
-from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_map
 
 
@@ -23,17 +20,15 @@ class BSSC(Hasher):
     picked twice while others are left. Without labels, a row's nearest 2% of `n_paired_rows` rows are its neighbours.
     """
 
+    _usual_rows = 20_000
     _uses_labels = True
-    _ranking = BitRanking(has_own_weights=True)
+    _has_own_weights = True
     _published: ClassVar = {"repeats": True}
 
     n_pairs: int = whole(100_000, 2, 10_000_000)
     n_thresholds: int = whole(32, 1, 255)
     repeats: bool = choice(False)
     n_paired_rows: int = whole(8000, 2, MAX_GRAPH_ROWS)
-
-    def _sample_size(self) -> int:
-        return 20_000
 
     def _pairs(self, train: TrainingSet, rng: np.random.Generator) -> Pairs:
         if train.labels is not None:
@@ -55,23 +50,23 @@ class BSSC(Hasher):
         def split_by(span: slice) -> np.ndarray:
             return split_weights(bins[span], ends, is_neighbor, weights, self.n_thresholds)
 
-        # A stump is (feature, number of the threshold, fit where a pair stays together, fit where it is parted).
-        stumps = list(train.checkpoint.state.get("stumps", ()))
-        with task("Learning bits", self.n_bits) as advance:
-            for bit in range(self.n_bits):
-                weights /= weights.sum()
-                is_new = is_new if is_new.any() else np.isfinite(thresholds)
-                if bit == len(stumps):
-                    split = np.concatenate(thread_map(split_by, spans(len(bins), 32), self.n_jobs))
-                    gains, same, different = regression_stumps(split, np.bincount(is_neighbor, weights, 2))
-                    best = np.unravel_index(np.where(is_new, gains, -np.inf).argmax(), gains.shape)
-                    stumps.append(np.array([*best, same[best], different[best]]))
-                    train.checkpoint.keep({"stumps": np.array(stumps)})
-                feature, cut = stumps[bit][:2].astype(int)
-                is_new[feature, cut] = self.repeats
-                sides = bins[feature] > cut
-                weights *= np.exp(-labels * np.where(sides[first] == sides[second], *stumps[bit][2:]))
-                advance(1)
+        def best_stump() -> np.ndarray:
+            """(feature, number of the threshold, fit where a pair stays together, fit where it is parted)."""
+            split = np.concatenate(thread_map(split_by, spans(len(bins), 32), self.n_jobs))
+            gains, same, different = regression_stumps(split, np.bincount(is_neighbor, weights, 2))
+            best = np.unravel_index(np.where(is_new, gains, -np.inf).argmax(), gains.shape)
+            return np.array([*best, same[best], different[best]])
+
+        stumps = []
+        weights /= weights.sum()
+        for stump in train.checkpoint.each_bit(self.n_bits, best_stump):
+            stumps.append(stump)
+            feature, cut = stump[:2].astype(int)
+            is_new[feature, cut] = self.repeats
+            is_new |= np.isfinite(thresholds) & ~is_new.any()
+            sides = bins[feature] > cut
+            weights *= np.exp(-labels * np.where(sides[first] == sides[second], *stump[2:]))
+            weights /= weights.sum()
         features, cuts, same, different = np.array(stumps).T
         self.features_ = features.astype(np.int64)
         self.thresholds_ = thresholds[self.features_, cuts.astype(int)]

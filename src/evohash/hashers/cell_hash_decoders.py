@@ -7,7 +7,8 @@ Gaussian rows with the cells' mean variances, and each cell's decoder is that pa
 import numpy as np
 
 from evohash.learning.axes import principal_axes
-from evohash.runtime.threads import spans, thread_map
+from evohash.learning.projection import by_blocks
+from evohash.runtime.threads import thread_map
 from evohash.search.cell_codes.encoding import nearest_cells
 from evohash.search.cells.kmeans import ROUNDS, learn_centres
 from evohash.search.cells.panels import as_panels
@@ -32,9 +33,7 @@ def learn_cells(
     if n_bits == 0:
         return centres, decoders
     panels, n_axes = as_panels(centres), min(n_bits, rows.shape[1])
-    blocks = spans(len(rows), 4096)
-    found = thread_map(lambda block: nearest_cells(rows[block], panels, n_cells, NEAREST_CELLS)[0], blocks, n_jobs)
-    nearest = np.vstack(found)
+    nearest = by_blocks(lambda block: nearest_cells(block, panels, n_cells, NEAREST_CELLS)[0], rows, n_jobs, 4096)
     pooled = _pooled_axes(rows, centres, nearest[:, 0], n_axes + _SPARE_AXES)
     own, beside = _members(nearest[:, :1], n_cells), _members(nearest[:, 1:], n_cells)
 

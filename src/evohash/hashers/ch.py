@@ -5,7 +5,7 @@ import numpy as np
 from evohash.hashers.anchored import SparseCodeHasher
 from evohash.hashers.parameters import number, whole
 from evohash.learning.anchors import MAX_ANCHORS
-from evohash.learning.rowwise import medians
+from evohash.learning.projection import medians
 from evohash.learning.training import TrainingSet
 
 

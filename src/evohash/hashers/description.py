@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evohash.gp.drawing import draw_trees
-from evohash.gp.rendering import formulas
+from evohash.gp.rendering import draw_trees, formulas
 from evohash.hashers.base import Hasher, LinearHasher
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.names import is_own_method

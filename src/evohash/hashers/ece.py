@@ -4,12 +4,9 @@ import numpy as np
 
 from evohash.gp.evaluator import to_blocks
 from evohash.gp.fitness import BAND_ROWS, AllPairs, Fitness
-from evohash.hashers.boosted import BoostedHasher
+from evohash.hashers.boosted import BoostedHasher, PairList, WeightedPairs, vote_losses
 from evohash.hashers.parameters import number, row_count, unchecked
-from evohash.learning.boosting import PairList, WeightedPairs, vote_losses
-from evohash.learning.label_sets import share_a_label
-from evohash.learning.pairs import with_negatives
-from evohash.learning.supervision import is_labelled
+from evohash.learning.supervision import is_labelled, share_a_label, with_negatives
 from evohash.learning.training import MAX_SAMPLE_VALUES, TrainingSet
 from evohash.runtime.threads import spans
 
@@ -54,7 +51,7 @@ class ECE(BoostedHasher):
 
     Each bit is an expression, evolved on all pairs of `n_rows` rows under weights that boosting has shifted
     to the mistakes of the earlier bits. Rows of one k-means cluster, or of one class, are neighbours.
-    `ECE.as_published()` has the paper's settings. docs/reference/parameters.md sets them beside the defaults.
+    `ECE.as_published()` has the paper's settings. docs/reference/hashers.md sets them beside the defaults.
 
     Parameters
     ----------

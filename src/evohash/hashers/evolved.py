@@ -51,22 +51,7 @@ class EvolvedHasher(Hasher):
             raise ValueError(f"One of {', '.join(RATES)} must be above 0.")
 
     def _settings(self) -> Settings:
-        rates = np.array([getattr(self, name) for name in RATES], float)
-        crossover, mutation, tuning, _ = rates / rates.sum()
-        return Settings(
-            population_size=int(self.population_size),
-            n_generations=self.n_generations,
-            crossover_rate=crossover,
-            mutation_rate=mutation,
-            tuning_rate=tuning,
-            tournament_size=int(self.tournament_size),
-            prefer_small=self.selection == "lexictour",
-            parents_survive=self.survival != "keepbest",
-            distinct_survivors=self.survival == "distinct",
-            stop_error=self.stop_error,
-            max_start_depth=int(self.max_start_depth),
-            max_nodes=int(self.max_nodes),
-        )
+        return Settings(**{name: type(usual)(getattr(self, name)) for name, usual in vars(Settings()).items()})
 
     @property
     def _forest(self) -> Forest:

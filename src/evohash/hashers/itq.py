@@ -12,10 +12,9 @@ class ITQ(LinearHasher):
     The top principal components, rotated in `n_rounds` rounds so that they lie near the corners of the cube.
     """
 
-    n_rounds: int = whole(50, 0)
+    _usual_rows = 32_768
 
-    def _sample_size(self) -> int:
-        return 32_768
+    n_rounds: int = whole(50, 0)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         axes = exactly_principal_axes(train.rows, self.n_bits, "itq", self.n_jobs).astype(np.float32)

@@ -14,12 +14,11 @@ class KLSH(KernelHasher):
     the root mean square distance to an anchor.
     """
 
+    _usual_rows = 20_000
+
     n_anchors: int = whole(500, 2, MAX_ANCHORS)
     subset_size: int = whole(30, 1)
     bandwidth: float = number(0.4, 0.01, 100)
-
-    def _sample_size(self) -> int:
-        return 20_000
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         self._choose_kernel(train.rows)

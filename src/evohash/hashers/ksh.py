@@ -8,10 +8,9 @@ from evohash.hashers.parameters import number, row_count, whole
 from evohash.learning.anchors import MAX_ANCHORS
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import top_direction
-from evohash.learning.rowwise import by_blocks
+from evohash.learning.projection import by_blocks
 from evohash.learning.similarity import PairSimilarity, Similarity, given_similarity, neighbor_pairs
 from evohash.learning.training import TrainingSet
-from evohash.runtime.progress import task
 
 MAX_ROWS = 100_000
 
@@ -55,14 +54,10 @@ class KSH(KernelHasher):
             residual = ListedResidual(similarity, features, self.n_bits)
         else:
             residual = Residual(similarity, features, self.n_bits)
-        weights = list(train.checkpoint.state.get("weights", ()))
-        with task("Learning bits", self.n_bits) as advance:
-            for bit in range(self.n_bits):
-                if bit == len(weights):
-                    weights.append(best_bit(residual, self.n_steps))
-                    train.checkpoint.keep({"weights": np.array(weights)})
-                residual.subtract(_signs(features @ weights[bit]))
-                advance(1)
+        weights = []
+        for column in train.checkpoint.each_bit(self.n_bits, lambda: best_bit(residual, self.n_steps)):
+            weights.append(column)
+            residual.subtract(_signs(features @ column))
         self.weights_ = whitening @ np.array(weights).T
 
 

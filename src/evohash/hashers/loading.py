@@ -6,8 +6,7 @@ import numpy as np
 
 from evohash.hashers.base import Hasher, is_learned_attribute
 from evohash.hashers.model_file import read_model
-from evohash.hashers.names import is_own_method
-from evohash.hashers.own_classes import defined_class
+from evohash.hashers.names import defined_class, is_own_method
 from evohash.hashers.registry import hasher_of, make_hasher
 
 

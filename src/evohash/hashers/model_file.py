@@ -1,22 +1,28 @@
 """The model file: one safetensors file, described in docs/reference/stored-formats.md."""
 
 import hashlib
+import inspect
 import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import joblib
 import numpy as np
 import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
+from evohash.hashers.parameters import defaults
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.json_text import to_json
 
 FORMAT = "evohash-model"
 # Version 1 has the same layout. A file of either may lack parameters, which then have their defaults.
 FORMAT_VERSION = 2
+
+_DIGITS = 16
+_NO_PART_OF_THE_CODES = ("n_jobs", "random_state", "packed")
 
 
 @dataclass(frozen=True)
@@ -35,19 +41,14 @@ def checksum(metadata: dict[str, str], arrays: dict[str, np.ndarray]) -> str:
 
 
 def write_model(path: str | os.PathLike[str], model: StoredModel) -> None:
-    arrays = {
-        name: np.array(value, order="C")
-        for name, value in model.state.items()
-        if isinstance(value, np.ndarray) and value.dtype != object
-    }
+    arrays = {name: np.array(value, order="C") for name, value in _arrays_of(model.state).items()}
+    others = {name: value for name, value in model.state.items() if name not in arrays}
     metadata = {
         "format": FORMAT,
         "format_version": str(FORMAT_VERSION),
         "method": model.method,
         "params": to_json(model.params, sort_keys=True),
-        "attributes": to_json(
-            {name: value for name, value in model.state.items() if name not in arrays}, sort_keys=True
-        ),
+        "attributes": to_json(others, sort_keys=True),
     }
     content = safetensors.numpy.save(arrays, metadata | {"checksum": checksum(metadata, arrays)})
     with atomic_path(path) as scratch:
@@ -85,3 +86,31 @@ def read_model(path: str | os.PathLike[str]) -> StoredModel:
         raise ValueError(f"{path} is damaged: its checksum does not match. Restore it or fit again.")
     state = json.loads(metadata["attributes"]) | arrays
     return StoredModel(metadata["method"], json.loads(metadata["params"]), state)
+
+
+def fingerprint(hasher: Any, learned: dict[str, Any]) -> str:
+    """A model's short name. Exported tables keep it, so a later release must give a stored model the same one.
+
+    Parameters at their defaults are left out, since a later release may bring more of them.
+    """
+    usual = defaults(type(hasher))
+    params = {
+        name: text
+        for name, value in hasher.get_params(deep=False).items()
+        if name not in _NO_PART_OF_THE_CODES
+        and (text := _text(value)) != _text(usual.get(name, inspect.Parameter.empty))
+    }
+    arrays = _arrays_of(learned)
+    others = {name: _text(value) for name, value in learned.items() if name not in arrays}
+    return checksum({"class": type(hasher).__name__} | params | others, arrays)[:_DIGITS]
+
+
+def _arrays_of(state: dict[str, Any]) -> dict[str, np.ndarray]:
+    return {name: value for name, value in state.items() if isinstance(value, np.ndarray) and value.dtype != object}
+
+
+def _text(value: Any) -> str:
+    try:
+        return to_json(value, sort_keys=True)
+    except (TypeError, ValueError):  # a user's own method may hold any object
+        return joblib.hash(value)

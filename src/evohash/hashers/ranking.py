@@ -32,6 +32,6 @@ def warn_if_hamming_misleads(hasher: Hasher, remedy: str) -> None:
 def prepare_queries(hasher: Hasher, X: Any, rank: str) -> Queries | CellQueries:
     check_choice("rank", rank, CODE_RANKS)
     if rank == "asymmetric":
-        return hasher._ranking.asymmetric(hasher, X)
+        return hasher._asymmetric_queries(X)
     codes = hasher._encode(X, are_queries=True)
-    return Queries(codes) if rank == "hamming" else hasher._ranking.weighted(hasher, codes)
+    return Queries(codes) if rank == "hamming" else hasher._weighted_queries(codes)

@@ -4,8 +4,7 @@ import numpy as np
 
 from evohash.hashers.base import Hasher
 from evohash.hashers.parameters import choice, number, whole
-from evohash.learning.projection import project
-from evohash.learning.rowwise import by_blocks, medians
+from evohash.learning.projection import by_blocks, medians, project
 from evohash.learning.training import TrainingSet
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
@@ -25,6 +24,7 @@ class RBM(Hasher):
     Bits are cut at their medians or, unless `median_cut`, at a probability of one half.
     """
 
+    _usual_rows = 30_000
     _published: ClassVar = {"n_hidden_units": 100, "median_cut": False}
 
     n_hidden_layers: int = whole(2, 0, 8)
@@ -32,9 +32,6 @@ class RBM(Hasher):
     n_steps: int = whole(3000, 1)
     learning_rate: float = number(0.1, 0, 10, above=True)
     median_cut: bool = choice(True)
-
-    def _sample_size(self) -> int:
-        return 30_000
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         sizes = [self.n_hidden_units or max(100, self.n_bits)] * self.n_hidden_layers + [self.n_bits]

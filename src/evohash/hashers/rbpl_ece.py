@@ -9,11 +9,9 @@ from sklearn.base import clone
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.gp.evaluator import to_blocks
-from evohash.hashers.boosted import BoostedHasher, SetState
+from evohash.hashers.boosted import BoostedHasher, PairList, SetState, WeightedPairs
 from evohash.hashers.parameters import number, row_count, unchecked, whole
-from evohash.learning.boosting import PairList, WeightedPairs
-from evohash.learning.pairs import balanced_pairs, with_negatives
-from evohash.learning.supervision import Pairs
+from evohash.learning.supervision import Pairs, balanced_pairs, with_negatives
 from evohash.learning.training import TrainingSet
 from evohash.runtime.executor import executor_of
 from evohash.runtime.parameters import check_integer

@@ -6,9 +6,8 @@ from evohash.hashers.base import LinearHasher
 from evohash.hashers.parameters import choice, number, whole
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import MAX_GRAPH_ROWS, deflated, top_direction
-from evohash.learning.label_term import label_term
+from evohash.learning.similarity import label_term
 from evohash.learning.training import TrainingSet
-from evohash.runtime.progress import task
 
 
 class S3PLH(LinearHasher):
@@ -46,20 +45,19 @@ class S3PLH(LinearHasher):
             share = self.label_weight / len(rows)
             agreement = share * similarity.scatter(rows)
             alpha = self.step / max(np.square(rows).sum(axis=1).max(), 1e-9)
-        directions = list(train.checkpoint.state.get("directions", ()))
-        with task("Learning bits", self.n_bits) as advance:
-            for bit in range(self.n_bits):
-                if bit == len(directions):
-                    directions.append(top_direction(spread + agreement)[1])
-                    train.checkpoint.keep({"directions": np.array(directions)})
-                direction = directions[bit]
-                values = rows @ direction
-                correction = similarity.correction(rows, values, balanced=not self.fixed_step)
-                error = -direction @ correction @ direction
-                if self.fixed_step:
-                    agreement = agreement + share * alpha * correction
-                elif error > 1e-12 * (values @ values) ** 2:  # else no pair is wrong, and this is rounding
-                    agreement = agreement + self.step * size / error * correction
-                spread = deflated(spread, direction)
-                advance(1)
+
+        def next_direction() -> np.ndarray:
+            return top_direction(spread + agreement)[1]
+
+        directions = []
+        for direction in train.checkpoint.each_bit(self.n_bits, next_direction):
+            directions.append(direction)
+            values = rows @ direction
+            correction = similarity.correction(rows, values, balanced=not self.fixed_step)
+            error = -direction @ correction @ direction
+            if self.fixed_step:
+                agreement += share * alpha * correction
+            elif error > 1e-12 * (values @ values) ** 2:  # else no pair is wrong, and this is rounding
+                agreement += self.step * size / error * correction
+            spread = deflated(spread, direction)
         self.directions_ = np.array(directions, np.float32).T

@@ -11,8 +11,7 @@ class SignBits(Hasher):
     are the first dimensions. It suits embeddings that spread evenly around 0, and not counts or pixels.
     """
 
-    def _sample_size(self) -> int:
-        return 20_000
+    _usual_rows = 20_000
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         if self.n_bits > self.n_features_in_:

@@ -16,10 +16,9 @@ class SIKH(Hasher):
     `bandwidth` times the mean distance within which a row has 2% of the others.
     """
 
-    bandwidth: float = number(1.0, 0.001, 1000)
+    _usual_rows = 20_000
 
-    def _sample_size(self) -> int:
-        return 20_000
+    bandwidth: float = number(1.0, 0.001, 1000)
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         distances = np.sqrt(squared_distances(train.rows[:N_PROBES], train.rows))

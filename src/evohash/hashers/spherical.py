@@ -1,11 +1,10 @@
 import numpy as np
 
 from evohash.hashers.base import Hasher
-from evohash.hashers.bit_ranking import BitRanking
 from evohash.hashers.parameters import whole
 from evohash.learning.anchors import squared_distances
 from evohash.learning.axes import covariance
-from evohash.learning.rowwise import by_blocks, medians
+from evohash.learning.projection import by_blocks, medians
 from evohash.learning.training import TrainingSet
 from evohash.runtime.progress import task
 from evohash.search.queries import Queries
@@ -16,11 +15,6 @@ DEVIATION_TOLERANCE = 0.15
 FURTHEST_CENTER = 100  # in typical row lengths. A sphere is flat by then, and float32 would soon blur it.
 
 
-class _SphericalRanking(BitRanking):
-    def weighted(self, hasher: Hasher, codes: np.ndarray) -> Queries:
-        return Queries(codes, spherical=True)
-
-
 class SphericalHash(Hasher):
     """Spherical hashing (Heo, Lee, He, Chang & Yoon, CVPR 2012).
 
@@ -29,12 +23,9 @@ class SphericalHash(Hasher):
     spherical Hamming distance: the differing bits over the shared 1 bits.
     """
 
-    _ranking = _SphericalRanking()
+    _usual_rows = 20_000
 
     n_rounds: int = whole(50, 0)
-
-    def _sample_size(self) -> int:
-        return 20_000
 
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         rows = train.rows
@@ -58,3 +49,6 @@ class SphericalHash(Hasher):
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         return self.squared_radii_ - self._squared_distances(rows)
+
+    def _weighted_queries(self, codes: np.ndarray) -> Queries:
+        return Queries(codes, spherical=True)

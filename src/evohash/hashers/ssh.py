@@ -5,9 +5,9 @@ import scipy.linalg
 
 from evohash.hashers.base import LinearHasher
 from evohash.hashers.parameters import choice, number, whole
-from evohash.learning.axes import covariance, top_eigenvectors
+from evohash.learning.axes import check_bit_limit, covariance, top_eigenvectors
 from evohash.learning.graphs import MAX_GRAPH_ROWS
-from evohash.learning.label_term import label_term
+from evohash.learning.similarity import label_term
 from evohash.learning.training import TrainingSet
 
 
@@ -32,12 +32,7 @@ class SSH(LinearHasher):
         spread = covariance(train.rows, self.n_jobs)
         variances, axes = np.linalg.eigh(spread)
         axes = axes[:, variances > 1e-13 * variances[-1]]  # any other direction would give a constant bit
-        if axes.shape[1] < self.n_bits:
-            raise ValueError(
-                f"ssh gives at most one bit per independent dimension: {axes.shape[1]} for these {len(train.rows):,} "
-                f"training rows of {len(spread)} feature(s), but n_bits is {self.n_bits}. Ask for fewer bits, "
-                "or use s3plh or ksh, which have no such limit."
-            )
+        check_bit_limit("ssh", self.n_bits, axes.shape[1], train.rows, "s3plh or ksh")
         adjusted = spread + label_term(train, spread, self.label_weight, self.n_paired_rows, rng, self.n_jobs).matrix
         directions = axes @ top_eigenvectors(axes.T @ adjusted @ axes, self.n_bits)[1]
         if not self.orthogonal:

@@ -7,8 +7,7 @@ from evohash.hashers.base import Hasher
 from evohash.hashers.parameters import number, whole
 from evohash.learning.axes import covariance
 from evohash.learning.graphs import deflated, top_direction
-from evohash.learning.projection import project
-from evohash.learning.rowwise import medians
+from evohash.learning.projection import medians, project
 from evohash.learning.training import TrainingSet
 from evohash.metrics.precision import map_among
 from evohash.runtime.progress import Advance, task

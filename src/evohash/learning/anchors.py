@@ -1,9 +1,9 @@
 """Rows described by their nearness to a few anchor points. A row's result never depends on its batch."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from evohash.learning.clustering import k_means
-from evohash.learning.projection import project
+from evohash.learning.projection import by_blocks, project
 
 MAX_ANCHORS = 4096
 WIDTH_ROWS = 2000
@@ -76,3 +76,23 @@ def sparse_code(rows: np.ndarray, anchors: np.ndarray, n_nearest: int, width: fl
     code *= is_near
     code /= code.sum(axis=1, keepdims=True)
     return code
+
+
+def k_means(
+    rows: np.ndarray, n_clusters: int, rng: np.random.Generator, n_rounds: int = 10, n_jobs: int | None = 1
+) -> tuple[np.ndarray, np.ndarray]:
+    """Centres and labels by Lloyd's rounds. Unlike scikit-learn's, the result is the same for any thread count."""
+    centres = rows[rng.choice(len(rows), n_clusters, replace=False)]
+
+    def nearest_centres(block: np.ndarray) -> np.ndarray:
+        closeness = block @ centres.T
+        closeness -= np.einsum("ij,ij->i", centres, centres) / 2
+        return closeness.argmax(axis=1)
+
+    labels = by_blocks(nearest_centres, rows, n_jobs, 2048)
+    for _ in range(n_rounds):
+        members = csr_array((np.ones(len(rows), rows.dtype), (labels, np.arange(len(rows)))), (n_clusters, len(rows)))
+        sizes = np.bincount(labels, minlength=n_clusters)
+        centres[sizes > 0] = (members @ rows)[sizes > 0] / sizes[sizes > 0, None]
+        labels = by_blocks(nearest_centres, rows, n_jobs, 2048)
+    return centres, labels

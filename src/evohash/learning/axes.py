@@ -48,20 +48,20 @@ def principal_axes(rows: np.ndarray, count: int, n_jobs: int | None = 1) -> tupl
     return variances[spanned], axes[:, spanned]
 
 
+def check_bit_limit(method: str, n_bits: int, most: int, rows: np.ndarray, others: str = "rank-hash or lsh") -> None:
+    if n_bits > most:
+        raise ValueError(
+            f"{method} gives at most one bit per independent dimension: {most} for these {len(rows):,} "
+            f"training rows of {rows.shape[1]} feature(s), but n_bits is {n_bits}. Ask for fewer bits, "
+            f"or use {others}, which have no such limit."
+        )
+
+
 def exactly_principal_axes(rows: np.ndarray, n_bits: int, method: str, n_jobs: int | None = 1) -> np.ndarray:
     """One axis for each bit, or an error that names the limit."""
     axes = principal_axes(rows, n_bits, n_jobs)[1]
-    if axes.shape[1] < n_bits:
-        raise ValueError(
-            f"{method} gives at most one bit per independent dimension: {axes.shape[1]} for these {len(rows):,} "
-            f"training rows of {rows.shape[1]} feature(s), but n_bits is {n_bits}. Ask for fewer bits, "
-            "or use rank-hash or lsh, which have no such limit."
-        )
+    check_bit_limit(method, n_bits, axes.shape[1], rows)
     return axes
-
-
-def random_rotation(size: int, rng: np.random.Generator) -> np.ndarray:
-    return np.linalg.qr(rng.normal(size=(size, size)))[0]
 
 
 def itq_rotation(
@@ -69,7 +69,7 @@ def itq_rotation(
 ) -> np.ndarray:
     """The rotation R that brings projected @ R near its signs, by alternating between the two."""
     projected = np.ascontiguousarray(projected, np.float32)
-    rotation = random_rotation(projected.shape[1], rng).astype(np.float32)
+    rotation = np.linalg.qr(rng.normal(size=(projected.shape[1],) * 2))[0].astype(np.float32)
 
     def correlation(span: slice) -> np.ndarray:
         rotated = projected[span] @ rotation

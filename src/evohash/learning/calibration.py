@@ -4,15 +4,24 @@ Both are a sum of weights over the bits that differ. "Weighted" has one weight p
 real query choose them: a vote u per bit, whose sign is the bit that it wants and whose size is the weight.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
-from evohash.learning.pairs import balanced_pairs, with_negatives
-from evohash.learning.supervision import is_labelled
+from evohash.learning.projection import RowFunction, by_blocks
+from evohash.learning.scaling import Scaling
+from evohash.learning.supervision import balanced_pairs, is_labelled, with_negatives
 from evohash.learning.training import TrainingSet
 
 N_ROWS = 8000
 N_QUERIES = 500
 PAIRS_PER_QUERY = 40
+
+# Both in typical lengths of a row. A drop is how far the query's extra coordinate lies below the rows' mean.
+LENGTHS = (1, 1.5, 2.5)
+DROPS = (0.02, 0.1, 0.2, 0.4, 0.8, 1.6)
+N_NEIGHBORS = 10
+FEWEST_QUERIES = 100
 
 
 def sample_of(rows: np.ndarray) -> np.ndarray:
@@ -107,14 +116,14 @@ def fit_votes(
     inputs: np.ndarray,
     ranked: np.ndarray,
     rng: np.random.Generator,
-    priors: np.ndarray | None,
+    scaling: Scaling,
 ) -> np.ndarray:
     """The matrix that turns the queries' `vote_inputs` into votes, or zeros if there is nothing to learn from.
 
     With a least-squares reconstruction x = W b, the distance from q to a code is -2 q.Wb + b'W'Wb. Its second
     term is made linear about the query's soft code. A logistic fit on triples (query, near row, further row)
     then mixes those terms with the soft bits themselves, which serve better where a code is far from linear.
-    `priors` are directions along which rows may be better for all queries. The queries' last column is then constant.
+    Under the inner product, a row may suit every query by its extra coordinate or along the mean, which give two more.
     """
     n_features, n_bits = rows.shape[1], bits.shape[1]
     signs = np.where(bits, np.float32(1), np.float32(-1))
@@ -127,14 +136,15 @@ def fit_votes(
     soft, softer = slice(n_features, n_features + n_bits), slice(n_features + n_bits, None)
     terms = [(slice(n_features), decoder.T), (soft, overlap), (softer, overlap)]
     terms += [(soft, np.eye(n_bits)), (softer, np.eye(n_bits))]
-    if priors is not None:
+    if scaling.metric.is_inner_product:  # the queries' last column is constant
+        priors = np.array([np.arange(n_features) == n_features - 1, np.append(scaling.mean[:-1] / scaling.longest, 0)])
         terms += [(slice(n_features - 1, n_features), (decoder @ prior)[None]) for prior in priors]
 
     queries = np.repeat(np.arange(len(ranked)), PAIRS_PER_QUERY // 2)
     n_near = max(1, ranked.shape[1] // 50)
     near = ranked[queries, _log_uniform(0, n_near, len(queries), rng)]
     further = ranked[queries, _log_uniform(min(n_near, ranked.shape[1] - 1), ranked.shape[1], len(queries), rng)]
-    if priors is not None:  # a prior that is fitted among near rows alone may lift rows that are far
+    if scaling.metric.is_inner_product:  # a prior that is fitted among near rows alone may lift rows that are far
         further[::2] = rng.integers(len(rows), size=len(further[::2]))
     gaps = (signs[near] - signs[further]).reshape(len(ranked), -1, n_bits)
     votes = np.stack([inputs[:, part] @ matrix.astype(np.float32) for part, matrix in terms], axis=2)
@@ -156,3 +166,48 @@ def _logistic_direction(margins: np.ndarray) -> np.ndarray:
         curvature = (margins.T * (wrong * (1 - wrong))) @ margins + ridge * np.eye(len(direction))
         direction += np.linalg.solve(curvature, wrong @ margins - ridge * direction)
     return direction / sizes
+
+
+def scaled_queries(queries: np.ndarray, scaling: Scaling, *, textbook: bool = False) -> np.ndarray:
+    """To `textbook` ones, Euclidean distance ranks as the metric does."""
+    if textbook:
+        scaling = replace(scaling, query_length=scaling.longest, query_extra=0.0)
+    return by_blocks(lambda block: scaling.apply(block, are_queries=True)[0], queries, 1, 4096)
+
+
+def sample_queries(train: TrainingSet, scaling: Scaling, *, textbook: bool = False) -> np.ndarray:
+    """Scaled queries to calibrate on: the first rows, with real queries in their place as far as there are any."""
+    queries = train.rows[:N_QUERIES]
+    if scaling.metric.is_inner_product:
+        queries = scaled_queries(unscaled(queries, scaling), scaling, textbook=textbook)
+    if train.queries is None:
+        return queries
+    real = scaled_queries(train.queries[: len(queries)], scaling, textbook=textbook)
+    return np.vstack([real, queries[len(real) : FEWEST_QUERIES]])
+
+
+def place_queries(train: TrainingSet, scaling: Scaling, values: RowFunction, query_values: RowFunction) -> Scaling:
+    """Under the inner product, the placement whose codes find the most neighbours. With labels, the most like a row.
+
+    The textbook query, with 0 as its extra coordinate, lies far from every row. Most of its bits then only say "prefer
+    long rows", and it finds less than a Euclidean code does. So its length and extra coordinate are chosen by trial.
+    """
+    rows = sample_of(train.rows)
+    lengths = np.hypot.reduce(unscaled(rows[:N_QUERIES], scaling), axis=1)
+    typical, mean_extra = float(np.median(lengths)) or scaling.longest, float(scaling.mean[-1])
+    extras = dict.fromkeys(max(0.0, mean_extra - drop * typical) for drop in DROPS)
+    trials = [replace(scaling, query_length=size * typical, query_extra=extra) for size in LENGTHS for extra in extras]
+    if train.is_supervised:
+        return trials[0]
+    truth = ranked_neighbors(rows, sample_queries(train, scaling, textbook=True))[:, :N_NEIGHBORS]
+    row_values, shortlist = values(rows), min(len(rows), max(len(rows) // 100, 2 * N_NEIGHBORS))
+
+    def recall(trial: Scaling) -> float:
+        return shortlist_recall(row_values, query_values(sample_queries(train, trial)), truth, shortlist)
+
+    return max(trials, key=recall)
+
+
+def unscaled(rows: np.ndarray, scaling: Scaling) -> np.ndarray:
+    """Scaled rows as they were given, without their extra coordinate."""
+    return (rows.astype(np.float64) * scaling.deviation + scaling.mean)[:, :-1]

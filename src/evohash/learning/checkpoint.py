@@ -1,6 +1,7 @@
 """Finished bits or steps of a fit, kept on disk so that the same fit can resume."""
 
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from evohash.runtime.atomic import atomic_path
+from evohash.runtime.progress import task
 
 SECONDS_BETWEEN_WRITES = 10
 
@@ -37,6 +39,17 @@ class Checkpoint:
             self.state, self._unwritten = {name: np.array(array, order="C") for name, array in state.items()}, True
             if time.monotonic() - self._written_at > SECONDS_BETWEEN_WRITES:
                 self.write()
+
+    def each_bit(self, n_bits: int, learn: Callable[[], np.ndarray]) -> Iterator[np.ndarray]:
+        """Each bit's array in turn: as it was kept, or else from `learn`, once the caller has taken in the last."""
+        bits = list(self.state.get("bits", ()))
+        with task("Learning bits", n_bits) as advance:
+            for bit in range(n_bits):
+                if bit == len(bits):
+                    bits.append(learn())
+                    self.keep({"bits": np.array(bits)})
+                yield bits[bit]
+                advance(1)
 
     def write(self) -> None:
         if self.path is not None and self._unwritten:

@@ -5,7 +5,7 @@ import scipy.linalg
 
 from evohash.learning.anchors import gaussian_kernel, gaussian_width
 from evohash.learning.graphs import nearest_others, weight_matrix
-from evohash.learning.rowwise import by_blocks
+from evohash.learning.projection import by_blocks
 from evohash.learning.supervision import UNLABELLED
 from evohash.runtime.threads import thread_map
 

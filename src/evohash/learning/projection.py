@@ -1,17 +1,24 @@
-"""A matrix product in which a row's result does not depend on the other rows.
+"""Functions of rows whose result for a row depends neither on the other rows nor on the threads.
 
 BLAS sums in an order that depends on the batch, which would flip bits whose values lie near 0.
-Here every result is one chain of multiply-adds in the order of the features.
+In `project`, every result is one chain of multiply-adds in the order of the features.
 """
+
+from collections.abc import Callable
 
 import numpy as np
 
 from evohash.runtime.jit import kernel
+from evohash.runtime.threads import spans, thread_map
 from evohash.simd.floats import load, load_splat, multiply_add, store
 
 PANEL = 16
 TILE_ROWS = 6
 BLOCK_ROWS = 16 * TILE_ROWS
+
+MEDIAN_ROWS = 30_000
+
+RowFunction = Callable[[np.ndarray], np.ndarray]
 
 
 def project(rows: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
@@ -62,3 +69,18 @@ def _multiply(rows: np.ndarray, panels: np.ndarray, out: np.ndarray) -> None:
                 for row, a, b in ((r0, a0, b0), (r1, a1, b1), (r2, a2, b2), (r3, a3, b3), (r4, a4, b4), (r5, a5, b5)):
                     store(out, row * width + panel * PANEL, a)
                     store(out, row * width + panel * PANEL + 8, b)
+
+
+def by_blocks(function: RowFunction, rows: np.ndarray, n_jobs: int | None, size: int = 1024) -> np.ndarray:
+    return np.concatenate(thread_map(lambda span: function(rows[span]), spans(len(rows), size), n_jobs))
+
+
+def medians(function: RowFunction, rows: np.ndarray, n_jobs: int | None) -> np.ndarray:
+    """For each column of `function(rows)`, the threshold that parts it most evenly.
+
+    It lies halfway between two values and never on one, so copies of a row cannot make a bit constant.
+    """
+    columns = np.sort(by_blocks(function, rows[:MEDIAN_ROWS], n_jobs).T.copy())
+    imbalance = np.abs(np.arange(1, columns.shape[1], dtype=np.float32) - columns.shape[1] / 2)
+    below = np.where(columns[:, :-1] < columns[:, 1:], imbalance, np.inf).argmin(axis=1)
+    return np.take_along_axis(columns, below[:, None] + [0, 1], 1).mean(axis=1)

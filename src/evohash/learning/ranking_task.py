@@ -3,21 +3,26 @@
 import numpy as np
 
 from evohash.learning.axes import itq_rotation, principal_axes
-from evohash.learning.inner_product import place_queries, scaled_queries, unscaled
+from evohash.learning.calibration import place_queries, scaled_queries, unscaled
 from evohash.learning.label_spreading import spread_labels
 from evohash.learning.neighborhoods import (
+    FEWEST_QUERIES,
     WIDE_SHARE,
     GivenPairs,
     NearestShare,
     NearGroups,
+    NearQueries,
     Neighborhoods,
     SameLabel,
     SharedLabel,
+    WideQueries,
+    are_unlike,
+    with_made_up_queries,
 )
-from evohash.learning.query_batches import FEWEST_QUERIES, NearQueries, WideQueries, are_unlike, with_made_up_queries
+from evohash.learning.projection import by_blocks
 from evohash.learning.scaling import Scaling
 from evohash.learning.training import MAX_QUERIES, TrainingSet
-from evohash.runtime.threads import spans, thread_map
+from evohash.runtime.threads import spans
 
 AXES_ROWS = 20_000
 DISTANCE_AXES = 384  # neighbours in a batch are found on this many principal axes
@@ -124,7 +129,7 @@ class RankingTask:
         self.sources = (near if neighborhood else wide, near)
 
     def _projected(self, rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
-        return np.vstack(thread_map(lambda span: rows[span] @ axes, spans(len(rows), 4096), self.n_jobs))
+        return by_blocks(lambda block: block @ axes, rows, self.n_jobs, 4096)
 
     def _take_queries(self, train: TrainingSet, queries: np.ndarray, axes: np.ndarray) -> None:
         rng, n_held_out = np.random.default_rng([train.seed, 0, 5]), min(HELD_OUT_ROWS, len(queries) // 4)

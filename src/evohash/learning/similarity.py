@@ -1,14 +1,13 @@
 """The label matrix S (+1 for neighbours, -1 for non-neighbours). Only rows with several labels need it dense."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
-from evohash.learning.graphs import nearest_others
-from evohash.learning.label_sets import share_a_label
-from evohash.learning.pairs import with_negatives
-from evohash.learning.supervision import UNLABELLED, Pairs, is_labelled
+from evohash.learning.graphs import nearest_others, top_direction
+from evohash.learning.supervision import UNLABELLED, Pairs, is_labelled, share_a_label, with_negatives
 from evohash.learning.training import TrainingSet
 from evohash.runtime.threads import spans
 from evohash.runtime.wording import note
@@ -133,3 +132,37 @@ def given_similarity(train: TrainingSet, rng: np.random.Generator) -> Similarity
     if train.pairs is not None:
         return PairSimilarity.of(with_negatives(train.pairs, len(train.rows), rng))
     return None
+
+
+class LabelTerm(NamedTuple):
+    """What labels add to the covariance in semi-supervised hashing."""
+
+    similarity: Similarity
+    rows: np.ndarray  # the similarity's members, in float64
+    matrix: np.ndarray  # rows' S rows, scaled
+    size: float  # the largest eigenvalue of `matrix`
+
+
+def label_term(
+    train: TrainingSet,
+    spread: np.ndarray,
+    weight: float,
+    n_paired_rows: int,
+    rng: np.random.Generator,
+    n_jobs: int | None,
+) -> LabelTerm:
+    """The term whose largest eigenvalue is `weight` times that of the covariance `spread`.
+
+    So a weight means the same for any number of labels, classes or pairs. Without labels, near rows among the
+    first `n_paired_rows` are neighbours.
+    """
+    similarity = given_similarity(train, rng)
+    if similarity is None:
+        sample = train.rows[:n_paired_rows]
+        similarity = PairSimilarity.of(with_negatives(neighbor_pairs(sample, n_jobs), len(sample), rng))
+    rows = train.rows[similarity.members].astype(np.float64)
+    scatter = similarity.scatter(rows)
+    size = weight * top_direction(spread)[0]
+    # Where no direction agrees with the labels, the largest eigenvalue is no measure of the matrix.
+    largest = max(top_direction(scatter)[0], 1e-3 * float(np.abs(scatter).max()))
+    return LabelTerm(similarity, rows, scatter * (size / largest if largest > 0 else 0), size)

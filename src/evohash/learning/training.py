@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from evohash.learning.checkpoint import Checkpoint
-from evohash.learning.outliers import find_outliers, pull_in
 from evohash.learning.scaling import Scaling
 from evohash.learning.supervision import Pairs, is_labelled
 from evohash.runtime.threads import spans
@@ -17,6 +16,11 @@ MAX_SAMPLE_VALUES = 80_000_000  # 320 MB of float32
 MAX_ASKED_ROWS, MAX_ASKED_VALUES = 2**21, 2**30  # where the user sets n_rows: the papers' million rows of GIST fit
 MAX_QUERIES = 50_000
 MAX_CHECKED_VALUES = 2**30  # a larger input is checked where it is sampled, and in full when it is encoded
+
+FEWEST_ROWS = 20
+CENTRE_ROWS = 1001
+# A row is an outlier at so many times the distance from the centre that this share of the rows stays within.
+LIMITS = {0.9: 6, 0.7: 100}
 
 
 @dataclass
@@ -102,3 +106,33 @@ def _pairs_within(pairs: Pairs, n_rows: int, rng: np.random.Generator) -> Pairs:
     if len(first_uses) > n_rows:
         order = order[: first_uses[n_rows] // 2]
     return Pairs(*(part[np.sort(order)] for part in pairs))
+
+
+def find_outliers(rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """A mask of the rows so far out that a fit would spend its bits on them, as with -9999 for a missing value.
+
+    The rows are finite and in random order. Copies of the central row do not make the others outliers.
+    """
+    if len(rows) < FEWEST_ROWS:
+        return np.zeros(len(rows), bool)
+    centre = np.quantile(metric.points(rows[: min(CENTRE_ROWS, 2**22 // rows.shape[1])]), 0.5, axis=0, method="lower")
+    with np.errstate(over="ignore"):
+        blocks = spans(len(rows), max(1, 2**17 // rows.shape[1]))
+        distances = np.concatenate([_lengths(metric.points(rows[block]) - centre) for block in blocks])
+        if len(apart := distances[distances > 0]) < FEWEST_ROWS:
+            return np.zeros(len(rows), bool)
+        return distances > min(times * np.quantile(apart, share, method="higher") for share, times in LIMITS.items())
+
+
+def pull_in(scaled: np.ndarray, is_outlier: np.ndarray) -> None:
+    """Shorten these centred rows to a typical length. They keep their places, and so their labels and pairs."""
+    for block in spans(len(far := np.flatnonzero(is_outlier)), 1024):
+        rows = scaled[far[block]].astype(np.float64)
+        scaled[far[block]] = rows / np.maximum(_lengths(rows) / np.sqrt(scaled.shape[1]), 1)[:, None]
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))
+    extreme = ~((lengths > 1e-140) & (lengths < 1e140))  # their squares overflow or vanish
+    lengths[extreme] = np.hypot.reduce(np.abs(rows[extreme]), axis=1)
+    return lengths

@@ -1,6 +1,6 @@
 """Mean average precision of the whole Hamming ranking, in expectation over the orders within ties."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -63,84 +63,58 @@ def map_among(
     described = labels if labels is not None else rows
     if described is None or len(described) != len(codes):
         raise ValueError(f"Scoring {len(codes):,} codes needs as many rows or labels.")
-    query_codes_of = query_codes_of or codes.__getitem__
-    if labels is not None and np.ndim(labels) == 2:
-        labelled, queries, relevant = _queries_by_shared_label(labels)
-        query_words = word_columns(query_codes_of(labelled[queries]))
-        return float(_average_precisions(word_columns(codes[labelled]), query_words, relevant, n_jobs, queries).mean())
-    if labels is not None:
-        return _map_by_label(codes, query_codes_of, np.asarray(labels), n_jobs)
-    words, scores = word_columns(codes), []
-    for queries, relevant in _nearest_others(as_rows(rows), metric, n_jobs):
-        scores.append(_average_precisions(words, word_columns(query_codes_of(queries)), relevant, n_jobs, queries))
+    searched, blocks = _searches(rows, labels, metric, n_jobs)
+    words, scores = word_columns(codes[searched]), []
+    for queries, relevant in blocks:
+        query_words = word_columns((query_codes_of or codes.__getitem__)(searched[queries]))
+        scores.append(_average_precisions(words, query_words, relevant, n_jobs, queries))
     return float(np.concatenate(scores).mean())
 
 
 def map_by_distances(
-    distances_from: Callable[[int], np.ndarray],
-    rows: Rows,
-    labels: np.ndarray | None,
-    *,
-    metric: str = "euclidean",
-    n_jobs: int | None = -1,
+    distances_from: Callable[[int], np.ndarray], rows: Rows, labels: np.ndarray | None, metric: str, n_jobs: int | None
 ) -> float:
     """As `map_among`, for any ranking. `distances_from` gives, by a row's number, its finite distances to all rows."""
+    searched, blocks = _searches(rows, labels, metric, n_jobs)
 
     def score(query: int, relevant: np.ndarray) -> float:
-        distances = distances_from(query)
+        distances = distances_from(searched[query])[searched]
         distances[query] = np.inf
-        if labels is not None:
-            distances[labels == -1 if labels.ndim == 1 else ~labels.any(axis=1)] = np.inf
-        return groups_by_distance(distances, [relevant])[0].average_precision()[0]
+        return groups_by_distance(distances, [relevant[relevant != query]])[0].average_precision()[0]
 
-    if labels is not None and labels.ndim == 2:
-        labelled, queries, mates = _queries_by_shared_label(labels)
-        return float(np.mean([score(labelled[own], labelled[same]) for own, same in zip(queries, mates, strict=True)]))
-    if labels is not None:
-        labelled, classes, queries = _queries_by_label(labels)
-        pairs = zip(labelled[queries], rows_with_equal_label(classes, classes[queries]), strict=True)
-        return float(np.mean([score(own, np.setdiff1d(labelled[same], own)) for own, same in pairs]))
-    blocks = _nearest_others(rows, metric, n_jobs)
     return float(np.mean([score(*pair) for block in blocks for pair in zip(*block, strict=True)]))
 
 
-def _nearest_others(rows: Rows, metric: str, n_jobs: int | None) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
-    """In blocks: the numbers of the queries, and for each the nearest 2% of the other rows."""
+def _searches(
+    rows: Rows | None, labels: np.ndarray | None, metric: str, n_jobs: int | None
+) -> tuple[np.ndarray, Iterable[tuple[np.ndarray, list[np.ndarray]]]]:
+    """The rows that take part. Then in blocks, by their places among those: queries, and each one's relevant rows.
+
+    A query is among its own relevant rows.
+    """
+    if labels is None:
+        rows = as_rows(rows)
+        return np.arange(len(rows)), _nearest_rows(rows, metric, n_jobs)
+    if (labels := np.asarray(labels)).ndim == 2:
+        labelled = np.flatnonzero(labels.any(axis=1))
+        table = np.asfortranarray(labels[labelled])
+        queries = _sample(np.flatnonzero(table[:, table.sum(axis=0) > 1].any(axis=1)))
+        blocks = (queries[span] for span in spans(len(queries), 4 * BLOCK_QUERIES))
+        return labelled, ((block, rows_with_shared_label(table, table[block])) for block in blocks)
+    labelled = np.flatnonzero(labels != -1)
+    _, classes, sizes = np.unique(labels[labelled], return_inverse=True, return_counts=True)
+    if not len(queries := _sample(np.flatnonzero(sizes[classes] > 1))):
+        raise ValueError("Scoring by label needs two rows with the same label.")
+    return labelled, [(queries, rows_with_equal_label(classes, classes[queries]))]
+
+
+def _nearest_rows(rows: Rows, metric: str, n_jobs: int | None) -> Iterator[tuple[np.ndarray, list[np.ndarray]]]:
     if len(rows) < 2:
         raise ValueError(f"Scoring needs at least 2 rows, not {len(rows)}.")
     queries, k = _sample(np.arange(len(rows))), nearest_two_percent(len(rows) - 1)
     for span, _, nearest in neighbor_blocks(rows, rows[queries], k + 1, metric=metric, n_jobs=n_jobs):
-        yield queries[span], [ids[ids != own][:k] for ids, own in zip(nearest, queries[span], strict=True)]
-
-
-def _queries_by_label(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The labelled rows, their classes, and which of them are queries."""
-    labelled = np.flatnonzero(labels != -1)
-    _, classes, sizes = np.unique(labels[labelled], return_inverse=True, return_counts=True)
-    queries = _sample(np.flatnonzero(sizes[classes] > 1))
-    if not len(queries):
-        raise ValueError("Scoring by label needs two rows with the same label.")
-    return labelled, classes, queries
-
-
-def _queries_by_shared_label(table: np.ndarray) -> tuple[np.ndarray, np.ndarray, list[np.ndarray]]:
-    """The labelled rows, and by their places among those, the queries and the other rows that are relevant to each."""
-    labelled = np.flatnonzero(table.any(axis=1))
-    table = np.asfortranarray(table[labelled])
-    queries = _sample(np.flatnonzero(table[:, table.sum(axis=0) > 1].any(axis=1)))
-    found = (rows_with_shared_label(table, table[own, None])[0] for own in queries)
-    return labelled, queries, [rows[rows != own].astype(np.uint32) for rows, own in zip(found, queries, strict=True)]
-
-
-def _map_by_label(
-    codes: np.ndarray, query_codes_of: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, n_jobs: int | None
-) -> float:
-    labelled, classes, queries = _queries_by_label(labels)
-    words = word_columns(codes[labelled])
-    relevant = rows_with_equal_label(classes, classes[queries])
-    query_words = word_columns(query_codes_of(labelled[queries]))
-    scores = _average_precisions(words, query_words, relevant, n_jobs, queries, own_is_relevant=True)
-    return float(scores.mean())
+        pairs = zip(nearest, queries[span], strict=True)
+        yield queries[span], [np.append(ids[ids != own][:k], own) for ids, own in pairs]
 
 
 def _sample(candidates: np.ndarray) -> np.ndarray:
@@ -153,10 +127,8 @@ def _average_precisions(
     relevant: np.ndarray | Sequence[np.ndarray],
     n_jobs: int | None,
     own_rows: np.ndarray | None = None,
-    *,
-    own_is_relevant: bool = False,
 ) -> np.ndarray:
-    """`own_rows` are the queries' own rows in the base. They do not count, even if they are among the relevant."""
+    """`own_rows` are the queries' own rows in the base. They are among the relevant, and do not count."""
 
     def score(span: slice) -> np.ndarray:
         ranking = HammingRanking(base, queries[:, span])
@@ -164,7 +136,7 @@ def _average_precisions(
         if own_rows is not None:
             own = ranking.hits(own_rows[span, None])
             ranking.rows -= own
-            hits -= own * own_is_relevant
+            hits -= own
         return ranking.groups(hits).average_precision()
 
     return np.concatenate(thread_map(score, spans(queries.shape[1], BLOCK_QUERIES), n_jobs))

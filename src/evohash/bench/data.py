@@ -1,24 +1,27 @@
 """What the user brought, as arrays, files or the name of a known data set, read and matched to a protocol."""
 
+import hashlib
 import os
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from evohash.bench.cache import row_blocks
 from evohash.bench.protocols import PROTOCOLS, Protocol, choose_protocol
-from evohash.bench.training_rows import check_row_numbers, find_among
 from evohash.files.datasets import dataset_name, load_dataset
 from evohash.files.labels import read_ground_truth, read_labels, read_labels_of_sets
 from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, stored_metric
 from evohash.files.row_numbers import read_row_numbers
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
-from evohash.learning.label_sets import holds_label_sets, label_table
-from evohash.learning.supervision import check_labels
+from evohash.learning.supervision import check_labels, holds_label_sets, label_table
 from evohash.vectors.metric import Metric
-from evohash.vectors.rows import Rows, as_rows, column_names
+from evohash.vectors.rows import Rows, as_rows, check_finite, column_names
+
+_FORMS = "Give row numbers from 0, a True or False for each row, or the training vectors."
 
 
 @dataclass
@@ -182,3 +185,45 @@ def _joined_label_sets(labels: Any, query_labels: Any, n_rows: int, n_queries: i
     if len({getattr(part, "shape", ())[1:] for part in parts}) > 1:
         raise ValueError("The labels and the query labels must have the same columns, or both be lists.")
     return check_labels(np.vstack(parts), n_rows + n_queries)
+
+
+def check_row_numbers(given: np.ndarray, n_rows: int) -> np.ndarray:
+    """Ascending int64."""
+    if given.ndim != 1 or given.dtype.kind not in "biuf" or not (given == np.round(given.astype(float))).all():
+        raise ValueError(f"The training rows are {given.dtype} of the shape {given.shape}. {_FORMS}")
+    if given.dtype == bool or (len(given) == n_rows and np.isin(given, (0, 1)).all()):
+        if len(given) != n_rows:
+            raise ValueError(f"The mask of training rows has {len(given):,} entries, but there are {n_rows:,} rows.")
+        given = np.flatnonzero(given)
+    if len(given) < 2:
+        raise ValueError(f"At least 2 training rows are needed, not {len(given)}.")
+    if given.min() < 0 or given.max() >= n_rows:
+        hint = " If they count from 1, as MATLAB's do, subtract 1." * bool(given.min() >= 1 and given.max() == n_rows)
+        raise ValueError(
+            f"The training rows go from {given.min():,.0f} to {given.max():,.0f}, "
+            f"but the rows are numbered 0 to {n_rows - 1:,}.{hint}"
+        )
+    numbers, counts = np.unique(given.astype(np.int64), return_counts=True)
+    if counts.max() > 1:
+        raise ValueError(f"The training rows list row {numbers[counts.argmax()]:,} twice. {_FORMS}")
+    return numbers
+
+
+def find_among(vectors: np.ndarray, rows: Rows) -> tuple[np.ndarray, bool]:
+    """The ascending numbers of the rows that are among the training `vectors`, and whether all of those were found."""
+    check_finite(vectors, range(len(vectors)), "The training set")
+    if len(vectors) < 2:
+        raise ValueError(f"At least 2 training rows are needed, not {len(vectors)}.")
+    wanted = Counter(_keys(vectors))
+    found = []
+    for span in row_blocks(rows):
+        for number, key in enumerate(_keys(rows[span]), span.start):
+            if wanted.get(key):
+                wanted[key] -= 1
+                found.append(number)
+    return np.array(found, np.int64), len(found) == len(vectors)
+
+
+def _keys(block: np.ndarray) -> list[bytes]:
+    """Equal for equal rows of any number type."""
+    return [hashlib.blake2b(row.data, digest_size=12).digest() for row in np.ascontiguousarray(block, np.float64) + 0.0]
