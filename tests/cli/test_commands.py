@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 import evohash
 from evohash.cli import search as search_command
+from evohash.cli.app import run
 
 LSH = "--method lsh --bits 32"
 
@@ -222,3 +224,33 @@ def test_a_tilde_is_the_home_folder_in_every_path(cli, tmp_path, monkeypatch):
     os.mkdir("~")
     cli("build queries.npy -o ./~/db --model ~/m --force")
     assert "300 rows" in cli("verify ~/db").err and "7 rows" in cli("verify ./~/db").err
+
+
+@pytest.mark.parametrize("more", ["--bits 8", "--seed 1", "--method lsh", "--param n_steps=1", "--codes-only"])
+def test_build_learns_a_model_only_when_asked(cli, monkeypatch, more):
+    monkeypatch.setattr(evohash.RankHash, "fit", lambda *_, **__: sys.exit(7))
+    cli("build base.npy -o db --metric cosine")
+    with evohash.Collection.open("db") as db:
+        assert db.hasher is None and db.search(2 * np.load("base.npy")[5], 1)[0] == pytest.approx(0, abs=1e-6)
+    assert run(f"build base.npy -o other {more}".split()) == (0 if "lsh" in more else 7)
+    assert "lsh" not in more or evohash.Collection.open("other").hasher.n_bits == 64
+
+
+def test_a_command_that_needs_codes_names_the_step_that_makes_them(cli):
+    cli("build base.npy -o db")
+    lines = [
+        *(f"search db queries.npy {more}" for more in ("--radius 2", "--shortlist 50", "--rank hamming")),
+        *(f"export db -o out.{suffix}" for suffix in ("npy", "csv", "parquet", "faiss", "db", "sql", "py", "onnx")),
+        "export db -o out.safetensors",
+        "encode db queries.npy -o codes.npy",
+        "build queries.npy -o other --model db",
+        "duplicates db --radius 1",
+        "compact db --tables",
+        "inspect db --bit 0",
+    ]
+    for line in lines:
+        cli(line, fails="run: evohash refit db")
+    cli("search db queries.npy --rank exact")
+    cli(f"refit db {LSH}")
+    for line in lines:
+        cli(line)

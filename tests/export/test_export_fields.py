@@ -130,25 +130,6 @@ def test_bad_requests_are_named(db, tmp_path, capsys):
     assert "holds no fields" in capsys.readouterr().err
 
 
-def test_without_a_model_every_format_points_to_refit(tmp_path, capsys):
-    with evohash.Collection.create(tmp_path / "db") as db:
-        db.add(ROWS)
-    for suffix in ("npy", "csv", "parquet", "faiss", "db", "sql", "safetensors", "py", "onnx"):
-        assert run(["export", str(tmp_path / "db"), "-o", str(tmp_path / f"out.{suffix}")]) == 1
-        assert "refit will make one" in capsys.readouterr().err
-
-
-def test_a_relative_path_and_one_in_the_home_folder(db, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (home := tmp_path / "home").mkdir()
-    for variable in ("HOME", "USERPROFILE"):
-        monkeypatch.setenv(variable, str(home))
-    for name in ("x.csv", "~/x.csv"):
-        db.export(name, show="all")
-    db.hasher.export("~/encoder.py")
-    assert read_csv("x.csv") == read_csv(home / "x.csv") and (home / "encoder.py").exists()
-
-
 PARIS, NOON = ZoneInfo("Europe/Paris"), datetime(2024, 1, 31, 12, 0, 0, 250)
 TYPES_AND_VALUES = {
     "day": ("date32[day]", [date(2024, 2, 29), None, date(1, 1, 1)]),

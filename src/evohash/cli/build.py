@@ -47,7 +47,10 @@ def build(
     scheduler: options.Scheduler = None,
     force: options.Force = False,
 ) -> None:
-    """Learn a model, and store the vectors or pictures in a collection to search."""
+    """Store vectors or pictures in a collection to search.
+
+    Vectors need no model. One is learned for pictures, for --codes-only, and with any option under Learning.
+    """
     from evohash.collection.collection import store_of
     from evohash.collection.storage.replacing import check_target, new_collection_folder
 
@@ -58,23 +61,26 @@ def build(
     given = [name for name, value in {**vars(training), "features": features}.items() if value is not None]
     if model and given:
         raise ValueError(f"--model is learned already, so --{given[0]} cannot be used with it.")
-    hasher = load_model(model, jobs) if model else training.new_hasher(jobs, metric=source.usual_metric)
+    learns = not model and bool(set(given) - {"metric"} or codes_only or isinstance(source, PictureSource))
+    hasher = training.new_hasher(jobs, metric=source.usual_metric) if learns else model and load_model(model, jobs)
+    distance = hasher.metric if hasher else metric.value if metric else source.usual_metric
     with dask_client(scheduler) as client, other_columns(fields, not codes_only) as others:
         source = source.keeping(others, fields)
         if isinstance(source, PictureSource):
             source = replace(source, with_memory=not codes_only)
         source = source.read(hasher=hasher if model else None, features=features, jobs=jobs).with_ids(ids)
         _check_ids(source)
-        if not model:
+        if learns:
             training.fit(hasher, source, output.resolve(), client)
         with (
             new_collection_folder(output, force, inputs) as folder,
-            evohash.Collection.create(folder, hasher, keep_vectors=not codes_only, n_jobs=jobs) as db,
+            evohash.Collection.create(folder, hasher, metric=distance, keep_vectors=not codes_only, n_jobs=jobs) as db,
             source.named_in_errors(),
         ):
             source.store(db, client)
             count, recall = len(db), store_of(db).summary()["recall"]
-    say(f"Stored {counted(count, source.noun)} as {described(hasher)} in {output}, in {since(start)}.")
+    form = f"as {described(hasher)}" if hasher else f"({distance})"
+    say(f"Stored {counted(count, source.noun)} {form} in {output}, in {since(start)}.")
     source.say_fields()
     if recall is not None:
         say(f"On sample rows, the default search finds {recall:.1%} of the 10 nearest.")

@@ -12,7 +12,7 @@ from evohash.cli.fields import KeptFields, Where, filter_of, other_columns
 from evohash.cli.options import dask_client
 from evohash.cli.output import say
 from evohash.cli.pictures import Prune, add_pictures
-from evohash.cli.source import PictureSource, id_kind, model_of, note_if_stale, source_of, stored_ids
+from evohash.cli.source import PictureSource, id_kind, model_of, need_model, note_if_stale, source_of, stored_ids
 from evohash.runtime.wording import counted
 
 
@@ -102,6 +102,8 @@ def compact(
 
     before = _size(collection)
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
+        if tables:
+            need_model(db, collection, "--tables")
         db.compact(tables=tables)
         rows = counted(len(db), "row")
     say(f"Compacted {collection}: {rows} in {decimal(_size(collection))}, from {decimal(before)}.")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import output
 from evohash.cli.options import Force, Format, OutputFormat
-from evohash.cli.source import model_of, note_if_stale
+from evohash.cli.source import model_of, need_model, note_if_stale
 from evohash.hashers.registry import method_of
 
 if TYPE_CHECKING:
@@ -35,10 +35,8 @@ def inspect(
 
     if draw:
         output.check_output(draw, force, inputs=[path])
-    hasher, facts = _open(path)
+    hasher, facts = _open(path, "--bit" if bit else "--draw" if draw else "--format csv" * (format == Format.csv))
     if hasher is None:
-        if bit or draw or format == Format.csv:
-            raise ValueError(f"{path} has no model yet, and so no bits to show. refit will make one.")
         print(json.dumps(facts, indent=1) if format == Format.json else "\n".join(map(output.printable, _lines(facts))))
         return
     bits = bit or list(range(hasher.n_bits))
@@ -83,7 +81,7 @@ def _in_words(value: Any) -> str:
     return ", ".join(value) if isinstance(value, list) else f"{value:,}" if type(value) is int else str(value)
 
 
-def _open(path: Path) -> tuple["Hasher | None", dict[str, Any]]:
+def _open(path: Path, flag_for_bits: str) -> tuple["Hasher | None", dict[str, Any]]:
     from evohash.collection.collection import store_of
     from evohash.pictures.updating import remembered_folders
 
@@ -91,6 +89,8 @@ def _open(path: Path) -> tuple["Hasher | None", dict[str, Any]]:
     if path.is_dir():
         with evohash.Collection.open(path) as db:
             hasher, facts = db.hasher, store_of(db).summary() | {"folders": remembered_folders(db)}
+            if flag_for_bits:
+                need_model(db, path, flag_for_bits)
             note_if_stale(db, path)
             if hasher is None:
                 return None, facts | {

@@ -79,7 +79,7 @@ Seed = Annotated[
 ]
 MetricChoice = Annotated[
     MetricName | None,
-    _learning(
+    Option(
         "--metric",
         metavar="NAME",
         case_sensitive=False,

@@ -11,7 +11,7 @@ from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Details, Html, print_copies
 from evohash.cli.search import check_gallery
-from evohash.cli.source import id_kind, model_of, stored_ids
+from evohash.cli.source import id_kind, model_of, need_model, stored_ids
 from evohash.runtime.wording import counted
 
 BLOCK_VALUES = 1 << 18
@@ -69,11 +69,12 @@ def _start_of(vector: list[float]) -> str:
 def duplicates(
     collection: options.CollectionPath,
     radius: Annotated[
-        int | None, Option("--radius", metavar="BITS", min=0, help="The most bits in which two copies differ.")
+        int | None,
+        Option("--radius", metavar="BITS", min=0, help="For vectors: the most bits in which two codes differ."),
     ] = None,
     threshold: Annotated[
         float | None,
-        Option("--threshold", metavar="DISTANCE", min=0, help="The greatest distance between their vectors."),
+        Option("--threshold", metavar="DISTANCE", min=0, help="For vectors: the greatest distance of two copies."),
     ] = None,
     where: Where = None,
     format: options.OutputFormat = options.Format.table,
@@ -96,6 +97,8 @@ def duplicates(
             raise ValueError(
                 f"{'--details' if details else '--html'} is for picture files, but {db.path} holds vectors."
             )
+        if radius is not None:
+            need_model(db, collection, "--radius", "--threshold needs none. ")
         groups, columns = db.duplicates(**limits), ["group", "id", *["keep"] * has_pictures]
     blocks = (
         [

@@ -15,7 +15,7 @@ from evohash.cli.fields import Show, Where, filter_of, read_beside_fields, shown
 from evohash.cli.options import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html, Turned, our_pixel_limit
-from evohash.cli.source import PictureSource, Source, model_of, source_of, stored_ids
+from evohash.cli.source import PictureSource, Source, model_of, need_model, source_of, stored_ids
 from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
 
@@ -92,6 +92,9 @@ def search(
         if given := [name for name, value in others.items() if value is not None]:
             raise ValueError(f"--radius lists every row within that many bits, so it does not go with {given[0]}.")
     with evohash.Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
+        for flag, value in {"--radius": radius, "--shortlist": shortlist, f"--rank {rank}": rank}.items():
+            if value not in (None, "exact"):
+                need_model(db, collection, flag)
         check_gallery(html, db, force, inputs=[*expand(queries), among])
         allowed = {"where": filter_of(db, where), "among": stored_ids(db, None, among) if among else None}
         shown = shown_fields(db, show)

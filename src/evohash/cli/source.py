@@ -186,10 +186,16 @@ def load_model(path: Path, jobs: int) -> "Hasher":
     if not path.is_dir():
         return evohash.load_hasher(path).set_params(n_jobs=jobs)
     with evohash.Collection.open(path, n_jobs=jobs) as db:
-        from evohash.collection.collection import store_of
-
-        store_of(db).snapshot().need_model("This command")
+        need_model(db, path, "This command")
         return db.hasher
+
+
+def need_model(db: "evohash.Collection", path: Path, purpose: str, otherwise: str = "") -> None:
+    from evohash.collection.collection import store_of
+
+    if not store_of(db).snapshot().has_model:
+        step = f"evohash refit {quote(str(path))}"
+        raise ValueError(f"{purpose} needs codes, and {path} has no model yet. {otherwise}To learn one, run: {step}")
 
 
 def model_of(db: "evohash.Collection") -> "Model":

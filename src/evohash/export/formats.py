@@ -78,20 +78,24 @@ def export_collection(
     """Write one state of the collection."""
     path = Path(os.path.expanduser(path))
     format = format_of(path, format)
-    store.snapshot().need_model("An export")
+    names = shown_names(store.snapshot(), show)
+    if format in MODEL_FORMATS or not (vectors or names):
+        store.snapshot().need_model(
+            "Without vectors or show, an export" if format not in MODEL_FORMATS else "This export"
+        )
     if path.parent.resolve().is_relative_to(store.folder.resolve()):
         raise ValueError(f"{path} is inside the collection, which keeps only its own files. Choose another place.")
     check_parent(path)
     _check_free(path, force)
     mode = _shared_mode(store.folder)
-    names = shown_names(store.snapshot(), show)
-    if (vectors or names) and format not in _FORMATS_WITH_COLUMNS:
-        what = "vectors" if vectors else "fields"
+    if (names or (vectors and store.snapshot().has_model)) and format not in _FORMATS_WITH_COLUMNS:
+        what = "fields" if names else "vectors beside a model"
         raise ValueError(f"The format {format} has no room for {what}. These have: {', '.join(_FORMATS_WITH_COLUMNS)}.")
     with state_with_fields(store, names, path.parent) as (state, fields):
         if format in MODEL_FORMATS:
             return Exported(state, export_model(state.hasher, path, format, force=force, mode=mode))
-        warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
+        if state.has_model:
+            warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
         return Exported(state, _write_rows(ExportRows(state, table, vectors, fields), path, format, force, mode))
 
 

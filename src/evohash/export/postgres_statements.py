@@ -6,6 +6,7 @@ from evohash.export.encoder import N_PLANES
 from evohash.export.sql import SHORTLIST, Statement
 
 EF_SEARCH = 200
+_MOST_INDEXED_DIMENSIONS = 2000  # of pgvector's HNSW on its type vector
 
 _DISTANCES = {"euclidean": "<->", "cosine": "<=>", "dot": "<#>"}
 # The cast lets the column be an array of numbers.
@@ -65,6 +66,17 @@ def statements(names: dict[str, str], metric: str, *, has_encoder: bool, has_vec
             f"With the index, planes choose the shortlist among the rows that it gives. {given}",
             _reranked(metric, f"(\n{near}\n) AS near, {names['query_planes']}($1) AS planes", planes),
         )
+    return found
+
+
+def of_vectors(names: dict[str, str], metric: str, n_dimensions: int) -> dict[str, Statement]:
+    """For a table without codes."""
+    table, operators = names["table"], {"euclidean": "l2", "cosine": "cosine", "dot": "ip"}[metric]
+    nearest = f"SELECT id, embedding {_DISTANCES[metric]} $1 AS distance FROM {table} ORDER BY distance LIMIT 10;"
+    found = {"nearest": Statement("The 10 nearest. $1 is the query's vector", nearest)}
+    if n_dimensions <= _MOST_INDEXED_DIMENSIONS:
+        index = f"CREATE INDEX ON {table} USING hnsw (embedding vector_{operators}_ops);"
+        found["index"] = Statement("An index makes that faster, but approximate", index)
     return found
 
 

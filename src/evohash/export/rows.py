@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from evohash.collection.storage.segment import StoredSegment
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.export.fields import ShownFields
 from evohash.files.fields import Value, headings
@@ -20,7 +19,7 @@ _SURROGATES = "\ud800-\udfff"
 @dataclass(frozen=True)
 class Block:
     ids: list
-    codes: np.ndarray
+    codes: np.ndarray | None
     vectors: np.ndarray | None
     fields: list[list[Value]]
 
@@ -40,38 +39,31 @@ class ExportRows:
     def __init__(self, state: Snapshot, table: str, has_vectors: bool, fields: ShownFields) -> None:
         if has_vectors:
             state.need_vectors("This export")
-        self.state, self.table, self.has_vectors, self.fields = state, table, has_vectors, fields
-        self.n_rows, self.n_bits = len(state), state.hasher.n_bits
-        self.width, self.has_text_ids = code_bytes(self.n_bits), state.id_kind == "str"
-
-    def check_dimensions(self, target: str, most: int) -> None:
-        if (count := self.state.hasher.n_features_in_) > most:
-            raise ValueError(f"The vectors have {count:,} dimensions, and {target} holds {most:,}. Export no vectors.")
+        self.state, self.table, self.fields, self.metric = state, table, fields, state.metric.name
+        self.has_codes, self.has_vectors, self.has_text_ids = state.has_model, has_vectors, state.id_kind == "str"
+        self.n_rows, self.n_bits, self.n_dimensions = len(state), state.model.n_bits, state.model.n_features_in_
+        self.width = code_bytes(self.n_bits)
+        if has_vectors and not self.n_dimensions:
+            raise ValueError(f"{state.folder} has had no rows yet, so the width of its vectors is unknown.")
 
     def field_headings(self, target: str, reserved: Sequence[str] = ()) -> list[str]:
         for name in self.fields.names:
             if re.search(f"[\0{_SURROGATES}]", name):
                 raise ValueError(f"The field {name!a} has a name that {target} cannot hold. Leave it out.")
-        return headings(self.fields.names, ["id", "code", "embedding", *reserved])
+        return headings(self.fields.names, ["id", *["code"] * self.has_codes, "embedding", *reserved])
 
-    def blocks(self, description: str = "Exporting") -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Ids and codes alone."""
-        for segment, rows, _ in self._live_rows(description):
-            yield segment.ids[rows], np.ascontiguousarray(segment.codes[as_slice(rows)])
-
-    def _live_rows(self, description: str) -> Iterator[tuple[StoredSegment, np.ndarray, int]]:
-        with task(description, self.n_rows) as advance:
+    def blocks(self) -> Iterator[Block]:
+        with task("Exporting", self.n_rows) as advance:
             for segment, rows, start in self.state.live_rows():
-                yield segment, rows, start
+                codes = np.ascontiguousarray(segment.codes[as_slice(rows)]) if self.has_codes else None
+                vectors = segment.vectors[as_slice(rows)] if self.has_vectors and segment.vectors is not None else None
+                yield Block(segment.ids[rows].tolist(), codes, vectors, self.fields.columns(rows + start))
                 advance(len(rows))
 
-    def blocks_for(self, target: str, *, allows_nul: bool = True) -> Iterator[Block]:
+    def blocks_for(self, target: str, *, allows_nul: bool = False) -> Iterator[Block]:
         """For a target that stores text as UTF-8. An id or a field that it would change is refused."""
         unfit = re.compile(f"[{_SURROGATES}]" if allows_nul else f"[\0{_SURROGATES}]")
-        for segment, rows, start in self._live_rows("Exporting"):
-            vectors = segment.vectors[as_slice(rows)] if self.has_vectors and segment.vectors is not None else None
-            codes = np.ascontiguousarray(segment.codes[as_slice(rows)])
-            block = Block(segment.ids[rows].tolist(), codes, vectors, self.fields.columns(rows + start))
+        for block in self.blocks():
             if self.has_text_ids and unfit.search("".join(block.ids)):
                 name = next(filter(unfit.search, block.ids))
                 cause = "a NUL character" if "\0" in unfit.findall(name) else "bytes that are not UTF-8"
@@ -81,15 +73,16 @@ class ExportRows:
                 )
             for name, values in () if allows_nul else zip(self.fields.names, block.fields, strict=True):
                 for id, value in zip(block.ids, values, strict=True):
-                    if any(
-                        isinstance(each, str) and "\0" in each
-                        for each in (value if isinstance(value, list) else [value])
-                    ):
+                    if _has_nul(value):
                         raise ValueError(
                             f"The field {name!a} of the id {id!a} has a NUL character, which {target} cannot hold. "
                             "Update it, leave the field out, or export to parquet."
                         )
             yield block
+
+
+def _has_nul(value: Value) -> bool:
+    return "\0" in value if isinstance(value, str) else isinstance(value, list) and any(map(_has_nul, value))
 
 
 def hex_codes(codes: np.ndarray) -> list[str]:

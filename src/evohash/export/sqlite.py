@@ -1,8 +1,9 @@
-"""A collection as a sqlite-vec database: its rows, its model's fingerprint, and the statements that use them."""
+"""A collection as a sqlite-vec database: its rows, the fingerprint of any model, and the statements that use them."""
 
 import re
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from evohash.export.encoder import N_PLANES
 from evohash.export.fields import spelled
@@ -11,6 +12,7 @@ from evohash.export.sql import SHORTLIST, Statement, quoted
 from evohash.hashers.names import method_of
 from evohash.runtime.extras import require
 
+_MOST_DIMENSIONS = 8192  # of a vec0 table
 _NEAR_ROWS = 400  # outside a MATCH, vec0 reads its rows one by one, which is far slower
 
 # sqlite-vec has no inner product. A vector's length is its distance from zeros.
@@ -81,40 +83,61 @@ def statements(table: str, metric: str, *, has_vectors: bool) -> dict[str, State
     return found
 
 
+def _of_vectors(rows: ExportRows, definition: str) -> tuple[str, dict[str, Statement]]:
+    """Without codes. A MATCH ranks wrongly by "dot", and by "cosine" beside a row of zeros: those get a plain table."""
+    table, distance = quoted(rows.table), _DISTANCES[rows.metric]
+    create = f"CREATE TABLE {table} ({definition}, embedding blob)"
+    nearest = f"SELECT id, {distance} AS distance FROM {table} ORDER BY distance LIMIT 10;"
+    has_zeros = rows.metric == "cosine" and not all(b.float32_vectors("sqlite-vec").any(1).all() for b in rows.blocks())
+    if rows.metric != "dot" and not has_zeros and rows.n_dimensions <= _MOST_DIMENSIONS:
+        column = f"embedding float[{rows.n_dimensions}]" + " distance_metric=cosine" * (rows.metric == "cosine")
+        create = f"CREATE VIRTUAL TABLE {table} USING vec0({definition}, {column})"
+        nearest = f"SELECT id, distance FROM {table} WHERE embedding MATCH :vector AND k = 10 ORDER BY distance;"
+    insert = Statement("A new row", f"INSERT INTO {table} (id, embedding) VALUES (:id, :vector);")
+    return create, {"insert": insert, "nearest": Statement("The 10 nearest", nearest)}
+
+
+def _create_tables(database: Any, rows: ExportRows, id_column: str) -> None:
+    if rows.has_codes:
+        # The vectors are stored apart, so that a search of the codes does not read them.
+        columns = f"{id_column}, code bit[{8 * rows.width}]" + ", +embedding blob" * rows.has_vectors
+        create = f"CREATE VIRTUAL TABLE {quoted(rows.table)} USING vec0({columns})"
+        listed = statements(rows.table, rows.metric, has_vectors=rows.has_vectors)
+        hasher, model = rows.state.hasher, quoted(f"{rows.table}_model")
+        about = hasher.fingerprint_, method_of(hasher), int(rows.n_bits), str(rows.metric)
+        database.execute(f"CREATE TABLE {model} (fingerprint text, method text, n_bits integer, metric text)")
+        database.execute(f"INSERT INTO {model} VALUES (?, ?, ?, ?)", about)
+    else:
+        create, listed = _of_vectors(rows, id_column)
+    queries = quoted(f"{rows.table}_statements")
+    database.execute(f"{create}; CREATE TABLE {queries} (name text, purpose text, sql text)")
+    database.executemany(f"INSERT INTO {queries} VALUES (?, ?, ?)", [(name, *listed[name]) for name in listed])
+
+
 def write_sqlite_vec(rows: ExportRows, path: Path) -> None:
     # Python's own sqlite3 is often built without the means to load an extension.
     apsw, sqlite_vec = (require(module, "sqlite-vec", "Writing for sqlite-vec") for module in ("apsw", "sqlite_vec"))
-    table, hasher = _quoted_table(rows.table), rows.state.hasher
-    columns = {
-        "id": f"id {'text' if rows.has_text_ids else 'integer'} primary key",
-        "code": f"code bit[{8 * rows.width}]",
-    }
-    if rows.has_vectors:
-        columns["embedding"] = "+embedding blob"  # stored apart, so that a search of the codes does not read it
-    insert = f"INSERT INTO {table} ({', '.join(columns)}) VALUES (?, vec_bit(?){', ?' * (len(columns) - 2)})"
-    about = hasher.fingerprint_, method_of(hasher), int(rows.n_bits), str(hasher.metric)
+    table, id_column = _quoted_table(rows.table), f"id {'text' if rows.has_text_ids else 'integer'} primary key"
+    marks = {"code": "vec_bit(?)"} if rows.has_codes else {}
+    marks |= {"embedding": "?"} if rows.has_vectors else {}
+    insert = f"INSERT INTO {table} (id, {', '.join(marks)}) VALUES (?, {', '.join(marks.values())})"
     # vec0's own columns take neither every name nor a missing value. With no type, a column keeps each value's.
     fields, headings = quoted(f"{rows.table}_fields"), list(map(quoted, rows.field_headings("sqlite-vec")))
-    listed = statements(rows.table, hasher.metric, has_vectors=rows.has_vectors)
     try:
         with closing(apsw.Connection(str(path.absolute()))) as database:
             database.enable_load_extension(True)
             database.load_extension(sqlite_vec.loadable_path())
             database.pragma("journal_mode", "off")  # the file is renamed into place only when it is whole
             with database:
-                database.execute(f"CREATE VIRTUAL TABLE {table} USING vec0({', '.join(columns.values())})")
-                model, queries = quoted(f"{rows.table}_model"), quoted(f"{rows.table}_statements")
-                database.execute(f"CREATE TABLE {model} (fingerprint text, method text, n_bits integer, metric text)")
-                database.execute(f"INSERT INTO {model} VALUES (?, ?, ?, ?)", about)
-                database.execute(f"CREATE TABLE {queries} (name text, purpose text, sql text)")
-                database.executemany(f"INSERT INTO {queries} VALUES (?, ?, ?)", [(n, *listed[n]) for n in listed])
+                if marks:
+                    _create_tables(database, rows, id_column)
                 if headings:
-                    database.execute(f"CREATE TABLE {fields} ({columns['id']}, {', '.join(headings)})")
-                for block in rows.blocks_for("sqlite-vec", allows_nul=False):
-                    cells = [block.ids, map(bytes, block.codes)]
-                    if block.vectors is not None:
-                        cells.append(map(bytes, block.float32_vectors("sqlite-vec")))
-                    database.executemany(insert, zip(*cells, strict=True))
+                    database.execute(f"CREATE TABLE {fields} ({', '.join([id_column, *headings])})")
+                for block in rows.blocks_for("sqlite-vec"):
+                    arrays = [] if block.codes is None else [block.codes]
+                    arrays += [block.float32_vectors("sqlite-vec")] if rows.has_vectors else []
+                    if marks:
+                        database.executemany(insert, zip(block.ids, *(map(bytes, own) for own in arrays), strict=True))
                     if headings:
                         values = zip(block.ids, *(map(spelled, own) for own in block.fields), strict=True)
                         database.executemany(f"INSERT INTO {fields} VALUES (?{', ?' * len(headings)})", values)
