@@ -22,13 +22,13 @@ from evohash.runtime.progress import reporting_to
 # Heading in --help, then command and its module.
 COMMANDS = {
     "Start here": {"demo": "demo", "build": "build", "search": "search"},
-    "Models and codes": {"fit": "fit", "encode": "encode", "inspect": "inspect", "features": "pictures"},
+    "Models and codes": {"fit": "training", "encode": "encode", "inspect": "inspect", "features": "pictures"},
     "Collections": {
         "add": "change",
         "remove": "change",
         "get": "reading",
         "duplicates": "reading",
-        "refit": "fit",
+        "refit": "training",
         "compact": "change",
         "verify": "reading",
         "backup": "reading",
