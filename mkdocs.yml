@@ -41,9 +41,7 @@ nav:
       - reference/installing.md
       - Python:
           - reference/python.md
-          - reference/hasher-classes.md
           - reference/hashers.md
-          - reference/parameters.md
           - reference/collections.md
           - reference/fields.md
       - Command line:

@@ -1,4 +1,4 @@
-"""What the learners cost beside Faiss's PQ and OPQ, and their share of the processor's multiply-add rate.
+"""What the learners cost beside Faiss's PQ and OPQ.
 
 python benchmarks/learner_costs.py [rank-hash] [quantizers] [ece]
 """
@@ -14,25 +14,14 @@ import evohash
 
 
 def rank_hash() -> None:
-    square = np.ones((3072, 3072), np.float32)
-    other = square.copy()
-    limit = 2 * len(square) ** 3 / seconds(lambda: square @ other, 3)
-    print(f"A large BLAS product on all cores: {limit / 1e9:.0f} GFLOP/s")
-
     stored = np.array(load("photo-sift")[:1_000_000])
     rows = stored[:50_000].astype(np.float32)
     evohash.RankHash(n_steps=2).fit(rows[:5000])  # compiles the kernels
     hasher = evohash.RankHash(64, random_state=0)
     with peak_memory() as memory:
         took = seconds(lambda: hasher.fit(rows))
-    # The products of one batch: each layer forwards and backwards, and the scores of all pairs and their gradient.
-    per_row = 2 * hasher.hidden_.size + 2 * hasher.output_.size + hasher.n_terms * 64 + 2 * hasher.batch_size * 64
-    work = 2 * per_row * 2 * hasher.batch_size * hasher.n_steps
-    print(f"Fit on 50,000 rows: {took:.1f} s, {memory.gb:.2f} GB, {work / took / limit:.0%} of that rate")
-
-    took = seconds(lambda: hasher.transform(stored), 3)
-    work = 2 * len(stored) * (hasher.axes_.size + hasher.hidden_.size + hasher.output_.size)
-    print(f"Encoding 1M rows: {took:.2f} s, {work / took / limit:.0%} of that rate")
+    print(f"Fit on 50,000 rows: {took:.1f} s, {memory.gb:.2f} GB")
+    print(f"Encoding 1M rows: {seconds(lambda: hasher.transform(stored), 3):.2f} s")
 
 
 def quantizers() -> None:

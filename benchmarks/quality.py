@@ -1,6 +1,6 @@
 """The learners' quality as a ratio to ITQ, and top-10 recall beside product quantisation. Prints Markdown rows.
 
-python benchmarks/quality.py [ece] [rank-ece] [rank-hash] [long] [large] [top-10]
+python benchmarks/quality.py [rank-ece] [rank-hash] [long] [large] [top-10]
 """
 
 import sys
@@ -19,9 +19,10 @@ LARGE_BUDGET = {"neighborhood": 0.02, "n_terms": 2048, "n_steps": 15_000}
 SHORTLIST = 100
 
 
-def row(*cells: Any) -> None:
+def row(*values: Any) -> None:
     print(
-        "| " + " | ".join(f"{cell:.3f}" if isinstance(cell, float) else str(cell) for cell in cells) + " |", flush=True
+        "| " + " | ".join(f"{value:.3f}" if isinstance(value, float) else str(value) for value in values) + " |",
+        flush=True,
     )
 
 
@@ -37,11 +38,6 @@ def compare(name: str, method: str, n_bits: int, **params: Any) -> None:
     found = recall(split, codes, n_bits, prepare_queries(hasher, split.queries, "hamming"))
     itq_found = recall(split, base, n_bits, Queries(queries))
     row(method, params or "", name, n_bits, ours, itq, ours / itq, found, itq_found, found / itq_found)
-
-
-def ece() -> None:
-    for method in ("itq", "rbpl-ece", "ece"):
-        compare("photo-sift", method, 32)
 
 
 def rank_ece() -> None:
@@ -95,7 +91,7 @@ def top_10() -> None:
             row(name, label, *found, found[-1] / max(peers.values()))
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (ece, rank_ece, rank_hash, long, large, top_10)}
+PARTS = {part.__name__.replace("_", "-"): part for part in (rank_ece, rank_hash, long, large, top_10)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):

@@ -1,10 +1,9 @@
-"""Separate query bits, real queries, long codes, planes and outliers, as ratios to ITQ. Prints Markdown rows.
+"""Separate query bits, real queries, long codes and planes, as ratios to ITQ. Prints Markdown rows.
 
-python benchmarks/query_learning.py [separate] [real] [product] [long] [planes] [outliers]
+python benchmarks/query_learning.py [separate] [real] [product] [long] [planes]
 """
 
 import sys
-import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -50,8 +49,8 @@ def separate() -> None:
             times = [timed_fit(hasher, split.base) for hasher in (one, two)]
             row(name, method, params or "", *scores_of(split, one) / itq, "", round(times[0]), "")
             plain = split.map(two.transform(split.base), two.transform(split.queries)) / itq[0]
-            cells = *scores_of(split, two) / itq, plain, round(times[1]), times[1] / times[0]
-            row(name, method, params | {"separate_queries": True}, *cells)
+            figures = *scores_of(split, two) / itq, plain, round(times[1]), times[1] / times[0]
+            row(name, method, params | {"separate_queries": True}, *figures)
 
 
 def real() -> None:
@@ -111,22 +110,7 @@ def planes() -> None:
             row(name, method, n_bits, plain, *by_planes, asymmetric, by_planes[-1] / asymmetric)
 
 
-def outliers() -> None:
-    """The MAP among the rows that are clean in both cases, as a mean over three seeds."""
-    queries, clean = np.split(load("photo-sift")[:20_500] / np.float32(512), [500])
-    rng, cells, one_row = np.random.default_rng(0), clean.copy(), clean.copy()
-    cells[rng.integers(len(clean), size=100), rng.integers(clean.shape[1], size=100)] = one_row[7] = -9999
-    base = clean[(np.minimum(cells, one_row) >= 0).all(axis=1)]
-    split = Split(base, queries, exact_neighbors(base, queries, len(base) // 50)[1])
-    row("method", "clean MAP", "100 cells of -9999", "one row of -9999")
-    for method in ("rank-hash", "itq", "rbpl-ece"):
-        hashers = [evohash.make_hasher(method, n_bits=32, random_state=seed) for seed in range(3)]
-        with warnings.catch_warnings(action="ignore"):
-            maps = [np.mean([split.map_of(hasher.fit(rows)) for hasher in hashers]) for rows in (clean, cells, one_row)]
-        row(method, maps[0], maps[1] / maps[0], maps[2] / maps[0])
-
-
-PARTS = {part.__name__: part for part in (separate, real, product, long, planes, outliers)}
+PARTS = {part.__name__: part for part in (separate, real, product, long, planes)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):

@@ -2,13 +2,14 @@
 
 python benchmarks/tables.py [--sets photo-sift,mnist] [--methods itq,ece] [--bits 32] [--again]
 
-Finished runs are kept under results/ in the data folder, so a call adds to the page and can be interrupted.
+Finished runs are kept under results/ in the data folder, so a call can be interrupted, and calls add up.
 """
 
 import argparse
 import json
 import os
 import re
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -31,33 +32,26 @@ MNIST = Path(os.environ.get("EVOHASH_TEST_DATA", DATA)) / "mnist"
 N_SEEDS, N_QUERIES = 3, 1000
 PLOTTED, PLOTTED_LENGTHS = ("rank-hash", "itq", "rbpl-ece", "spherical", "usplh", "lsh"), (16, 32, 64)
 
-# Liu and Shao 2016, table III: MAP at 32 and 48 bits on SIFT1M, then on GIST1M.
+# Liu and Shao 2016, table III: MAP at 32 bits on SIFT1M and on GIST1M.
 ECE_PAPER = {
-    "lsh": (0.240, 0.280, 0.107, 0.135),
-    "klsh": (0.150, 0.230, 0.110, 0.120),
-    "rbm": (0.245, 0.262, 0.123, 0.142),
-    "bssc": (0.280, 0.293, 0.112, 0.130),
-    "pcah": (0.252, 0.235, 0.090, 0.075),
-    "spectral": (0.275, 0.284, 0.130, 0.148),
-    "agh": (0.161, 0.267, 0.134, 0.160),
-    "sth": (0.270, 0.318, 0.123, 0.171),
-    "ksh": (0.324, 0.339, 0.136, 0.161),
-    "ch": (0.320, 0.360, 0.175, 0.206),
-    "itq": (0.275, 0.319, 0.144, 0.167),
-    "spherical": (0.303, 0.330, 0.158, 0.175),
-    "llh": (0.259, 0.287, 0.138, 0.143),
-    "ece": (0.350, 0.412, 0.233, 0.249),
-    "rbpl-ece": (0.335, 0.387, 0.204, 0.213),
+    "lsh": (0.240, 0.107),
+    "klsh": (0.150, 0.110),
+    "rbm": (0.245, 0.123),
+    "bssc": (0.280, 0.112),
+    "pcah": (0.252, 0.090),
+    "spectral": (0.275, 0.130),
+    "agh": (0.161, 0.134),
+    "sth": (0.270, 0.123),
+    "ksh": (0.324, 0.136),
+    "ch": (0.320, 0.175),
+    "itq": (0.275, 0.144),
+    "spherical": (0.303, 0.158),
+    "llh": (0.259, 0.138),
+    "ece": (0.350, 0.233),
+    "rbpl-ece": (0.335, 0.204),
 }
-# Moran and Lavrenko 2015, table 2: MAP at 32 and 64 bits on all 70,000 MNIST images.
-MNIST_PAPER = {
-    "lsh": (0.2704, 0.3147),
-    "pcah": (0.2459, 0.2128),
-    "spectral": (0.2626, 0.2510),
-    "agh": (0.5583, 0.5310),
-    "sth": (0.5017, 0.4840),
-    "ksh": (0.8011, 0.8268),
-}
+# Moran and Lavrenko 2015, table 2: MAP at 32 bits on all 70,000 MNIST images.
+MNIST_PAPER = {"lsh": 0.2704, "pcah": 0.2459, "spectral": 0.2626, "agh": 0.5583, "sth": 0.5017, "ksh": 0.8011}
 
 
 # What is measured, by the name under which its rows are kept. An instance takes no settings from the protocol.
@@ -66,6 +60,7 @@ SEPARATE = {"rank-hash-separate": "rank-hash(separate_queries=true)"}
 DEPARTING = [method for method, kind in evohash.METHODS.items() if published_params(kind)]
 PUBLISHED = {f"{method}-published": f"{method}(as_published=true)" for method in DEPARTING}
 DEFAULTS = {f"{method}-default": evohash.METHODS[method]() for method in PROTOCOLS["poster-mnist"].params}
+UNRANKED = ("Our defaults", "As published")  # only some methods have these columns
 
 
 @dataclass(frozen=True)
@@ -75,30 +70,16 @@ class DataSet:
     lengths: tuple[int, ...] = (32,)
     n_rows: int | None = None
     options: dict[str, Any] = field(default_factory=dict)
-    published: dict[str, dict[str, float]] = field(default_factory=dict)  # by column title, then by method
-
-
-def columns(paper: dict[str, tuple[float, ...]], titles: dict[str, int]) -> dict[str, dict[str, float]]:
-    return {title: {method: figures[place] for method, figures in paper.items()} for title, place in titles.items()}
 
 
 SETS = {
-    "photo-sift": DataSet(
-        "photo-sift", PLAIN | SEPARATE, (32, 64), 101_000, published=columns(ECE_PAPER, {"SIFT1M, 32": 0})
-    ),
-    "photo-gist": DataSet(
-        "photo-gist",
-        PLAIN,
-        n_rows=20_000,
-        options={"queries": DATA / "photo-gist-queries.npy"},
-        published=columns(ECE_PAPER, {"GIST1M, 32": 2}),
-    ),
+    "photo-sift": DataSet("photo-sift", PLAIN | SEPARATE, (32, 64), 101_000),
+    "photo-gist": DataSet("photo-gist", PLAIN, n_rows=20_000, options={"queries": DATA / "photo-gist-queries.npy"}),
     "fashion": DataSet("fashion", PLAIN),
     "mnist": DataSet(
         MNIST / "t10k-images-idx3-ubyte.gz",
         PLAIN | PUBLISHED | DEFAULTS,
         options={"labels": MNIST / "t10k-labels-idx1-ubyte.gz"},
-        published=columns(MNIST_PAPER, {"Full MNIST, 32": 0}),
     ),
 }
 
@@ -135,48 +116,60 @@ def finished(name: str, method: str, n_bits: int, key: str = "map", rank: str = 
     return [row[key] for row in rows if (row["bits"], row["rank"]) == (n_bits, rank) and row[key] is not None]
 
 
-def cell(values: list[float], *, with_spread: bool, best: float | None = None) -> str:
-    if not values:
-        return ""
-    mean = f"**{np.mean(values):.3f}**" if np.mean(values) == best else f"{np.mean(values):.3f}"
-    return mean + f" ± {np.std(values, ddof=1):.3f}" * with_spread
-
-
-def markdown(header: list[str], rows: list[list[str]]) -> str:
-    return "".join(f"| {' | '.join(line)} |\n" for line in [header, ["---", *["--:"] * (len(header) - 1)], *rows])
-
-
-def table(name: str) -> str:
-    data = SETS[name]
-    titles = {f"MAP, {bits}": (bits, "map") for bits in data.lengths}
-    titles |= {"Radius 2": (32, "radius_precision"), "Empty": (32, "empty_share"), "Recall": (32, "recall")}
-    scores = {
-        (method, rank): {title: finished(name, method, *column, rank) for title, column in titles.items()}
-        for method in PLAIN | SEPARATE
-        for rank in ("hamming", OWN_DISTANCE.get(method, "hamming"))
-        if finished(name, method, 32, "map", rank)
-    }
-    by_hamming = [row for (_, rank), row in scores.items() if rank == "hamming"]
-    best = {title: max(np.mean(row[title] or 0) for row in by_hamming) for title in titles if title != "Empty"}
-    lines = []
-    for (method, rank), row in sorted(scores.items(), key=lambda item: -np.mean(item[1]["MAP, 32"])):
+def table(columns: dict[str, Callable[[str, str], float | None]], methods: Iterable[str], label_set: str) -> str:
+    """A row for each method and rank, in the order of the first column. A published column's title is in italics."""
+    ranks = [(method, rank) for method in methods for rank in {"hamming", OWN_DISTANCE.get(method, "hamming")}]
+    rows = {key: [value(*key) for value in columns.values()] for key in ranks}
+    by_hamming = [row for (_, rank), row in rows.items() if rank == "hamming"]
+    best = [max(value or 0 for value in column) for column in zip(*by_hamming, strict=True)]
+    lines = [["Method", *columns], ["---", *["--:"] * len(columns)]]
+    for (method, rank), row in sorted(rows.items(), key=lambda item: (-(item[1][0] or 0), item[0])):
         label = "`rank-hash`, separate queries" if method in SEPARATE else f"`{method}`"
-        label += ", own distance" * (rank != "hamming") + ", labels" * finished(name, method, 32, "uses_labels")[0]
-        ours = [cell(values, with_spread="MAP" in title, best=best.get(title)) for title, values in row.items()]
-        theirs = [
-            f"*{figures[method]:.3f}*" if method in figures and rank == "hamming" else ""
-            for figures in data.published.values()
+        label += ", own distance" * (rank != "hamming") + ", labels" * any(
+            finished(label_set, method, 32, "uses_labels")
+        )
+        marks = [
+            "*" if title[0] == "*" else "**" * (one == top and title not in UNRANKED)
+            for title, one, top in zip(columns, row, best, strict=True)
         ]
-        lines.append([label, *ours, f"{finished(name, method, 32, 'training_rows')[0]:,}", *theirs])
-    return markdown(["Method", *titles, "Training rows", *(f"*{title}*" for title in data.published)], lines)
+        lines.append([label, *(f"{mark}{one:.3f}{mark}" if one else "" for mark, one in zip(marks, row, strict=True))])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def settings_table() -> str:
-    def line(method: str) -> list[str]:
-        names = f"{method}-default" if f"{method}-default" in DEFAULTS else method, method, f"{method}-published"
-        return [f"`{method}`", *(cell(finished("mnist", name, 32), with_spread=True) for name in names)]
+def ours(name: str, n_bits: int = 32, key: str = "map", variant: str = "") -> Callable[[str, str], float | None]:
+    def mean(method: str, rank: str) -> float | None:
+        return float(np.mean(values)) if (values := finished(name, method + variant, n_bits, key, rank)) else None
 
-    return markdown(["Method", "Our defaults", "Under the protocol", "As published"], list(map(line, DEPARTING)))
+    return mean
+
+
+def theirs(figures: dict[str, float]) -> Callable[[str, str], float | None]:
+    return lambda method, rank: figures.get(method) if rank == "hamming" else None
+
+
+def nearness_table() -> str:
+    sift, gist = ({method: both[place] for method, both in ECE_PAPER.items()} for place in (0, 1))
+    columns = {
+        "photo-sift": ours("photo-sift"),
+        "64 bits": ours("photo-sift", 64),
+        "Recall": ours("photo-sift", key="recall"),
+        "Radius 2": ours("photo-sift", key="radius_precision"),
+        "*SIFT1M*": theirs(sift),
+        "photo-gist": ours("photo-gist"),
+        "*GIST1M*": theirs(gist),
+        "fashion": ours("fashion"),
+    }
+    return table(columns, PLAIN | SEPARATE, "photo-sift")
+
+
+def mnist_table() -> str:
+    columns = {
+        "Under the protocol": ours("mnist"),
+        "Our defaults": ours("mnist", variant="-default"),
+        "As published": ours("mnist", variant="-published"),
+        "*Full MNIST*": theirs(MNIST_PAPER),
+    }
+    return table(columns, PLAIN, "mnist")
 
 
 def plot() -> None:
@@ -199,12 +192,12 @@ def plot() -> None:
 
 
 def publish() -> None:
-    """A set with no results here keeps the table that the page has."""
+    """A table is rewritten once each of its sets has results here for every method."""
     page = (DOCS / "measurements" / "methods.md").read_text(encoding="utf-8")
-    tables = {name: table(name) for name in SETS if any(finished(name, method, 32) for method in PLAIN)}
-    if "mnist" in tables:
-        tables["settings"] = settings_table()
-    if "photo-sift" in tables:
+    whole = {name for name, data in SETS.items() if all(finished(name, method, 32) for method in data.methods)}
+    tables = {"mnist": mnist_table()} if "mnist" in whole else {}
+    if whole >= {"photo-sift", "photo-gist", "fashion"}:
+        tables["nearness"] = nearness_table()
         plot()
     for name, text in tables.items():
         page = re.sub(f"(?s)(<!-- {name} -->\n).*?(<!-- end -->)", f"\\g<1>\n{text}\n\\g<2>", page)

@@ -8,7 +8,7 @@ import inspect
 import re
 import sys
 import textwrap
-from itertools import groupby
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -68,23 +68,21 @@ def call(name: str, function: Any) -> str:
     return "```py3\n" + "\n".join(lines) + "\n```"
 
 
-def members(cls: type, skipped: Any = ()) -> list[str]:
-    """The public methods and properties that evohash defines, in the order of the source."""
+def members(cls: type) -> list[str]:
+    """The public methods that evohash defines, in the order of the source, and then the properties as one list."""
     own = (base for base in reversed(cls.__mro__) if base.__module__.startswith("evohash"))
-    blocks = []
-    for name in dict.fromkeys(name for base in own for name in vars(base)):
+    blocks, properties = [], []
+    for name in dict.fromkeys(name for base in own for name in vars(base) if not name.startswith("_")):
         member = getattr(cls, name)
-        if name.startswith("_") or name in skipped:
-            continue
         if isinstance(member, property):
-            blocks += [f"### {cls.__name__}.{name}", "A property.", *prose(inspect.getdoc(member))]
+            properties.append(f"- `{name}`: {escaped(' '.join((inspect.getdoc(member) or '').split()))}")
         elif inspect.isroutine(member) and member.__module__.startswith("evohash"):
             blocks += [f"### {cls.__name__}.{name}", call(name, member), *prose(inspect.getdoc(member))]
-    return blocks
+    return blocks + [f"### Properties of {cls.__name__}", "\n".join(properties)] * bool(properties)
 
 
 def python_page() -> list[str]:
-    blocks = ["# Functions and classes", "All are in `evohash`. The [hasher classes](hasher-classes.md) have a page."]
+    blocks = ["# Functions and classes", "All are in `evohash`. The [hashers](hashers.md) have their own page."]
     for name in sorted(evohash.__all__):
         thing = getattr(evohash, name)
         if inspect.isfunction(thing):
@@ -95,16 +93,8 @@ def python_page() -> list[str]:
     return blocks
 
 
-def hashers_page() -> list[str]:
-    blocks = [
-        "# Hasher classes",
-        "See also the [rules for all hashers](hashers.md) and the tables of [parameters](parameters.md).",
-        "## What every hasher has",
-        *members(Hasher),
-    ]
-    for method, cls in evohash.METHODS.items():
-        blocks += [f"## {cls.__name__}", f"The method `{method}`.", call(cls.__name__, cls), *prose(cls.__doc__)]
-    return blocks
+def name_of(option: Any) -> str:
+    return option.metavar if option.param_type_name == "argument" else max(option.opts, key=len)
 
 
 def option_row(option: Any) -> str:
@@ -117,8 +107,8 @@ def option_row(option: Any) -> str:
         meaning += f" Default: {option.show_default}."
     elif option.show_default and option.default is not None and option.default is not False:
         meaning += f" Default: {option.default}."
-    cells = (f"`{written}`", escaped(" ".join(meaning.split())))
-    return "| " + " | ".join(cell.replace("|", r"\|") for cell in cells) + " |"
+    texts = (f"`{written}`", escaped(" ".join(meaning.split())))
+    return "| " + " | ".join(text.replace("|", r"\|") for text in texts) + " |"
 
 
 def usage(name: str, command: Any) -> str:
@@ -129,28 +119,44 @@ def usage(name: str, command: Any) -> str:
             words.append(word if option.required else f"[{word}]")
         elif option.required:
             words += [min(option.opts, key=len), option.metavar]
-    return f"```text\n{' '.join(words)} [OPTIONS]\n```"
+    return f"`{' '.join(words)}`"
+
+
+def option_tables(options: list[Any]) -> list[str]:
+    panels: dict[str, list[str]] = {}
+    for option in sorted(options, key=lambda option: option.rich_help_panel is not None):
+        panels.setdefault(option.rich_help_panel or "Argument", []).append(option_row(option))
+    return ["\n".join([f"| {panel} | Meaning |", "|---|---|", *rows]) for panel, rows in panels.items()]
 
 
 def commands_page() -> list[str]:
     commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
+    options = {name: [one for one in command.params if not one.hidden] for name, command in commands.items()}
+    uses = Counter(option_row(one) for own in options.values() for one in own)
+    shared: dict[str, Any] = {}  # by name; of two meanings, the commoner
+    for option in sorted((one for own in options.values() for one in own), key=lambda one: -uses[option_row(one)]):
+        if uses[option_row(option)] > 1:
+            shared.setdefault(name_of(option), option)
+    shared_rows = set(map(option_row, shared.values()))
+
     rows = [f"| [`{name}`](#{name}) | {escaped(one.help.splitlines()[0])} |" for name, one in commands.items()]
     blocks = [
         "# Commands",
         "`evohash COMMAND --help` prints the same. See also [arguments, output and errors](command-output.md).",
         "\n".join(["| Command | What it does |", "|---|---|", *rows]),
+        "## Shared arguments",
+        "Each command below names those that it takes.",
+        *option_tables(list(shared.values())),
     ]
     for name, command in commands.items():
-        blocks += [f"## {name}", usage(name, command), *prose(command.help)]
-        options = [option for option in command.params if not option.hidden]
-        panels = list(dict.fromkeys([None, *(option.rich_help_panel for option in options)]))
-        options.sort(key=lambda option: panels.index(option.rich_help_panel))
-        for panel, group in groupby(options, lambda option: option.rich_help_panel):
-            blocks.append("\n".join([f"| {panel or 'Argument'} | Meaning |", "|---|---|", *map(option_row, group)]))
+        own = [one for one in options[name] if option_row(one) not in shared_rows]
+        flags = [f"`{name_of(one)}`" for one in options[name] if one not in own and one.param_type_name == "option"]
+        blocks += [f"## {name}", usage(name, command), *prose(command.help.partition("\n")[2]), *option_tables(own)]
+        blocks += [f"[Shared](#shared-arguments): {', '.join(flags)}."] * bool(flags)
     return blocks
 
 
-PAGES = {"python.md": python_page, "hasher-classes.md": hashers_page, "commands.md": commands_page}
+PAGES = {"python.md": python_page, "commands.md": commands_page}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,5 +1,7 @@
 """The papers' own settings, and how many rows a method learns from."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hashers.small_hashers import small_hasher
@@ -7,6 +9,7 @@ from hashers.small_hashers import small_hasher
 import evohash
 from evohash.gp.evaluator import to_blocks
 from evohash.hashers.boosted import PairList
+from evohash.hashers.parameters import declared
 from evohash.hashers.traits import published_params, rows_learned_from
 from evohash.learning.supervision import Pairs
 
@@ -90,3 +93,10 @@ def test_the_ensemble_loss_is_the_weight_of_the_pairs_that_the_vote_gets_wrong(g
     weights = np.abs(PairList(to_blocks(rows), Pairs(first, second, is_neighbor), balanced).weights)
     np.testing.assert_allclose(hasher.ensemble_losses_, weights @ ((votes > 0) != is_neighbor[:, None]), atol=1e-4)
     assert hasher.ensemble_losses_[0] == pytest.approx((1 - hasher.coefficients_[0]) / 2, abs=1e-4)
+
+
+@pytest.mark.parametrize("method", evohash.METHODS)
+def test_the_manual_gives_each_parameter_with_its_default(method):
+    page = (Path(__file__).parents[2] / "docs" / "reference" / "hashers.md").read_text(encoding="utf-8")
+    written = [f"`{name}={one.default!r}`".replace("'", '"') for name, one in declared(evohash.METHODS[method]).items()]
+    assert [text for text in written if text not in page and not text.startswith("`n_rows=")] == []

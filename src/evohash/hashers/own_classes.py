@@ -1,1 +1,0 @@
-from evohash.hashers.names import import_class as import_class
