@@ -1,6 +1,6 @@
 """Grouping duplicate pictures, against pHash, dHash, PDQ and imagededup.
 
-    python benchmarks/picture_duplicates.py [edits] [other-edits] [documents] [--tuning] [--imagededup PYTHON]
+    python benchmarks/picture_duplicates.py [edits] [other-edits] [documents] [advice] [--tuning] [--imagededup PYTHON]
 
 Each peer is shown at the limit that gives it the best recall at a precision of 0.99, or at evohash's if that is lower,
 chosen on the very files that it is scored on. evohash runs with its defaults, which were chosen with --tuning, on
@@ -10,25 +10,26 @@ Its CNN is given a network from Hugging Face, as its manual describes for a mode
 """
 
 import argparse
+import os
+import shutil
 import subprocess
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-import imagehash
 import numpy as np
-import pdqhash
 from common import DATA
 from documents import save_documents
 from photos import EDITS, OTHER_EDITS, distinct_photos, edited_copies, half_of_photos, open_photo
-from PIL import Image
+from PIL import Image, ImageEnhance
 from scipy.sparse.csgraph import connected_components
 
 import evohash
 
 PRECISION = 0.99
-TUNING_COPIES = 60
+TUNING_COPIES = ADVICE_PHOTOS = 60
 IMAGEDEDUP = """
 import sys, numpy as np
 from imagededup.methods import PHash
@@ -40,7 +41,7 @@ IMAGEDEDUP_CNN = f"""
 import sys, numpy as np, timm
 from imagededup.methods import CNN
 from imagededup.utils import CustomModel
-from PIL import Image
+from PIL import Image, ImageEnhance
 network = timm.create_model("{NETWORK}", pretrained=True, num_classes=0).eval()
 transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
 method = CNN(verbose=False, model_config=CustomModel("{NETWORK}", network, transform))
@@ -78,6 +79,9 @@ def computed_by(python: str, program: str, files: list[Path]) -> np.ndarray:
 
 
 def peer_distances(files: list[Path], imagededup: str | None) -> Iterator[tuple[str, np.ndarray]]:
+    import imagehash
+    import pdqhash
+
     hashes = {"pHash": [], "dHash": [], "PDQ": []}
     for turns in map(turns_of, files):
         for name, method in (("pHash", imagehash.phash), ("dHash", imagehash.dhash)):
@@ -159,10 +163,73 @@ def documents(options: argparse.Namespace) -> None:
         print(f"| {name}, at distance 0 | {((distances == 0).sum(axis=1) > 1).sum()} | |")
 
 
+def stripped(path: Path, target: Path) -> None:
+    """A JPEG's very pixels, without its tags, comments and profile."""
+    data, place, kept = path.read_bytes(), 2, b"\xff\xd8"
+    while (marker := data[place + 1]) != 0xDA:
+        end = place + 2 + int.from_bytes(data[place + 2 : place + 4])
+        kept += data[place:end] * (marker <= 0xE0 or marker == 0xEE)
+        place = end
+    target.write_bytes(kept + data[place:])
+
+
+def saved(path: Path, target: Path, edit=lambda image: image, *, quality: int = 85, with_tags: bool = False) -> None:
+    with Image.open(path) as image:
+        tags = {name: image.info[name] for name in ("exif", "xmp", "icc_profile") if with_tags and name in image.info}
+        edit(image.convert("RGB")).save(target, quality=quality, comment=b"", **tags)
+
+
+def halved(image: Image.Image) -> Image.Image:
+    return image.resize((image.width // 2, image.height // 2), Image.Resampling.LANCZOS)
+
+
+def with_a_film(path: Path, target: Path) -> None:
+    saved(path, target)
+    target.write_bytes(target.read_bytes() + b"\0\0\0\x18ftypmp42" + bytes(range(256)))
+
+
+COPIES = {
+    "bytes.jpg": shutil.copy,
+    "stripped.jpg": stripped,
+    "saved again.jpg": saved,
+    "saved again with its tags.jpg": lambda *paths: saved(*paths, quality=70, with_tags=True),
+    "shrunk.jpg": lambda *paths: saved(*paths, halved),
+    "shrunk.webp": lambda *paths: saved(*paths, halved),
+    # These should stay.
+    "saturated by 10%.jpg": lambda *paths: saved(*paths, lambda image: ImageEnhance.Color(image).enhance(1.1)),
+    "turned.jpg": lambda *paths: saved(*paths, lambda image: image.rotate(90, expand=True)),
+    "with a film.jpg": with_a_film,
+}
+
+
+def advice(options: argparse.Namespace) -> None:
+    """Each kind of copy lies beside the originals alone, and is younger."""
+    originals = [distinct_photos()[number] for number in half_of_photos(tuning=options.tuning)]
+    originals = [path for path in originals if path.read_bytes().startswith(b"\xff\xd8")][:ADVICE_PHOTOS]
+    print(
+        f"\n{len(originals)} originals\n\n| copy | grouped | can go | originals that can go | CPU s |"
+        + "\n|---"
+        + "|---" * 4
+        + "|"
+    )
+    for name, make in COPIES.items():
+        with tempfile.TemporaryDirectory() as folder:
+            copies = [Path(folder, f"{path.stem} {name}").resolve() for path in originals]
+            for path, copy in zip(originals, copies, strict=True):
+                make(path, copy)
+                os.utime(copy, (path.stat().st_mtime + 60,) * 2)
+            start = time.process_time()
+            keeps = {Path(copy): copy.keep for group in our_groups(originals + copies) for copy in group}
+            counts = [sum(map(keeps.__contains__, copies))]
+            counts += [sum(not keeps.get(path.resolve(), True) for path in paths) for paths in (copies, originals)]
+            print("|", " | ".join(map(str, [name, *counts])), f"| {time.process_time() - start:.1f} |", flush=True)
+
+
 PARTS = {
     "edits": lambda options: edited(EDITS, options),
     "other-edits": lambda options: edited(OTHER_EDITS, options),
     "documents": documents,
+    "advice": advice,
 }
 
 if __name__ == "__main__":

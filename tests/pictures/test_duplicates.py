@@ -3,7 +3,9 @@
 import io
 import os
 import shutil
+import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +15,7 @@ from PIL import Image, ImageCms, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 from sample_pictures import photo, save_photos, save_raw, whole_photo
 
 import evohash
-from evohash.pictures import confirming, describing, loading, raw
+from evohash.pictures import confirming, describing, duplicates, loading, raw, remembering
 from evohash.pictures.describing import describe_listing
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import list_files
@@ -51,7 +53,8 @@ def advice(photos, folder):
         for group in groups:
             kept = {copy.id for copy in group if copy.keep}
             assert (group[0].kind, group[0].keep) == ("best", True)
-            assert all(copy.keep or (copy.copy_of in kept and copy.kind.startswith("same")) for copy in group)
+            assert all(copy.keep or copy.kind.startswith("same") for copy in group)
+            assert all(copy.copy_of in kept - {copy.id} for copy in group[1:])
         return {Path(copy).name: copy for group in groups for copy in group}
 
     return find
@@ -92,30 +95,40 @@ def test_a_turned_layout_is_that_of_the_turned_picture():
     assert likeness.argmax(axis=1).tolist() == list(TURNS) and likeness.diagonal().min() > 0.98
 
 
-def test_lesser_copies_in_every_turn_can_go(advice, folder):
+def test_lesser_copies_can_go_and_turned_ones_stay(advice, folder):
     save_photos(folder, [1, 3, 5])
     save_old(image := photo(6), folder / "original.jpg")
     for turn in Image.Transpose:
         image.transpose(turn).save(folder / f"{turn.name}.jpg", quality=90)
+    image.transpose(Image.Transpose.ROTATE_90).resize((101, 105)).save(folder / "small and turned.jpg", quality=90)
     image.resize((105, 101)).save(folder / "small.png")
     image.save(folder / "rough.jpg", quality=50)
     shutil.copy(folder / "original.jpg", folder / "again.jpg")
 
     found = advice()
 
-    assert len(found) == 11 and set(found) - set(dropped(found)) == {"original.jpg"}
+    assert len(found) == 12 and dropped(found) == ["again.jpg", "rough.jpg", "small and turned.jpg", "small.png"]
+    assert found["small and turned.jpg"].copy_of == found["ROTATE_90.jpg"].id
     assert (found["again.jpg"].kind, found["again.jpg"].frees) == ("same bytes", (folder / "again.jpg").stat().st_size)
     changes = [found[name].changes for name in ("ROTATE_90.jpg", "ROTATE_180.jpg", "TRANSPOSE.jpg", "small.png")]
     assert changes == [("turned",), ("turned",), ("mirrored",), ("resized",)]
 
 
-@pytest.mark.parametrize("turn", [Image.Transpose.ROTATE_90, Image.Transpose.ROTATE_180])
-@pytest.mark.parametrize("number", [0, 1])
-def test_a_rough_original_does_not_give_way_to_its_turned_copy(advice, folder, number, turn):
-    whole_photo(number).crop((0, 0, 635, 421)).save(folder / "original.jpg", quality=60)
-    os.utime(folder / "original.jpg", (1e9, 1e9))
-    Image.open(folder / "original.jpg").transpose(turn).save(folder / "turned.jpg", quality=88)
-    assert dropped(advice()) == ["turned.jpg"]
+def test_an_edit_is_never_named_after_a_file_that_can_go(advice, folder):
+    save_old(image := whole_photo(0), folder / "original.jpg")
+    ImageOps.mirror(image).save(folder / "mirrored.jpg", quality=90)
+    image.save(folder / "rough.jpg", quality=60)
+    Image.open(folder / "rough.jpg").filter(ImageFilter.UnsharpMask(1, 150, 0)).save(
+        folder / "retouched.jpg", quality=92
+    )
+    assert len(found := advice()) == 4 and dropped(found) == ["rough.jpg"]
+
+
+def test_a_crop_of_a_plain_background_is_not_the_best(advice, folder):
+    (scene := Image.new("RGB", (600, 500), "navy")).paste(photo(2), (200, 150))
+    save_old(scene, folder / "original.jpg")
+    scene.crop((60, 50, 540, 450)).save(folder / "crop.jpg", quality=92)
+    assert {name: copy.changes for name, copy in advice().items()} == {"original.jpg": (), "crop.jpg": ("cropped",)}
 
 
 @pytest.mark.parametrize("number", [0, 1])
@@ -134,6 +147,9 @@ EDITS = {
     "marked": lambda image: written_on(image, "SAMPLE", 40),
     "marked with a small date": lambda image: written_on(image, "1/2/03", 10),
     "recoloured": lambda image: ImageEnhance.Brightness(image).enhance(1.15),
+    "recoloured by a tenth": lambda image: ImageEnhance.Color(image).enhance(1.1),
+    "recoloured paler": lambda image: ImageEnhance.Color(image).enhance(0.9),
+    "recoloured warmer": lambda image: image.convert("RGB", (1.015, 0, 0, 0, 0, 1, 0, 0, 0, 0, 0.985, 0)),
     "recoloured to grey": lambda image: image.convert("L"),
     "bordered": lambda image: ImageOps.expand(image, 30, "navy"),
     "stretched": lambda image: image.resize((640, 500)),
@@ -208,6 +224,74 @@ def test_a_copy_with_a_place_words_or_a_profile_of_its_own_stays(advice, folder)
     for name, options in (stay | go).items():
         photo(2).save(folder / f"{name}.jpg", **options)
     assert dropped(advice()) == sorted(f"{name}.jpg" for name in go)
+
+
+def test_a_copy_goes_for_the_file_that_holds_what_it_holds(advice, folder):
+    photo(2).save(folder / "original.jpg", quality=95)
+    for name, quality in (("labelled", 85), ("labelled and rough", 60)):
+        photo(2).save(folder / f"{name}.jpg", quality=quality, comment="Grandmother")
+    found = advice()
+    assert found["labelled.jpg"].kept_because == "it has a caption or comment"
+    assert (dropped(found), found["labelled and rough.jpg"].copy_of) == (
+        ["labelled and rough.jpg"],
+        found["labelled.jpg"].id,
+    )
+
+
+def test_of_two_equal_transparent_pictures_one_can_go(advice, folder):
+    for name, alpha, level in (("a", 200, 1), ("b", 200, 9), ("clearer", 199, 9)):
+        (image := photo(2)).putalpha(
+            Image.linear_gradient("L").resize(image.size).point(lambda x, top=alpha: max(x, top))
+        )
+        image.save(folder / f"{name}.png", compress_level=level)
+    assert dropped(advice()) in (["a.png"], ["b.png"])
+
+
+COMPANIONS = [
+    "IMG_1.MOV",
+    "img_1.xmp",
+    "IMG_1.JPG.xmp",
+    "IMG_1_01.JPG.xmp",
+    "IMG_O1.AAE",
+    "IMG_1_HEVC.MOV",
+    "IMG_1.WAV",
+]
+COMPANIONS += ["IMG_1.JPG.supplemental-metadata.json", "._IMG_1.JPG", ".picasa.ini", ".comments/IMG_1.JPG.xml"]
+
+
+def test_a_file_with_a_companion_stays_unless_the_other_has_it_too(advice, photos, folder):
+    def place(name, files):
+        (folder / name / ".comments").mkdir(parents=True)
+        photo(2).save(folder / name / "IMG_1.JPG")
+        for file, text in files.items():
+            (folder / name / file).write_text(f"[IMG_1.JPG] {text}")
+        return str(folder / name / "IMG_1.JPG")
+
+    bare = place("bare", {"IMG_10.MOV": "", "IMG_1.2.xmp": "", "IMG_1.PNG.xmp": ""})
+    first, *others = (place(str(number), {file: number}) for number, file in enumerate(COMPANIONS))
+    again, changed = place("same film", {"IMG_1.MOV": 0}), place("other film", {"IMG_1.MOV": 1})
+    advice()
+    found = {copy.id: copy for copy in photos.duplicates()[0]}
+    assert found[first].kind == "best" and {id for id in found if not found[id].keep} == {bare, again}
+    assert [found[id].kept_because for id in (others[0], changed)] == [
+        "img_1.xmp belongs to it",
+        "IMG_1.MOV belongs to it",
+    ]
+
+    Path(bare).with_suffix(".xmp").write_text("rated since")
+    assert [copy.id for copy in photos.duplicates()[0] if not copy.keep] == [again]
+
+
+@pytest.mark.parametrize("name", ["Photos Library.photoslibrary", "iPhoto Library.photolibrary", "Old.APLIBRARY"])
+def test_a_library_is_passed_over_also_if_it_was_taken_in(advice, photos, folder, name):
+    inside = save_photos(folder / name / "originals", [2])
+    shutil.copy(inside / "2.jpg", inside / "again.jpg")
+    shutil.copy(inside / "2.jpg", folder / "mine.jpg")
+    assert photos.update(folder).skipped == {str(folder / name): "a program's own library"}
+    (folder / "link").symlink_to(inside)
+    with pytest.warns(UserWarning, match="own library: 4 pictures"):
+        photos.update(inside)
+        assert advice() == {}
 
 
 def test_documents_with_one_first_page_both_stay(advice, folder):
@@ -336,6 +420,19 @@ def test_a_bin_is_skipped_and_never_keeps_a_picture(advice, photos, folder, name
     assert (found["small.jpg"].kind, dropped(found)) == ("best", [])
 
 
+@pytest.mark.filterwarnings("ignore:Not compared")
+def test_a_secret_change_is_seen_where_the_dates_do_not_show_it(advice, folder, monkeypatch):
+    """As on Windows."""
+    for module in (duplicates, remembering, confirming):
+        monkeypatch.setattr(module, "version_of", lambda facts: f"{facts.st_size} {facts.st_mtime_ns}")
+    monkeypatch.setattr(duplicates, "shows_every_change", lambda facts: False)
+    for name, number in zip("abc", (2, 2, 3), strict=True):
+        save_old(photo(number), folder / f"{name}.bmp")
+    assert dropped(advice()) == ["b.bmp"]
+    save_old(photo(3), folder / "a.bmp")
+    assert (dropped(advice()), dropped(advice())) == ([], ["c.bmp"])
+
+
 def test_nothing_is_dropped_for_a_file_that_is_gone_or_was_changed_in_secret(advice, photos, folder):
     for name in "abc":
         photo(2).save(folder / f"{name}.bmp")
@@ -377,11 +474,21 @@ def test_the_memory_may_be_lost(advice, photos, folder, harm):
     assert advice() == first != {}
 
 
+def test_what_an_older_release_remembered_is_not_believed(advice, photos, folder):
+    save_old(photo(2), folder / "original.jpg")
+    ImageOps.mirror(photo(2)).save(folder / "mirrored.jpg")
+    first = advice()
+    with closing(sqlite3.connect(photos.path / "pictures.sqlite")) as sql:
+        sql.executescript("""UPDATE verdicts SET json = '[true, ["mirrored"], null]'; PRAGMA user_version = 3""")
+    assert advice() == first and dropped(first) == []
+
+
 def test_a_collection_that_cannot_be_written_is_left_alone(photos, folder, monkeypatch):
     photo(2).rotate(180).save(save_photos(folder, range(3)) / "turned.jpg")
     photos.update(folder)
     before = (photos.path / "pictures.sqlite").read_bytes()
-    monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
+    connect = remembering._connect  # root may write anywhere, so SQLite is told to refuse
+    monkeypatch.setattr(remembering, "_connect", lambda address: connect(address.replace("mode=rwc", "mode=ro")))
     with pytest.warns(UserWarning, match="not remembered"):
         assert len(photos.duplicates()) == 1
     assert (photos.path / "pictures.sqlite").read_bytes() == before

@@ -21,9 +21,6 @@ if TYPE_CHECKING:
     from evohash.pictures.describing import PictureTable
 
 PICTURES = "Pictures"
-PICTURE_SUFFIX = re.compile(
-    r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|hei[cf]|hif|avif|gif|tiff?|bmp|jp2|j2k|p[bgnp]m|psd|qoi|ico|tga)", re.IGNORECASE
-)
 # JPEG, PNG, GIF, WebP, HEIC and AVIF, as downloads without a usable name begin.
 PICTURE_START = re.compile(
     rb"\xff\xd8\xff[\xc0-\xfe]|\x89PNG\r\n|GIF8[79]a|RIFF....WEBP|....ftyp(hei|mif|avi)", re.DOTALL
@@ -83,6 +80,7 @@ def _holds_shards(folder: Path) -> bool:
 
 def _is_picture(path: Path) -> bool:
     from evohash.pictures import raw
+    from evohash.pictures.folders import PICTURE_SUFFIX
 
     if PICTURE_SUFFIX.fullmatch(path.suffix) or raw.SUFFIX.fullmatch(path.suffix):
         return True

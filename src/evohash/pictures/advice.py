@@ -1,20 +1,26 @@
-"""Which files of a group to keep. A file may go only if a look at it and at one that stays found the same picture."""
+"""Which files of a group to keep.
+
+A file may go only for one that stays, that shows the same picture, and that has all its holdings and companions too.
+"""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from evohash.pictures import raw
+from evohash.pictures.companions import Companions
 from evohash.pictures.comparing import Verdict
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.folders import is_in_a_bin, picture_path
+from evohash.pictures.holdings import Holdings
 from evohash.pictures.remembering import Content
 
 BEST, LINK, SAME_BYTES, SAME_PICTURE, EDITED = "best", "link", "same bytes", "same picture", "edited"
 
 _UNSEEN_GAP = 1.5  # in grey levels
 _NO_SURPLUS, _THIN_SURPLUS = 0.15, 0.3
+_MOST_KEEPERS = 4  # that a copy is compared with
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,7 @@ class Stored:
     ids: list[str]
     facts: os.stat_result
     content: Content
+    holdings: Holdings
 
     @property
     def id(self) -> str:
@@ -60,14 +67,20 @@ class Stored:
         return self.facts.st_size if len(names) >= max(self.facts.st_nlink, 1) else 0
 
 
-def stored_files(content: Content, files: Mapping[str, os.stat_result]) -> list[Stored]:
+def stored_files(
+    content: Content, holdings: Holdings, files: Mapping[str, os.stat_result], companions: Companions
+) -> list[Stored]:
     """The files with one content, best first, without counting links twice."""
+
+    def flaws(id: str) -> tuple[Any, ...]:
+        return _weaknesses(id), not companions.exist(picture_path(id)), files[id].st_mtime_ns, len(id), id
+
     names: dict[Any, list[str]] = {}
-    for id in sorted(files, key=lambda id: (_weaknesses(id), files[id].st_mtime_ns, len(id), id)):
+    for id in sorted(files, key=flaws) if len(files) > 1 else files:
         # A share that is mounted twice is two devices, and some network drives give every file the number 0.
         facts = files[id]
         names.setdefault((facts.st_ctime_ns, facts.st_ino or os.path.realpath(picture_path(id))), []).append(id)
-    return [Stored(ids, files[ids[0]], content) for ids in names.values()]
+    return [Stored(ids, files[ids[0]], content, holdings) for ids in names.values()]
 
 
 def _weaknesses(id: str) -> tuple[bool, bool, bool]:
@@ -75,7 +88,9 @@ def _weaknesses(id: str) -> tuple[bool, bool, bool]:
     return is_in_a_bin(real := path.resolve()), path.is_symlink(), real != path
 
 
-def advise(pictures: Sequence[Sequence[int]], files: Mapping[int, list[Stored]], examiner: Examiner) -> list[Copy]:
+def advise(
+    pictures: Sequence[Sequence[int]], files: Mapping[int, list[Stored]], examiner: Examiner, companions: Companions
+) -> list[Copy]:
     """`pictures` are the sets of contents that seem the same. Each version is followed by its own copies."""
 
     def verdict(one: Stored, other: Stored) -> Verdict | None:
@@ -90,30 +105,54 @@ def advise(pictures: Sequence[Sequence[int]], files: Mapping[int, list[Stored]],
                 best = rival if _is_derived(best, rival, verdict(best, rival)) else best
         return best
 
-    copies: dict[str, list[tuple[Stored, Verdict]]] = {}
+    copies: dict[str, list[Stored]] = {}
     versions = []
     for numbers in pictures:
         ranked = _by_merit([files[number][0] for number in numbers])
         versions.append(keeper := winner(ranked, among_equals=True))
         for other in (each for each in ranked if each is not keeper):
             if (found := verdict(keeper, other)) and found.is_same:
-                copies.setdefault(keeper.id, []).append((other, found))
+                copies.setdefault(keeper.id, []).append(other)
             else:  # the same as one that is the same is not enough
                 versions.append(other)
+    version_of = {
+        each.content.number: version for version in versions for each in (version, *copies.get(version.id, ()))
+    }
+
+    def origin(version: Stored) -> tuple[Stored, Verdict]:
+        """Another version and how the two differ, which perhaps only a copy of each has shown."""
+        if found := verdict(best, version):
+            return best, found
+        return next(
+            (version_of[partner], found)
+            for own in (version, *copies.get(version.id, ()))
+            for partner in examiner.partners[own.content.number]
+            if version_of[partner] is not version and (found := examiner.verdict(partner, own.content.number))
+        )
+
+    def judged(copy: Stored, keepers: list[Stored]) -> tuple[Copy, Stored]:
+        """Its entry, and the file that stays for its bytes. What the first keeper lacks, another may have."""
+        entries = []
+        for keeper in keepers[:1] + [each for each in keepers[1:] if not _lacking(copy, each)][: _MOST_KEEPERS - 1]:
+            if (found := verdict(keeper, copy)) and found.is_same:
+                reason = _reason_to_keep(copy, keeper, found)
+                entries.append(_entry(copy, SAME_PICTURE, keeper, found.changes, reason, companions))
+                if not entries[-1].keep:
+                    return entries[-1], keeper
+        return entries[0], copy
 
     best, advice = winner(versions := _by_merit(versions), among_equals=False), list[Copy]()
     for version in sorted(versions, key=lambda each: each is not best):
-        entry = Copy(best.id, True, BEST)
+        entry, keepers = Copy(best.id, True, BEST), [version]
         if version is not best:
-            sources = best, *(files[number][0] for number in examiner.partners[version.content.number])
-            source, found = next((source, found) for source in sources if (found := verdict(source, version)))
+            source, found = origin(version)
             kind, reason = (SAME_PICTURE, "it differs from the one to keep") if found.is_same else (EDITED, None)
             entry = Copy(version.id, True, kind, source.id, found.changes, reason)
-        advice += _with_equal_files(entry, files[version.content.number], version)
-        for other, found in copies.get(version.id, ()):
-            reason = _reason_to_keep(other, version, found)
-            entry = _entry(other, SAME_PICTURE, version, found.changes, reason)
-            advice += _with_equal_files(entry, files[other.content.number], other if entry.keep else version)
+        advice += _with_equal_files(entry, files[version.content.number], version, companions)
+        for other in copies.get(version.id, ()):
+            entry, keeper = judged(other, keepers)
+            advice += _with_equal_files(entry, files[other.content.number], keeper, companions)
+            keepers += [other] * entry.keep
     return advice
 
 
@@ -121,8 +160,8 @@ def _is_derived(file: Stored, other: Stored, verdict: Verdict | None) -> bool:
     """Of two that differ, it is the younger if a look does not tell: saving it again may have made it larger."""
     if verdict is None or verdict.lesser is not None:
         return verdict is not None and verdict.lesser == 0
-    is_peer = len({(each.extra, each.taken, each.tags) for each in (file.content, other.content)}) == 1
-    is_peer = is_peer and "resized" not in verdict.changes
+    is_peer = (file.content.extra, file.content.taken) == (other.content.extra, other.content.taken)
+    is_peer = is_peer and "resized" not in verdict.changes and not (verdict.is_same and _lacking(file, other))
     if is_peer and verdict.is_same and file.content.is_lossless != other.content.is_lossless:
         # A page's JPEG is often larger than its PNG. But a PNG with a JPEG's very pixels was made from that.
         return other.content.is_lossless == (verdict.gap > 0)
@@ -139,9 +178,8 @@ def _by_merit(files: list[Stored]) -> list[Stored]:
         content, size = file.content, file.facts.st_size
         # An edit often makes a file a little larger than its original, so only a clear gap in size counts.
         share = min(size / largest[content.pixels], 0.8)
-        holdings: tuple[Any, ...] = content.extra != raw.EXTRA, -content.pixels, not content.extra, not content.taken
-        holdings += -len(content.tags.split()), -share
-        return not file.is_secure, *holdings, file.facts.st_mtime_ns, -size, len(file.id), file.id
+        merits = content.extra != raw.EXTRA, -content.pixels, not content.extra, not content.taken, -len(file.holdings)
+        return not file.is_secure, *merits, -share, file.facts.st_mtime_ns, -size, len(file.id), file.id
 
     return sorted(files, key=flaws)
 
@@ -150,34 +188,56 @@ def _reason_to_keep(file: Stored, keeper: Stored, verdict: Verdict) -> str | Non
     own, other = file.content, keeper.content
     is_older = file.facts.st_mtime_ns < keeper.facts.st_mtime_ns
     is_less_compressed = verdict.gap > _UNSEEN_GAP and file.facts.st_size > 2 * keeper.facts.st_size
-    # Turning a JPEG and saving it again blurs its blocks, so the copy passes for the better of the two.
-    was_turned = is_older and verdict.gap > 0 and verdict.changes in {("turned",), ("mirrored",)}
-    may_be_first = verdict.lesser != 1 and (verdict.is_independent[1] or is_less_compressed)
+    # The keeper may have won by its holdings alone.
+    seems_first = is_older and verdict.gap > 0 and _lacking(keeper, file)
+    may_be_first = verdict.lesser != 1 and (verdict.is_independent[1] or is_less_compressed or seems_first)
     reasons = {
         f"it has {own.extra}": own.extra,
         "the other is a raw file": other.extra == raw.EXTRA,
         "it has more pixels": own.pixels > other.pixels,
         "it has finer detail": verdict.lesser == 0,
         "it has the camera's data": own.taken and not other.taken,
-        "it has tags that the other lacks": set(own.tags.split()) - set(other.tags.split()),
+        f"it has {_lacking(file, keeper)}": _lacking(file, keeper),
         "the other may be an enlargement": verdict.surplus < (_THIN_SURPLUS if is_older else _NO_SURPLUS),
-        "it may be the original": may_be_first or was_turned,
+        "it may be the original": may_be_first,
     }
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
-def _entry(file: Stored, kind: str, keeper: Stored, changes: tuple[str, ...], reason: str | None) -> Copy:
+def _lacking(file: Stored, other: Stored) -> str:
+    """Words for what only the first file holds."""
+    names = list(dict.fromkeys(words for digest, words in file.holdings.items() if digest not in other.holdings))
+    names.sort(key=lambda words: words.startswith("the tag "))
+    names[3:] = ["more"] * (len(names) > 3)
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _entry(
+    file: Stored, kind: str, keeper: Stored, changes: tuple[str, ...], reason: str | None, companions: Companions
+) -> Copy:
     if not reason and not keeper.is_secure:
         reason = "the other is a link or in a bin"
     if not reason and any(picture_path(id).is_symlink() for id in file.ids[1:]):
         reason = "a link points to it"
+    for id in file.ids:
+        reason = reason or companions.lost(picture_path(id), list(map(picture_path, keeper.ids)))
     return Copy(file.id, bool(reason), kind, keeper.id, changes, reason, 0 if reason else file.bytes_freed)
 
 
-def _with_equal_files(first: Copy, files: list[Stored], keeper: Stored) -> Iterator[Copy]:
+def _with_equal_files(first: Copy, files: list[Stored], keeper: Stored, companions: Companions) -> Iterator[Copy]:
     """The entry of a content's best file, and those of its other files and links. `copy_of` never names one to drop."""
     kind, changes = (SAME_BYTES, ()) if keeper is files[0] else (first.kind, first.changes)
+    kept: list[Stored] = []
     for file in files:
-        yield (entry := first if file is files[0] else _entry(file, kind, keeper, changes, None))
+        entry = first if file is files[0] else _entry(file, kind, keeper, changes, None, companions)
+        if entry.keep:  # perhaps for a companion that an equal file has too
+            others = (
+                _entry(file, SAME_BYTES, each, (), None, companions)
+                for each in kept[:_MOST_KEEPERS]
+                if each is not keeper
+            )
+            entry = next((each for each in others if not each.keep), entry)
+        kept += [file] * entry.keep
+        yield entry
         for id in file.ids[1:]:
-            yield Copy(id, True, LINK, file.id) if entry.keep else Copy(id, False, kind, keeper.id, changes)
+            yield Copy(id, True, LINK, file.id) if entry.keep else replace(entry, id=id, frees=0)

@@ -20,7 +20,7 @@ from evohash.pictures.origins import (
     sharpness,
     surplus_detail,
 )
-from evohash.pictures.sameness import show_the_same
+from evohash.pictures.sameness import differ_in_saturation, differ_in_tone, show_the_same
 from evohash.pictures.turns import TURNS, turn_matrix, turned
 from evohash.runtime.locks import cached
 
@@ -113,6 +113,11 @@ def may_share_a_frame(placement: np.ndarray) -> bool:
     return nearest_turn(placement)[1] < 0.04
 
 
+def may_be_a_copy(placement: np.ndarray) -> bool:
+    """One that is turned or mirrored is not: its owner may have put it right, and nothing tells which is."""
+    return may_share_a_frame(placement) and nearest_turn(placement)[0] == 0
+
+
 def compare(first: Shown, second: Shown, placement: np.ndarray) -> Verdict | None:
     """`placement` says roughly where the second lies in the first."""
     if not (first.taken.startswith(second.taken) or second.taken.startswith(first.taken)):  # two shots
@@ -139,18 +144,21 @@ def _as_one_picture(first: Shown, second: Shown, turn: int) -> Verdict | None:
         return None
     if (arrays := _if_the_same(first, second, turn)) is None:
         return None
+    resizing = ("resized",) * (size != first.size)
+    if turn:
+        return Verdict(False, (*_turn_names(turn), *resizing))
+    if differ_in_tone(first.colours, second.colours) or differ_in_saturation(first.colours, second.colours):
+        return Verdict(False, (*resizing, "recoloured"))
     # Reducing hides a single character, a retouched spot, and which of two was saved from the other.
     if (size == first.size or first.is_drawn or second.is_drawn) and not np.array_equal(*arrays):
         closer = [shown.enlarged(min(width, height, _MOST_SIDE)) for shown in (first, second)]
         if closer != [first, second] and (arrays := _if_the_same(closer[0], closer[1], turn)) is None:
             return None
         first, second = closer
-    if turn and first.is_drawn:  # an arrow to the left is no copy of one to the right
-        return Verdict(False, tuple(_turn_names(turn)))
-    verdict = Verdict(True, tuple(_turn_names(turn)), _lower(*map(sharpness, arrays), share=0.75), mean_gap(*arrays))
-    if size != first.size:
-        return replace(verdict, changes=(*verdict.changes, "resized"), surplus=_surplus(first, second))
-    return _with_origins(verdict, first, second, turn) if verdict.gap else verdict
+    verdict = Verdict(True, resizing, _lower(*map(sharpness, arrays), share=0.75), mean_gap(*arrays))
+    if resizing:
+        return replace(verdict, surplus=_surplus(first, second))
+    return _with_origins(verdict, first, second) if verdict.gap else verdict
 
 
 def _if_the_same(first: Shown, second: Shown, turn: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -169,13 +177,13 @@ def _surplus(first: Shown, second: Shown) -> float:
     return surplus_detail(grey, min(grey.shape) / min(small.size))
 
 
-def _with_origins(verdict: Verdict, first: Shown, second: Shown, turn: int) -> Verdict:
+def _with_origins(verdict: Verdict, first: Shown, second: Shown) -> Verdict:
     """For two of one size that differ a little."""
-    greys, steps = (first.grey, turned(second.grey, turn)), (first.steps, second.steps)
-    is_whole, retouched = not (first.is_reduced or second.is_reduced), Verdict(False, (*verdict.changes, "retouched"))
-    if all(steps) and is_whole and (copy := reproducible(first.grey, second.grey, turn, steps)) is not None:
+    greys, steps = (first.grey, second.grey), (first.steps, second.steps)
+    is_whole, retouched = not (first.is_reduced or second.is_reduced), Verdict(False, ("retouched",))
+    share_a_grid = all(steps) and is_whole
+    if share_a_grid and (copy := reproducible(greys, steps)) is not None:
         return replace(verdict, lesser=copy)
-    share_a_grid = all(steps) and is_whole and not turn
 
     def is_saved_from_the_other(number: int) -> bool | None:
         if steps[number] and is_whole:
@@ -229,7 +237,9 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
     if likeness < 0.6 or (changes := _geometry(holder, part, placement)) is None:
         return None
     beyond = _beyond(small[0], small[1], np.linalg.inv(placement)), _beyond(small[1], small[0], placement)
-    if beyond == ("more", "more") or ("border" not in beyond and _is_panned(holder, part, placement)):  # two shots
+    if beyond == ("more", "more") or (
+        {"border", "background"}.isdisjoint(beyond) and _is_panned(holder, part, placement)
+    ):  # two shots
         return None
     turn, gap = nearest_turn(placement)
     valid = covered(wide.shape, placement, own.shape)
@@ -250,6 +260,8 @@ def _as_an_edit(holder: Shown, part: Shown, placement: np.ndarray) -> Verdict | 
         changes, lesser = [*changes, "cropped"], 1 - beyond.index("more")
     elif "border" in beyond and "tilted" not in changes:
         changes, lesser = [*changes, "bordered"], beyond.index("border")
+    elif "background" in beyond and "tilted" not in changes:  # it may also be a border of the background's colour
+        changes, lesser = [*changes, "cropped"], None
     changes += ["recoloured"] * is_recoloured + ["marked"] * (marked is not None)
     is_explained = set(changes) - {"turned", "mirrored"}
     if not is_explained and holder.is_drawn and part.is_drawn:
@@ -265,12 +277,19 @@ def _is_panned(holder: Shown, part: Shown, placement: np.ndarray) -> bool:
 
 
 def _beyond(own: np.ndarray, other: np.ndarray, placement: np.ndarray) -> str:
-    """What a picture that is placed in another shows beyond its frame: "nothing", a plain "border" or "more"."""
-    inside = opencv().dilate(covered(other.shape, placement, own.shape), np.ones((3, 3), np.uint8))
-    outside = own[inside == 0].astype(np.int16)
+    """What a picture that is placed in another shows beyond its frame.
+
+    That is "nothing", a plain "border", the plain "background" that also lies inside the frame, or "more".
+    """
+    cv2, square = opencv(), np.ones((3, 3), np.uint8)
+    inside = covered(other.shape, placement, own.shape)
+    outside = own[cv2.dilate(inside, square) == 0].astype(np.int16)
     if outside.size <= 0.002 * own.size:
         return "nothing"
-    return "border" if np.mean(np.abs(outside - np.median(outside)) <= 3) > 0.75 else "more"
+    if np.mean(np.abs(outside - np.median(outside)) <= 3) <= 0.75:
+        return "more"
+    steps = cv2.morphologyEx(own, cv2.MORPH_GRADIENT, square)[inside > cv2.erode(inside, square)]
+    return "background" if steps.size and np.median(steps) <= 3 else "border"
 
 
 def _geometry(holder: Shown, part: Shown, placement: np.ndarray) -> list[str] | None:
@@ -290,4 +309,6 @@ def _is_recoloured(holder: Shown, part: Shown, placement: np.ndarray) -> bool:
     seen = warped(holder.colours, placement, part.colours.shape)
     gaps = np.abs(blurred(seen - part.colours, 3)).max(axis=2)
     inside = covered(holder.colours.shape, placement, gaps.shape) > 0
+    if inside.all() and not part.is_drawn and differ_in_saturation(seen, part.colours):
+        return True
     return bool(inside.any() and np.quantile(gaps[inside], 0.7) > 5)

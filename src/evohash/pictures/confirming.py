@@ -6,16 +6,16 @@ from collections.abc import Mapping, Sequence
 from scipy.cluster.hierarchy import DisjointSet
 
 from evohash.pictures.aligning import likely_placements
-from evohash.pictures.comparing import Shown, Verdict, compare, may_share_a_frame
+from evohash.pictures.comparing import Shown, Verdict, compare, may_be_a_copy
 from evohash.pictures.folders import picture_path, reason_of, version_of
-from evohash.pictures.loading import Picture, UnreadablePictureError, load_picture
+from evohash.pictures.holdings import Holdings
+from evohash.pictures.loading import Picture, UnreadablePictureError, load_holdings, load_picture
 from evohash.pictures.remembering import Memory
 from evohash.runtime.extras import MissingExtraError
 
 MOST_REFUSALS = 3
 
 _DECODED_PIXELS = 40_000_000
-_VERDICTS_PER_COMMIT = 200
 
 
 class _UnreadableError(Exception):
@@ -32,7 +32,6 @@ class Examiner:
         self._placements = {(each.first, each.second): each.placement for each in ranked}
         self._verdicts = {pair: verdict for number in files for pair, verdict in memory.verdicts(number).items()}
         self._decoded: OrderedDict[int, Shown] = OrderedDict()
-        self.unsaved: dict[tuple[int, int], Verdict | None] = {}
         self.unreadable: dict[str, str] = {}
         self.partners: dict[int, list[int]] = {number: [] for number in files}
 
@@ -40,7 +39,7 @@ class Examiner:
         """The sets of contents that verdicts connect, each split into those that seem to be the same picture."""
         related, same, refusals = DisjointSet(self._files), DisjointSet(self._files), Counter[int]()
         for pair, placement in self._placements.items():
-            is_settled = same.connected(*pair) or (related.connected(*pair) and not may_share_a_frame(placement))
+            is_settled = same.connected(*pair) or (related.connected(*pair) and not may_be_a_copy(placement))
             # Among many pictures of one layout, the likeliest few tell whether there is a copy.
             if is_settled or min(refusals[number] for number in pair) >= MOST_REFUSALS:
                 continue
@@ -63,13 +62,23 @@ class Examiner:
             return verdict and verdict.reversed()
         if (first, second) not in self._verdicts:
             try:
-                self._verdicts[first, second] = self.unsaved[first, second] = self._look(first, second)
+                self._verdicts[first, second] = self._look(first, second)
             except _UnreadableError:
                 return None
-            if len(self.unsaved) >= _VERDICTS_PER_COMMIT:
-                self._memory.put_verdicts(self.unsaved)
-                self.unsaved = {}
+            self._memory.note_verdict((first, second), self._verdicts[first, second])
         return self._verdicts[first, second]
+
+    def holdings(self, number: int) -> Holdings:
+        if (holdings := self._memory.holdings(number)) is None:
+            id, version = self._files[number]
+            try:
+                holdings = load_holdings(picture_path(id))
+                if version_of(picture_path(id).stat()) != version:
+                    raise OSError("changed while it was read")
+            except Exception:  # decoders meet damage with exceptions of every kind
+                return {id: "parts that cannot be read"}
+            self._memory.note_holdings(number, holdings)
+        return holdings
 
     def release_pictures(self) -> None:
         """They refer back to the examiner, so they would wait for the garbage collector."""

@@ -13,13 +13,14 @@ from scipy.sparse.csgraph import connected_components
 from evohash.collection.collection import BaseCollection, store_of
 from evohash.collection.duplicates import find_duplicates
 from evohash.collection.selecting import select
+from evohash.pictures import raw
 from evohash.pictures.advice import Copy, advise, stored_files
 from evohash.pictures.aligning import likely_placements, serial_opencv
-from evohash.pictures.comparing import Verdict
+from evohash.pictures.companions import Companions
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.describing import read_files
 from evohash.pictures.fitting import duplicate_limits
-from evohash.pictures.folders import File, digest_of, picture_path, version_of
+from evohash.pictures.folders import File, digest_of, in_libraries, picture_path, shows_every_change, version_of
 from evohash.pictures.glances import SIDE
 from evohash.pictures.proposing import propose
 from evohash.pictures.remembering import Candidate, Memory, Sight, memory_of
@@ -48,8 +49,13 @@ def find_copies(db: BaseCollection, radius: int | None, threshold: float | None,
         sets = [state.ids_at(rows.positions)] if rows.n_allowed else []
     else:
         sets = find_duplicates(state, rows, radius, threshold, duplicate_limits(state.hasher))
-    groups, n_left_out = _copies_within(db, [ids.tolist() for ids in sets], store.n_jobs)
-    return Findings(groups, rows.n_allowed - n_left_out, n_left_out)
+    sets = [ids.tolist() for ids in sets]
+    if owned := in_libraries(id for ids in sets for id in ids):
+        note(
+            f"Passed over, since they belong to a program's own library: {len(owned):,} pictures, such as {min(owned)}."
+        )
+    groups, n_left_out = _copies_within(db, [[id for id in ids if id not in owned] for ids in sets], store.n_jobs)
+    return Findings(groups, rows.n_allowed - len(owned) - n_left_out, n_left_out)
 
 
 def _copies_within(
@@ -62,19 +68,15 @@ def _copies_within(
         memory.keep_only(db)
         _find_candidates(memory, n_jobs)
         parts = list(_parts(sets, known, memory.candidate_pairs()))
-        unsaved: dict[tuple[int, int], Verdict | None] = {}
+        companions = Companions()
         try:
             with task("Comparing pictures", sum(map(len, parts))) as advance:
-                for own, examiner in thread_imap(lambda part: _examine(part, memory), parts, n_jobs):
+                for own, examiner in thread_imap(lambda part: _examine(part, memory, companions), parts, n_jobs):
                     groups += own
                     unreadable |= examiner.unreadable
-                    unsaved |= examiner.unsaved
-                    if len(unsaved) > 200:
-                        memory.put_verdicts(unsaved)
-                        unsaved = {}
                     advance(len(examiner.partners))
         finally:
-            memory.put_verdicts(unsaved)
+            memory.write_notes()
     if unreadable:
         first = min(unreadable)
         note(f"Not compared: {len(unreadable):,} of these pictures, such as {first}: {unreadable[first]}")
@@ -109,7 +111,7 @@ def _current_files(
     def touched(file: File) -> tuple[str, str, str] | None:
         """A file with a new date, owner or name may have its old bytes, which need no decoding."""
         with suppress(OSError):
-            if file.id in known and memory.knows(digest := digest_of(file)):
+            if file.id in known and memory.number_of(digest := digest_of(file)):
                 return file.id, current[file.id], digest
         return None
 
@@ -171,24 +173,36 @@ def _parts(sets: Iterable[Sequence[str]], known: Mapping[str, tuple[str, int]], 
     yield from parts.values()
 
 
-def _examine(part: _Files, memory: Memory) -> tuple[list[list[Copy]], Examiner]:
-    found = {number: facts for number, files in part.items() if (facts := _unchanged(files))}
+def _examine(part: _Files, memory: Memory, companions: Companions) -> tuple[list[list[Copy]], Examiner]:
+    found = {number: facts for number, files in part.items() if (facts := _unchanged(number, files, memory))}
     firsts = {number: next((id, version_of(facts)) for id, facts in files.items()) for number, files in found.items()}
     examiner, groups = Examiner(memory, firsts), []
+    for number, named in part.items():
+        changed = (id for id, _ in named if id not in found.get(number, ()))
+        examiner.unreadable |= dict.fromkeys(changed, "it has changed since it was read. The next run reads it again")
     for pictures in examiner.groups():
-        numbers = [number for each in pictures for number in each]
+        numbers, files = [number for each in pictures for number in each], {}
         if sum(len(found[number]) for number in numbers) > 1:
-            files = {number: stored_files(memory.content(number), found[number]) for number in numbers}
-            groups.append(advise(pictures, files, examiner))
+            for content in map(memory.content, numbers):
+                is_needed = len(numbers) > 1 and content.extra != raw.EXTRA
+                holdings = examiner.holdings(content.number) if is_needed else {}
+                files[content.number] = stored_files(content, holdings, found[content.number], companions)
+            groups.append(advise(pictures, files, examiner, companions))
     examiner.release_pictures()
     return groups, examiner
 
 
-def _unchanged(files: list[tuple[str, str]]) -> dict[str, os.stat_result]:
-    """A long run may have begun before a file was changed."""
+def _unchanged(number: int, files: list[tuple[str, str]], memory: Memory) -> dict[str, os.stat_result]:
+    """A long run may have begun before a file was changed. Where its dates would not tell, its bytes are read again."""
     found = {}
     for id, version in files:
         with suppress(OSError):
-            if version_of(facts := picture_path(id).stat()) == version:
+            facts = picture_path(id).stat()
+            if version_of(facts) != version:
+                continue
+            file = File(id, facts.st_size, facts.st_mtime_ns)
+            if shows_every_change(facts) or memory.number_of(digest_of(file)) == number:
                 found[id] = facts
+            else:
+                memory.put_files([(id, "", "")])
     return found

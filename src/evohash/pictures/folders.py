@@ -6,8 +6,12 @@ import re
 import stat
 from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
+PICTURE_SUFFIX = re.compile(
+    r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|hei[cf]|hif|avif|gif|tiff?|bmp|jp2|j2k|p[bgnp]m|psd|qoi|ico|tga)", re.IGNORECASE
+)
 _ESCAPED = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]|\\(?=x[0-9a-f]{2})")
 
 # Whatever lies in these is about to go, or is made from a picture elsewhere, so it must never be the copy to keep.
@@ -18,6 +22,12 @@ _BINS = {
     "system folder": r"system volume information|[#.]snapshots?|@recently-snapshot|@tmp",
 }
 _BIN_NAMES = {kind: re.compile(names, re.IGNORECASE) for kind, names in _BINS.items()}
+# A program knows the files in these by their paths, and deletes them as it likes, so they neither go nor replace one.
+_LIBRARIES = (
+    r"(\.((migrated)?(photos?|ap)library|lrlibrary|lrcat-data|cocatalog|(imovie|tv|music)library|fcpbundle|theater"
+    r"|rtfd|scriv|xcassets|dtbase2)|/(iphoto|photo booth) library|\.app/contents|\.library/images)/"
+)
+_IN_A_LIBRARY, _A_LIBRARY = re.compile(_LIBRARIES, re.IGNORECASE), re.compile(_LIBRARIES + "$", re.IGNORECASE)
 
 
 def picture_id(path: Path) -> str:
@@ -44,12 +54,24 @@ def _bin_kind(name: str) -> str | None:
     return next((kind for kind, names in _BIN_NAMES.items() if names.fullmatch(name)), None)
 
 
-def _why_skipped(name: str) -> str | None:
-    return "hidden folder" if name[0] == "." else _bin_kind(name)
+def _why_skipped(folder: Path) -> str | None:
+    if _A_LIBRARY.search(f"{folder.as_posix()}/"):
+        return "a program's own library"
+    return "hidden folder" if folder.name[0] == "." else _bin_kind(folder.name)
+
+
+def in_libraries(ids: Iterable[str]) -> set[str]:
+    """Those that lie in a program's own library, or lead there by a link."""
+    resolved = cache(os.path.realpath)
+
+    def real(path: Path) -> str:
+        return os.path.realpath(path) if os.path.islink(path) else os.path.join(resolved(path.parent), path.name)
+
+    return {id for id in ids if _IN_A_LIBRARY.search(f"{id}\0{real(picture_path(id))}".replace(os.sep, "/"))}
 
 
 def is_in_a_bin(path: Path) -> bool:
-    """Such a file was named by the user, or added by release 0.1."""
+    """A collection holds such a file if the user named it, or if an older release took it in."""
     return any(map(_bin_kind, path.parts[:-1])) or "/.local/share/Trash/" in path.as_posix()
 
 
@@ -69,8 +91,13 @@ class File:
 
 
 def version_of(facts: os.stat_result) -> str:
-    """Changes with the bytes, even if a program puts the date of modification back."""
+    """On most disks it changes with the bytes, even if a program puts the date of modification back."""
     return f"{facts.st_size} {facts.st_mtime_ns} {facts.st_ctime_ns}"
+
+
+def shows_every_change(facts: os.stat_result) -> bool:
+    """Whether `version_of` can be trusted. Windows gives the time of creation, and so may FAT's coarse clock."""
+    return os.name != "nt" and facts.st_ctime_ns % 10**7 != 0
 
 
 def digest_of(file: File) -> str:
@@ -111,7 +138,8 @@ def _walk(root: Path, listing: Listing, visited: set[Path]) -> None:
             return False
         target = Path(os.path.realpath(path))
         if target.is_relative_to(root):
-            return os.path.exists(target) and not any(map(_why_skipped, target.relative_to(root).parts[:-1]))
+            between = target.parents[: len(target.relative_to(root).parts) - 1] if target != root else ()
+            return os.path.exists(target) and not any(map(_why_skipped, between))
         return root.is_relative_to(target)
 
     def skip_folder(error: OSError) -> None:
@@ -123,8 +151,9 @@ def _walk(root: Path, listing: Listing, visited: set[Path]) -> None:
             subfolders.clear()
             continue
         visited.add(folder.resolve())
-        listing.skipped |= {picture_id(folder / name): why for name in subfolders if (why := _why_skipped(name))}
-        subfolders[:] = sorted(name for name in subfolders if not _why_skipped(name) and not is_alias(folder / name))
+        skipped = {name: why for name in subfolders if (why := _why_skipped(folder / name))}
+        listing.skipped |= {picture_id(folder / name): why for name, why in skipped.items()}
+        subfolders[:] = sorted(name for name in subfolders if name not in skipped and not is_alias(folder / name))
         for path in (folder / name for name in sorted(files)):
             if not is_alias(path):
                 _list_file(path, listing)

@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from evohash.pictures import metadata, raw
+from evohash.pictures import raw
+from evohash.pictures.holdings import Holdings, holdings_of
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.locks import fork_safe_lock
 
@@ -24,6 +25,8 @@ MAX_PIXELS = 250_000_000
 # Pillow knows more, but hands some to other programs (EPS) and takes data files for others (HDF5).
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
+_LOSSLESS_FORMATS = ("PNG", "TIFF", "BMP", "PPM", "QOI", "TGA")
+_EXIF, _TIME, _SUBSECOND, _BITS_PER_SAMPLE, _PHOTOSHOP_LAYERS = 0x8769, 0x9003, 0x9291, 258, 37724
 _NO_PART_OF_A_SCAN = re.compile(rb"\xff[^\x00\xc4\xd0-\xd7\xda\xdb\xdd\xff]")
 
 # Pictures past this size are decoded one at a time, so that memory does not grow with the threads.
@@ -39,8 +42,8 @@ class UnreadablePictureError(ValueError):
 class Picture:
     """`image` may be reduced; `width` and `height` are those of the whole upright picture.
 
-    `extra` names what the file holds beyond `image`, such as further frames. `taken` is the camera's time.
-    `tags` are those of `metadata.tags_of`, and `steps` a JPEG's quantisation of brightness.
+    `extra` names pixels that the file holds beyond `image`, such as further frames. `taken` is the camera's time,
+    and `steps` a JPEG's quantisation of brightness.
     """
 
     image: "Image"
@@ -48,7 +51,6 @@ class Picture:
     height: int
     extra: str = ""
     taken: str = ""
-    tags: str = ""
     is_lossless: bool = False
     steps: tuple[int, ...] = ()
 
@@ -102,6 +104,15 @@ def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
             raise UnreadablePictureError(f"damaged picture: {str(error).strip()}") from error
 
 
+def load_holdings(path: str | os.PathLike[str]) -> Holdings:
+    """For a file that `load_picture` has read, and that is not raw."""
+    with open(path, "rb") as file:
+        data = file.read()
+    image = _open(io.BytesIO(data))
+    with _within_limits(image.width * image.height):
+        return holdings_of(data, image)
+
+
 def picture_of(image: "Image", least_side: int) -> Picture:
     """The same for an image of the caller's, which is left as it is."""
     if not image.width or not image.height:
@@ -134,16 +145,46 @@ def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture
 
 
 def _decode(image: "Image", least_side: int) -> Picture:
-    size, extra, is_lossless = image.size, metadata.extra_of(image), metadata.is_lossless(image)
+    size, extra, is_lossless = image.size, _extra_of(image), _is_lossless(image)
     draft = image.draft(None, (least_side, least_side)) if image.format in ("JPEG", "MPO") else None
     image.load()
     if not draft:
         size = image.size  # some formats turn themselves upright as they load
-    if not extra and image.has_transparency_data and image.convert("RGBA").getchannel("A").getextrema() != (255, 255):
-        extra = "transparency"
     picture = _as_shown(image, size, draft[1] if draft else None, least_side)
-    taken, tags, steps = metadata.time_taken(image), metadata.tags_of(image), getattr(image, "quantization", {}).get(0)
-    return replace(picture, extra=extra, taken=taken, tags=tags, is_lossless=is_lossless, steps=tuple(steps or ()))
+    steps = tuple(getattr(image, "quantization", {}).get(0) or ())
+    return replace(picture, extra=extra, taken=_time_taken(image), is_lossless=is_lossless, steps=steps)
+
+
+def _is_lossless(image: Any) -> bool:
+    """Before the image is loaded, while it still has its file."""
+    if image.format == "WEBP":
+        image.fp.seek(0)
+        return b"VP8L" in image.fp.read(4096)
+    return image.format in _LOSSLESS_FORMATS and "jpeg" not in str(image.info.get("compression"))
+
+
+def _extra_of(image: Any) -> str:
+    """Before the image is loaded, while its tiles still tell how it is stored."""
+    tiff_tags = getattr(image, "tag_v2", {})
+    if image.format == "PSD" or _PHOTOSHOP_LAYERS in tiff_tags:
+        return "layers"
+    if image.format == "ICO" or getattr(image, "is_animated", False) or image.info.get("depth_images"):
+        return "more frames"
+    if re.search("MotionPhoto|MicroVideo", str(image.info.get("xmp"))):
+        return "a video"
+    if image.mode in ("CMYK", "LAB"):
+        return "colours for print"
+    depths = image.info.get("bit_depth", 8), *tiff_tags.get(_BITS_PER_SAMPLE, ())
+    is_deep = image.mode.startswith(("I", "F")) or max(depths) > 8
+    return "more than 8 bits" if is_deep or any(re.search(";16[BLN]", str(tile[3])) for tile in image.tile) else ""
+
+
+def _time_taken(image: Any) -> str:
+    try:
+        tags = image.getexif().get_ifd(_EXIF)
+        return f"{tags[_TIME]}.{tags.get(_SUBSECOND, '')}".replace("\0", "").strip(" .").encode("ascii").decode()
+    except Exception:  # there is none, or the block is damaged
+        return ""
 
 
 def _as_shown(image: "Image", size: tuple[int, int], drafted: Any, least_side: int) -> Picture:

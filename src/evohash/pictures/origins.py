@@ -8,7 +8,6 @@ import scipy.fft
 
 from evohash.pictures.aligning import opencv, resized
 from evohash.pictures.loading import pillow
-from evohash.pictures.turns import turn_back, turned
 
 Steps = tuple[int, ...]
 
@@ -50,15 +49,10 @@ def may_share_a_source(jpegs: Sequence[np.ndarray], steps: Sequence[Steps]) -> b
     return _is_within(_gaps(first, second), np.hypot(_fresh_loss(first, steps[0]), _fresh_loss(second, steps[1])))
 
 
-def reproducible(first: np.ndarray, second: np.ndarray, turn: int, steps: Sequence[Steps]) -> int | None:
-    """Which of two grey JPEGs results, almost exactly, from saving the other. That one holds nothing of its own.
-
-    `turn` takes the second to the first.
-    """
+def reproducible(jpegs: Sequence[np.ndarray], steps: Sequence[Steps]) -> int | None:
+    """Which of two grey JPEGs results, almost exactly, from saving the other. That one holds nothing of its own."""
     misses = []
-    for own, other, own_steps in zip(
-        (first, second), (turned(second, turn), turned(first, turn_back(turn))), steps, strict=True
-    ):
+    for own, other, own_steps in zip(jpegs, jpegs[::-1], steps, strict=True):
         jpeg, source = _middle(own), _middle(other)
         misses.append(mean_gap(_saved(source, own_steps), jpeg) / max(mean_gap(source, jpeg), 1e-9))
     return int(np.argmin(misses)) if min(misses) < 0.5 and misses[0] != misses[1] else None

@@ -4,11 +4,10 @@ All of it follows from the pictures' bytes, so the file may be deleted at any ti
 """
 
 import json
-import os
 import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
 from itertools import islice
 from pathlib import Path
@@ -22,10 +21,11 @@ from evohash.files.spill import spill_blocks
 from evohash.pictures.comparing import Verdict
 from evohash.pictures.folders import File, digest_of, picture_path, version_of
 from evohash.pictures.glances import LAYOUT_DIMENSIONS, Glance
+from evohash.pictures.holdings import Holdings
 from evohash.pictures.loading import Picture
 from evohash.runtime.wording import note
 
-VERSION = 3  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
+VERSION = 4  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
 
 _BATCH = 256
 _SCHEMA = f"""
@@ -33,7 +33,7 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS files (id TEXT PRIMARY KEY, version TEXT, digest TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS contents (
         number INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT UNIQUE, is_new DEFAULT 1,
-        width, height, extra, taken, tags, is_lossless);
+        width, height, extra, taken, is_lossless, holdings);
     CREATE TABLE IF NOT EXISTS glances (number INTEGER PRIMARY KEY, layouts BLOB, glance BLOB);
     CREATE TABLE IF NOT EXISTS candidates (first, second, likeness, placement, PRIMARY KEY (first, second));
     CREATE TABLE IF NOT EXISTS verdicts (first, second, json, PRIMARY KEY (first, second)) WITHOUT ROWID;
@@ -51,7 +51,6 @@ class Content:
     height: int
     extra: str
     taken: str
-    tags: str
     is_lossless: bool
 
     @property
@@ -89,7 +88,7 @@ class Sight:
     @classmethod
     def of(cls, file: File, picture: Picture) -> "Sight":
         version, digest, glance = version_of(picture_path(file.id).stat()), digest_of(file), Glance.at(picture.image)
-        facts = picture.width, picture.height, picture.extra, picture.taken, picture.tags, picture.is_lossless
+        facts = picture.width, picture.height, picture.extra, picture.taken, picture.is_lossless
         return cls(file.id, version, digest, facts, glance.layouts().astype("<f2").tobytes(), glance.to_bytes())
 
 
@@ -98,6 +97,7 @@ class Memory:
 
     def __init__(self, sql: sqlite3.Connection | None = None) -> None:
         self._sql, self._lock = sql or _connect(""), threading.Lock()
+        self._notes: list[tuple[str, tuple[Any, ...]]] = []
         if not self._rows("PRAGMA user_version")[0][0]:
             self._sql.executescript(_SCHEMA)
 
@@ -127,7 +127,7 @@ class Memory:
                 for sight in batch:
                     sql.execute("REPLACE INTO files VALUES (?, ?, ?)", (sight.id, sight.version, sight.digest))
                     row = sight.digest, *sight.facts
-                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?, ?)", row)
+                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?, NULL)", row)
                     if added.rowcount:
                         row = added.lastrowid, sight.layouts, sight.glance
                         sql.execute("INSERT INTO glances VALUES (?, ?, ?)", row)
@@ -142,12 +142,16 @@ class Memory:
         rows = self._rows("SELECT id, version, number FROM files JOIN contents USING (digest)")
         return {id: (version, number) for id, version, number in rows}
 
-    def knows(self, digest: str) -> bool:
-        return bool(self._rows("SELECT 1 FROM contents WHERE digest = ?", digest))
-
     def content(self, number: int) -> Content:
-        query = "SELECT number, width, height, extra, taken, tags, is_lossless FROM contents WHERE number = ?"
+        query = "SELECT number, width, height, extra, taken, is_lossless FROM contents WHERE number = ?"
         return Content(*self._rows(query, number)[0])
+
+    def number_of(self, digest: str) -> int | None:
+        return next((number for (number,) in self._rows("SELECT number FROM contents WHERE digest = ?", digest)), None)
+
+    def holdings(self, number: int) -> Holdings | None:
+        """They are read only for contents that have a duplicate."""
+        return json.loads(self._rows("SELECT holdings FROM contents WHERE number = ?", number)[0][0] or "null")
 
     def glance(self, number: int) -> Glance:
         return Glance.from_bytes(self._rows("SELECT glance FROM glances WHERE number = ?", number)[0][0])
@@ -187,11 +191,22 @@ class Memory:
         rows = self._rows("SELECT second, json FROM verdicts WHERE first = ?", first)
         return {(first, second): _verdict_of(json.loads(text)) for second, text in rows}
 
-    def put_verdicts(self, verdicts: dict[tuple[int, int], Verdict | None]) -> None:
-        if verdicts:
-            with self._writing() as sql:
-                rows = ((*pair, json.dumps(verdict and astuple(verdict))) for pair, verdict in verdicts.items())
-                sql.executemany("REPLACE INTO verdicts VALUES (?, ?, ?)", rows)
+    def note_verdict(self, pair: tuple[int, int], verdict: Verdict | None) -> None:
+        self._note("REPLACE INTO verdicts VALUES (?, ?, ?)", *pair, json.dumps(verdict and astuple(verdict)))
+
+    def note_holdings(self, number: int, holdings: Holdings) -> None:
+        self._note("UPDATE contents SET holdings = ? WHERE number = ?", json.dumps(holdings), number)
+
+    def _note(self, statement: str, *arguments: Any) -> None:
+        """Written with many others, since a commit takes longer than most comparisons."""
+        self._notes.append((statement, arguments))
+        if len(self._notes) >= _BATCH:
+            self.write_notes()
+
+    def write_notes(self) -> None:
+        with self._writing() as sql:
+            while self._notes:
+                sql.execute(*self._notes.pop())
 
     def keep_only(self, ids: Iterable[str]) -> None:
         """Forget all other files. A forgotten content took a place among candidates, so its partners look again."""
@@ -228,9 +243,12 @@ def memory_of(folder: Path) -> Iterator[Memory]:
 
 def _opened(path: Path) -> Memory:
     is_usable = _is_usable(path)
-    if os.access(path.parent, os.W_OK) and (not path.exists() or os.access(path, os.W_OK)):
+    # Only trying tells: permissions may lie in access lists, or with the server of a share.
+    with suppress(OSError, sqlite3.OperationalError):
         if not is_usable and path.exists() and path.stat().st_size:
             path.unlink(missing_ok=True)
+        with closing(_connect(f"{file_uri(path)}?mode=rwc")) as trial:
+            trial.executescript("BEGIN IMMEDIATE; PRAGMA application_id = 1; ROLLBACK")
         return Memory(_connect(f"{file_uri(path)}?mode=rwc"))
     note(f"{path.parent} cannot be written to, so what is found now is not remembered.")
     copy = _connect("")

@@ -12,6 +12,7 @@ _MOST_ANYWHERE = 1.5
 # Noise is spread over all detail, whereas an edit stands out from it.
 _FLOOR, _TIMES_THE_USUAL = 0.4, 3.0
 _MOST_SHIFT = 1.5  # in levels, on average over areas of 32 pixels a side
+_MOST_GAIN, _ROUNDING = 0.03, 0.6  # of saturation, and in levels
 
 
 def show_the_same(first: np.ndarray, second: np.ndarray) -> bool:
@@ -22,6 +23,35 @@ def show_the_same(first: np.ndarray, second: np.ndarray) -> bool:
         return False
     half = (-(-first.shape[1] // 2), -(-first.shape[0] // 2))  # as most files store colour
     return all(_is_noise(resized(one[n], half), resized(other[n], half), _CHROMA_NOISE, _CELL) for n in (1, 2))
+
+
+def differ_in_tone(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether a change of warmth, contrast or brightness explains how two RGB arrays differ.
+
+    Such a change may be fainter than the noise of compression at every single place, but it has one direction in all.
+    """
+    tones, change = _tones(first, second)
+    terms = np.column_stack([np.ones(len(tones)), tones])
+    explained = terms @ np.linalg.lstsq(terms, change, rcond=1e-4)[0]
+    return bool(_rms(explained).max() > _ROUNDING + _rms(change - explained).max())
+
+
+def differ_in_saturation(first: np.ndarray, second: np.ndarray) -> bool:
+    """The same for saturation, which in a pale picture may change by less than a level."""
+    colour, change = (values[:, 1:].ravel() for values in _tones(first, second))
+    gain = colour @ change / max(colour @ colour, 1e-9)
+    return bool(abs(gain) > _MOST_GAIN and _rms(gain * colour) > max(0.1, 0.7 * _rms(change - gain * colour)))
+
+
+def _tones(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The mean and the difference of their brightness and two colours, in 24 x 24 areas."""
+    areas = (resized(pixels.astype(np.float32), (24, 24)) for pixels in (first, second))
+    one, other = (opencv().cvtColor(each, opencv().COLOR_RGB2YCrCb).reshape(-1, 3) - (0, 0.5, 0.5) for each in areas)
+    return (one + other) / 2, other - one
+
+
+def _rms(values: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.mean(values**2, axis=0))
 
 
 def _is_noise(one: np.ndarray, other: np.ndarray, noise: tuple[float, float], cell: int) -> bool:

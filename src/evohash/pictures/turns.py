@@ -11,10 +11,6 @@ def turned(pixels: np.ndarray, turn: int) -> np.ndarray:
     return pixels[:: -1 if turn & 4 else 1, :: -1 if turn & 2 else 1]
 
 
-def turn_back(turn: int) -> int:
-    return {3: 5, 5: 3}.get(turn, turn)  # the two quarter turns undo each other, and all others themselves
-
-
 def turn_matrix(turn: int) -> np.ndarray:
     """Where a point (x, y, 1) of the unit square goes."""
     matrix = np.eye(3)[[1, 0, 2] if turn & 1 else [0, 1, 2]]
