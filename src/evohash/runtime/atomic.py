@@ -1,11 +1,18 @@
-"""Writes that leave either the whole file or nothing."""
+"""Writes that leave either the whole file or nothing, and show it to nobody new."""
 
 import os
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+
+SCRATCH = ".writing-"
+
+
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """A path as a user gives it: absolute, with ~ for the home folder."""
+    return Path(os.path.expanduser(path)).absolute()
 
 
 def _sync(descriptor: int) -> None:
@@ -28,16 +35,39 @@ def sync_folder(folder: Path) -> None:
             os.close(descriptor)
 
 
+def restrict(path: Path, like: Iterable[Path]) -> None:
+    """Take from the group and from others each right that they lack at one of `like`, of those that exist."""
+    own = path.stat()
+    mode = own.st_mode & 0o7777
+    for status in (each.stat() for each in like if os.name == "posix" and each.exists()):
+        rights = status.st_mode & 0o66
+        if rights & 0o60 != rights << 3 & 0o60 and status.st_gid != own.st_gid:
+            try:
+                os.chown(path, -1, status.st_gid)
+            except OSError:  # to that file, the members of our group are others
+                rights &= rights << 3 | 0o6
+        mode &= 0o7700 | rights | rights >> 2 & 0o11  # who may read a folder may enter it
+    if mode != own.st_mode & 0o7777:
+        with suppress(PermissionError):  # FAT and some network shares have one mode for all files
+            path.chmod(mode)
+
+
 @contextmanager
-def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yields a path beside `target` to write. On success it is synced and renamed; on failure, removed."""
-    target = Path(target)
+def atomic_path(target: str | os.PathLike[str], sources: Iterable[Path] = ()) -> Iterator[Path]:
+    """Yields an empty file beside `target` to write. On success it is synced and renamed; on failure, removed.
+
+    Its permissions are no wider than those of the file that it replaces, nor than those of the `sources`.
+    """
+    target = Path(os.path.expanduser(target))
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {target}: the folder {target.parent} does not exist.")
     # The suffix is kept because some writers add their own or choose a format by it.
-    scratch = target.with_name(f".writing-{secrets.token_hex(6)}{target.suffix}")
+    scratch, like = target.with_name(f"{SCRATCH}{secrets.token_hex(6)}{target.suffix}"), [target, *sources]
     try:
+        scratch.touch()
+        restrict(scratch, like)
         yield scratch
+        restrict(scratch, like)  # some writers make the file anew
         with open(scratch, "rb+") as file:
             _sync(file.fileno())
         os.replace(scratch, target)
