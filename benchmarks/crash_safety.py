@@ -30,7 +30,7 @@ from numpy.random import Generator
 
 import evohash
 from evohash import Collection
-from evohash.collection.storage import sides
+from evohash.search import vector_search
 
 WRITING_CALLS = ("write", "pwrite64", "fsync", "fdatasync", "rename", "unlink", "ftruncate")
 FAULTS = {
@@ -300,7 +300,7 @@ def main() -> None:
     parser.add_argument("--small-disk", type=Path)
     parser.add_argument("--start", choices=["cells", "plain", "format-1"], default="cells")
     options, rng = parser.parse_args(), np.random.default_rng(0)
-    sides.CELLS_FROM_ROWS = INDEXED_ROWS
+    vector_search.CELLS_FROM_ROWS = INDEXED_ROWS
     warnings.simplefilter("ignore", UserWarning)
     if options.small_disk and shutil.disk_usage(options.small_disk).total > 2**26:
         parser.error("--small-disk will be filled, so its file system may hold at most 64 MB.")

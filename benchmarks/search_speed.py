@@ -70,7 +70,7 @@ def compare_hamming(n_bits: int) -> None:
     modes = [partial(theirs, use_heap, size) for size in (64, 16) for use_heap in (True, False)]
     reading, alone, *peers_alone = milliseconds([read, ours, *modes[:2]], SINGLES, 7)
     batched, *peers_batched = milliseconds([ours, *modes], BATCH, 2)
-    assert not index._rows.segments[0].sides, "The index built look-up tables, so this was not a scan."
+    assert not index._rows.segments[0].indexes, "The index built look-up tables, so this was not a scan."
     print(
         f"| {n_bits} | {alone:.2f} ms, {min(peers_alone) / alone:.1f}x | {reading / alone:.0%} "
         f"| {batched:.3f} ms, {min(peers_batched) / batched:.1f}x |",

@@ -19,7 +19,7 @@ from vector_peers import K, faiss_index
 from vector_sets import N_QUERIES, Job, job_named
 from vector_speed import MODES, microseconds
 
-from evohash.collection.collection import store_of
+from evohash.collection.collection import snapshot_of
 from evohash.search.cells.build import build_cells
 from evohash.simd.target import emitter_for
 from evohash.vectors.metric import Metric
@@ -74,7 +74,7 @@ def limit() -> None:
         megahertz = float(next(line for line in info if "MHz" in line).split(":")[1])
     for name in ("photo-sift", "words-cosine"):
         with (job := job_named(name)).collection() as db:
-            cells = store_of(db).snapshot().segments[0].sides["cells"]
+            cells = snapshot_of(db).segments[0].indexes["cells"]
             scanned = cells.run(job.queries, K, cells.rule(K, 0.95, len(db)), None, 1)[2] / len(job.queries)
             blocks, search = cells.cells.blocks, partial(db.search, k=K, recall=0.95)
             reading = 1e6 * cpu_seconds(blocks.reshape(-1).view(np.int32).max, 20) * scanned / len(db)

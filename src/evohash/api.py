@@ -5,23 +5,18 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
 
-from evohash.collection.collection import BaseCollection, check_hasher, store_of
-from evohash.collection.duplicates import find_duplicates
+from evohash.collection.collection import BaseCollection, rows_of
 from evohash.collection.refit import refit
-from evohash.collection.selecting import select
-from evohash.collection.storage.segment import Model
-from evohash.export.formats import export_collection
-from evohash.hashers.base import Hasher
-from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
-from evohash.pictures.fitting import duplicate_limits, fit_on_features
+from evohash.collection.storage.segment import hashers
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.runtime.extras import import_late
 from evohash.runtime.parameters import check_flag
 from evohash.runtime.wording import note
 
 
 class Collection(BaseCollection):
-    """Rows on disk under ids that never shift, searched through their codes. Get one from `create` or `open`.
+    """Rows on disk under ids that never shift, to search for the nearest. Get one from `create` or `open`.
 
     Each change is all or nothing, and durable once it has returned. Each call sees the latest commit, whole.
     Threads may share a collection, and a forked child may read its parent's.
@@ -37,29 +32,32 @@ class Collection(BaseCollection):
         Pictures have their own defaults. Without vectors only the codes count, and by default they must be equal.
         Under the metric "dot" the distance here is Euclidean. With `where`, only the rows that match are compared.
         """
-        state, rows = select(store_of(self), where)
-        usual = duplicate_limits(state.hasher) if state.model.feature_recipe_ else None
-        return find_duplicates(state, rows, radius, threshold, usual)
+        state, rows = rows_of(self, where)
+        usual = import_late("evohash.pictures.fitting").duplicate_limits(state.hasher) if state.schema.recipe else None
+        return import_late("evohash.collection.duplicates").find_duplicates(state, rows, radius, threshold, usual)
 
-    def refit(self, hasher: Hasher | None = None, *, y: Any = None, queries: Any = None) -> None:
+    def refit(self, hasher: Any = None, *, y: Any = None, queries: Any = None) -> None:
         """Learn a new model from the stored vectors, and swap it in with its codes.
 
         `hasher` gives the method and parameters; by default they stay, and a first model is a 64-bit rank-hash.
+        The metric always stays.
         `y` has a label for each id of `list(self)`: labels are not stored, so give them again. The same holds for
         `queries`, a sample of real ones. Other threads go on adding meanwhile. After Ctrl-C the same call resumes.
         """
-        template = hasher if hasher is None else check_hasher(hasher)
 
-        def fit(old: Model, rows: Any, **options: Any) -> Hasher:
-            fresh, recipe = _successor(old, template), old.feature_recipe_
+        def fit(state: Snapshot, rows: Any, **options: Any) -> Any:
+            old, recipe = state.coder and state.hasher, state.schema.recipe
+            fresh = hashers().unfitted(old if hasher is None else hasher, state.schema.metric, state.n_threads)
             if queries is not None:
                 options["queries"] = queries
             elif y is None and hasattr(old, "n_training_queries_"):
                 note("The old model learned from real queries, which are not stored. The new one learns without them.")
-            return fit_on_features(fresh, rows, recipe, y, **options) if recipe else fresh.fit(rows, y, **options)
+            if recipe:
+                return import_late("evohash.pictures.fitting").fit_on_features(fresh, rows, recipe, y, **options)
+            return fresh.fit(rows, y, **options)
 
-        old, new = refit(store_of(self), fit)
-        if isinstance(old, Hasher) and old.fingerprint_ != new.fingerprint_:
+        old, new = refit(self._store, fit)
+        if old is not None and old.fingerprint_ != new.fingerprint_:
             stale = f"Exports of model {old.fingerprint_} are stale: export the codes and the encoder again."
             note(f"The model is now {new.fingerprint_}. {stale}")
 
@@ -81,16 +79,6 @@ class Collection(BaseCollection):
         `show` adds fields: a name, a list of names, or "all". A file that exists is replaced only with `force`.
         """
         flags = {"vectors": check_flag("vectors", vectors), "force": check_flag("force", force)}
-        export_collection(store_of(self), path, format, table=table, show=show, **flags)
-
-
-def _successor(old: Model, template: Hasher | None) -> Hasher:
-    """The unfitted hasher that a refit fits."""
-    if isinstance(old, Hasher):
-        return clone(old if template is None else template)
-    if template is None:
-        return make_hasher(DEFAULT_METHOD, metric=old.metric, random_state=0, n_jobs=old.n_jobs)
-    if template.metric == "euclidean" != old.metric:  # a hasher's default must not change what searches find
-        note(f"The collection's metric is {old.metric}, so its first model has that too. A second refit can change it.")
-        return clone(template).set_params(metric=old.metric)
-    return clone(template)
+        import_late("evohash.export.formats").export_collection(
+            self._store, path, format, table=table, show=show, **flags
+        )

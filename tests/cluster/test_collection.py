@@ -12,7 +12,7 @@ from awkward_data import clustered
 import evohash
 from evohash import Collection
 from evohash.cluster.connection import connect
-from evohash.collection.collection import store_of
+from evohash.collection.collection import snapshot_of
 from evohash.collection.searching import RANKS
 from evohash.runtime.progress import reporting_to
 
@@ -34,7 +34,8 @@ def shards(tmp_path, digits):
 
 
 def contents(db):
-    return [np.concatenate(column) for column in zip(*store_of(db).snapshot().blocks(), strict=True)]
+    state = snapshot_of(db)
+    return [read(state.live.positions) for read in (state.ids_at, state.codes_at, state.vectors_at)]
 
 
 def build_locally(folder, hasher, paths):
@@ -46,7 +47,7 @@ def build_locally(folder, hasher, paths):
 def test_workers_encode_and_search_as_one_machine_does(cluster, tmp_path, hasher, shards, digits):
     with build_locally(tmp_path / "local", hasher, shards) as local, Collection.create(tmp_path / "db", hasher) as db:
         assert db.add(shards, client=cluster.client) == range(len(local))
-        assert store_of(db).summary()["segments"] > 1
+        assert db.info()["segments"] > 1
         np.testing.assert_equal(contents(db), contents(local))
         db.verify()
         for each in (db, local):
@@ -136,7 +137,7 @@ def test_workers_build_and_search_their_own_cell_indexes(cluster, tmp_path):
     np.save(tmp_path / "rows.npy", rows)
     with Collection.create(tmp_path / "db", evohash.make_hasher("lsh", n_bits=8).fit(rows[:99])) as db:
         db.add(tmp_path / "rows.npy", client=cluster.client)
-        assert ["cells" in segment.sides for segment in store_of(db).snapshot().segments] == [True] * 4
+        assert ["cells" in segment.indexes for segment in snapshot_of(db).segments] == [True] * 4
         db.verify()
         db.remove(range(0, len(rows), 5))
         for options in ({"recall": 0.6}, {"recall": 1}, {"among": range(9000)}):

@@ -18,5 +18,5 @@ def db(tmp_path, hasher):
 def small_segments(monkeypatch):
     """Gives a thousand rows what millions have: several segments, mapped files and look-up tables."""
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 700)
-    monkeypatch.setattr("evohash.collection.storage.sides.TABLES_FROM_ROWS", 300)
+    monkeypatch.setattr("evohash.search.lookup.TABLES_FROM_ROWS", 300)
     monkeypatch.setattr("evohash.collection.storage.parts.MAPPED_FROM_BYTES", 1)

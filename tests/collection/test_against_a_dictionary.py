@@ -198,7 +198,7 @@ class Life(RuleBasedStateMachine):
 @pytest.fixture
 def live(tmp_path, monkeypatch):
     """Runs the machine, and returns the suffixes of the files that it saw."""
-    monkeypatch.setattr("evohash.collection.storage.merging.FAN_IN", 2)
+    monkeypatch.setattr("evohash.collection.storage.compaction.FAN_IN", 2)
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 16)
     monkeypatch.setattr("evohash.collection.storage.compaction.BYTES_WORTH_FREEING", 4000)
 
@@ -216,8 +216,8 @@ def live(tmp_path, monkeypatch):
 @pytest.fixture
 def tiny_indexes(live, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 4096)
-    monkeypatch.setattr("evohash.collection.storage.sides.CELLS_FROM_ROWS", INDEXED_ROWS)
-    monkeypatch.setattr("evohash.collection.storage.sides.TABLES_FROM_ROWS", 5)
+    monkeypatch.setattr("evohash.search.vector_search.CELLS_FROM_ROWS", INDEXED_ROWS)
+    monkeypatch.setattr("evohash.search.lookup.TABLES_FROM_ROWS", 5)
     for name in ("_LEAST_ALLOWED", "_LEAST_ALLOWED_PER_HIT"):
         monkeypatch.setattr(f"evohash.search.vector_search.{name}", 1)
 

@@ -21,7 +21,7 @@ def hasher():
 @pytest.fixture
 def db(tmp_path, hasher, monkeypatch):
     """Two segments with a side file, and one without."""
-    monkeypatch.setattr("evohash.collection.storage.sides.ORDERED_FROM_ROWS", 1000)
+    monkeypatch.setattr("evohash.search.cell_codes.searching.ORDERED_FROM_ROWS", 1000)
     with evohash.Collection.create(tmp_path / "db", hasher, keep_vectors=False) as collection:
         for rows in np.split(BASE, [8000, 11_500]):
             collection.add(rows)
@@ -105,7 +105,7 @@ def test_the_commands(tmp_path, monkeypatch, capsys):
     assert "means little" in output_of("encode model queries.npy -o codes.npy").err
     output_of("build base.npy -o small --model model --codes-only")
     output_of("build base.npy -o full --method lsh")
-    output_of("refit full --method cell-hash --metric cosine")
+    output_of("refit full --method cell-hash")
     for search in ("small queries.npy --recall 0.9", "full queries.npy --shortlist 20"):
         lines = output_of(f"search {search} -k 1 --format csv").out.splitlines()
         assert [line.split(",")[2] for line in lines[1:]] == ["0", "1", "2"]

@@ -13,8 +13,8 @@ from scipy.spatial.distance import cdist
 import evohash
 from evohash import Collection
 from evohash.cli.app import run
-from evohash.collection.collection import store_of
-from evohash.collection.storage import sides
+from evohash.collection.collection import snapshot_of
+from evohash.search import vector_search
 from evohash.search.cells.build import build_cells
 from evohash.search.cells.index import CellIndex
 from evohash.vectors.metric import METRICS
@@ -24,7 +24,7 @@ ROWS, QUERIES = np.split(clustered(9400), [9000])
 
 @pytest.fixture(autouse=True)
 def cells_for_few_rows(monkeypatch):
-    monkeypatch.setattr(sides, "CELLS_FROM_ROWS", 4000)
+    monkeypatch.setattr(vector_search, "CELLS_FROM_ROWS", 4000)
 
 
 def filled(folder, rows, metric="euclidean"):
@@ -53,13 +53,13 @@ def recall_of(found, true):
 
 
 def has_index(db):
-    return ["cells" in segment.sides for segment in store_of(db).snapshot().segments]
+    return ["cells" in segment.indexes for segment in snapshot_of(db).segments]
 
 
 @pytest.fixture(scope="module", params=list(METRICS))
 def built(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(sides, "CELLS_FROM_ROWS", 4000)
+        patch.setattr(vector_search, "CELLS_FROM_ROWS", 4000)
         with filled(tmp_path_factory.mktemp("cells"), ROWS, request.param) as db:
             yield db, true_distances(QUERIES, ROWS, request.param)
 
@@ -77,7 +77,7 @@ def test_the_recall_is_the_one_asked_for(built, k):
 
 def test_without_limits_the_kernel_is_an_exact_search(built):
     db, true = built
-    index = store_of(db).snapshot().segments[0].sides["cells"]
+    index = snapshot_of(db).segments[0].indexes["cells"]
     *found, scanned = index.run(QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0, 1.0), None, 1)  # no round's candidates fit
     assert (recall_of(found, true[:40]), scanned) == (1, 40 * len(ROWS))
     np.testing.assert_equal(found, db.search(QUERIES[:40], 15, recall=1))
@@ -146,7 +146,7 @@ def test_removed_rows_and_several_segments(tmp_path):
 
 
 def test_many_small_adds_end_up_indexed(tmp_path, monkeypatch):
-    monkeypatch.setattr("evohash.collection.storage.merging.CHEAP_BYTES", 1)
+    monkeypatch.setattr("evohash.collection.storage.compaction.CHEAP_BYTES", 1)
     with filled(tmp_path, ROWS[:3900]) as db:
         for rows in np.split(ROWS[3900:8100], [3900, 4000, 4150]):
             db.add(rows)
@@ -187,7 +187,7 @@ def test_damaged_row_numbers_do_not_crash(built):
 
 def test_compact_gives_an_index_to_a_collection_without_one(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(sides, "CELLS_FROM_ROWS", 10**9)
+        patch.setattr(vector_search, "CELLS_FROM_ROWS", 10**9)
         filled(tmp_path, ROWS).close()
     with Collection.open(tmp_path, writable=True) as db:
         with pytest.warns(UserWarning, match="Compacting"):

@@ -6,15 +6,14 @@ import numpy as np
 import pytest
 
 from evohash import Collection
-from evohash.collection.changes import add_rows
-from evohash.collection.collection import store_of
+from evohash.collection.collection import add_with_notes, notes_of
 
 
 @pytest.fixture(params=[int, str])
 def folder(request, db, digits, small_segments):
     """A closed collection with every kind of file and table."""
     ids = list(map(request.param, np.random.default_rng(0).permutation(400)))
-    add_rows(store_of(db), digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
+    add_with_notes(db, digits[0][:400].astype(np.uint8), ids, notes={"folder": "/pictures"})
     db.compact(tables=True)
     db.remove(ids[:5])
     db.close()
@@ -43,7 +42,7 @@ def check_damage_is_found(folder, queries):
 
 
 def everything(db):
-    return [list(db), db.get(list(db)), store_of(db).notes(), *db.search(db.get(list(db)[:3]))]
+    return [list(db), db.get(list(db)), notes_of(db), *db.search(db.get(list(db)[:3]))]
 
 
 def test_a_flipped_byte_or_a_truncation_in_any_file_is_found(folder, digits):
@@ -138,6 +137,6 @@ def test_lost_tables_lose_no_result_and_compact_rebuilds_them(db, digits, harm, 
 
 def test_a_newer_format_is_refused_by_name(db):
     with closing(sqlite3.connect(db.path / "collection.sqlite")) as sql:
-        sql.execute("PRAGMA user_version = 4")
-    with pytest.raises(ValueError, match="format version 4"):
+        sql.execute("PRAGMA user_version = 5")
+    with pytest.raises(ValueError, match="format version 5"):
         Collection.open(db.path)

@@ -154,7 +154,7 @@ def test_a_filter_keeps_the_recall_wherever_its_rows_lie(tmp_path, metric):
     far = np.argsort(cdist(centres[:1], centres, metric)[0])[-4:]
     with Collection.create(tmp_path / "db", metric=metric) as db:
         db.add(rows, fields={"topic": topics, "price": prices})
-        assert "cells" in store_of(db).snapshot().segments[0].sides
+        assert "cells" in store_of(db).snapshot().segments[0].indexes
         cases = [({"price": {"$lt": n}}, prices < n) for n in (36_000, 4000, 400, 10)]
         cases += [({"topic": {"$ne": 0}}, topics != 0), ({"topic": {"$in": far}}, np.isin(topics, far))]
         for where, mask in cases:

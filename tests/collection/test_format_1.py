@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from evohash import Collection
-from evohash.collection.collection import store_of
+from evohash.collection.collection import notes_of
 
 ROWS = np.arange(60)[:, None] ** 2 * np.array([3, 7, 11, 17, 29, 43]) % 251
 
@@ -26,7 +26,7 @@ def test_integer_ids_with_vectors_of_two_types_removals_and_notes(stored):
             assert np.array_equal(db.get(expected), list(expected.values()))
             assert db.search(ROWS[[5, 41, 42]], k=1)[1].ravel().tolist() == [5, -5, 7]
             assert all(id in ids for id, (_, ids) in zip(db, db.range_search(db.get(db), 0), strict=True))
-            assert store_of(db).notes() == {"note": [1, "é"]}
+            assert notes_of(db) == {"note": [1, "é"]}
             db.compact()
         assert db.add(ROWS[:1]) == range(901, 902)
 

@@ -7,7 +7,7 @@ from sklearn.base import clone
 
 import evohash
 from evohash import Collection
-from evohash.collection.collection import store_of
+from evohash.collection.collection import snapshot_of
 from evohash.runtime.progress import reporting_to
 
 
@@ -19,7 +19,7 @@ def test_refit_equals_a_fit_on_the_live_rows(db, digits, small_segments):
     template = evohash.make_hasher("lsh", n_bits=48, random_state=1)
     with Collection.open(db.path) as reader:
         db.refit(template)
-        stored = np.vstack([codes for _, codes, _ in store_of(reader).snapshot().blocks()])
+        stored = (state := snapshot_of(reader)).codes_at(state.live.positions)
         assert np.array_equal(stored, clone(template).fit(live).transform(live))
         assert list(reader) == ids
         assert not reader.search(live, k=1, rank="hamming")[0].any()

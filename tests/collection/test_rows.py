@@ -13,8 +13,7 @@ from sklearn.base import clone
 
 import evohash
 from evohash import Collection
-from evohash.collection.changes import add_rows, remove_rows
-from evohash.collection.collection import store_of
+from evohash.collection.collection import add_with_notes, notes_of, remove_with_notes
 from evohash.collection.storage.catalog import file_uri
 from evohash.vectors.rows import LazyRows
 
@@ -120,7 +119,7 @@ def test_a_bad_row_late_in_the_input_is_named_and_leaves_no_file(db, digits, sma
     X[1500, 3] = np.nan
     with pytest.raises(ValueError, match="NaN in row 1500"):
         db.add(X)
-    with pytest.raises(ValueError, match="63 features"):
+    with pytest.raises(ValueError, match="63 dimensions"):
         db.add(X[:, 1:])
     assert (len(db), set(db.path.iterdir()), db.add(X[:0])) == (0, before, range(0))
 
@@ -204,7 +203,7 @@ def test_codes_only_takes_under_two_bytes_a_row_beyond_the_codes(tmp_path, digit
 def test_small_adds_leave_few_segments(db, digits):
     for row in range(100):
         db.add(digits[0][row : row + 1])
-    assert store_of(db).summary()["segments"] == 1 + 4 + 4  # 100 is 144 in base 8
+    assert db.info()["segments"] == 1 + 4 + 4  # 100 is 144 in base 8
     assert np.array_equal(db.get(range(100)), digits[0][:100])
 
 
@@ -227,12 +226,12 @@ def test_an_add_never_holds_its_input(tmp_path):
 
 
 def test_notes_change_with_the_rows_or_not_at_all(db, digits):
-    add_rows(store_of(db), digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
-    with pytest.raises(ValueError, match="exists already"):
-        add_rows(store_of(db), digits[0][:1], ["a"], notes={"p:a": None})
-    assert (list(db), store_of(db).notes("p:")) == (["a", "b"], {"a": [1], "\udce9": {"x": 2}})
-    remove_rows(store_of(db), ["a"], notes={"p:a": None, "q": 1})
-    assert (list(db), store_of(db).notes()) == (["b"], {"p:\udce9": {"x": 2}, "q": 1})
+    add_with_notes(db, digits[0][:2], ["a", "b"], notes={"p:a": [1], "p:\udce9": {"x": 2}, "q": 0})
+    with pytest.raises(KeyError):
+        remove_with_notes(db, ["c"], notes={"p:a": None})
+    assert (list(db), notes_of(db, "p:")) == (["a", "b"], {"a": [1], "\udce9": {"x": 2}})
+    remove_with_notes(db, ["a"], notes={"p:a": None, "q": 1})
+    assert (list(db), notes_of(db)) == (["b"], {"p:\udce9": {"x": 2}, "q": 1})
     db.verify()
 
 

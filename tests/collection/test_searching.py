@@ -4,8 +4,8 @@ from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import Collection
-from evohash.collection.collection import store_of
-from evohash.collection.searching import RANKS, _lowest
+from evohash.collection.collection import snapshot_of
+from evohash.collection.searching import RANKS
 from evohash.vectors.metric import Metric
 
 
@@ -95,7 +95,7 @@ def test_padding_never_counts(tmp_path, digits):
 
 
 def test_codes_are_not_taken_for_queries(db, digits, hasher):
-    with pytest.raises(ValueError, match="4 features"):
+    with pytest.raises(ValueError, match="4 dimensions"):
         db.search(hasher.transform(digits[0]).view(np.int8))
 
 
@@ -109,7 +109,7 @@ def test_look_up_tables_change_no_result(tmp_path, are_stored):
         db.compact(tables=are_stored)
         db.remove(range(0, 140_000, 2))
         hits = db.range_search(X[:3000], 1)
-        assert "tables" in store_of(db).snapshot().segments[0].sides
+        assert "tables" in snapshot_of(db).segments[0].indexes
         assert len(list(tmp_path.glob("*.tables"))) == are_stored
     for code, (_, ids) in zip(codes[:100], hits, strict=False):
         assert sorted(ids) == (2 * np.flatnonzero(np.bitwise_count(codes[1::2] ^ code) <= 1) + 1).tolist()
@@ -145,8 +145,3 @@ def test_siftsmall_from_a_shortlist(tmp_path, real_data):
         db.add(base)
         found = db.search(queries, shortlist=500)[1]
     assert np.mean([np.isin(true[:10], row) for true, row in zip(truth, found, strict=True)]) > 0.97
-
-
-def test_negative_distances_sort_before_the_others():
-    distances = np.float32([[3, -0.0, -2, 0, -np.inf, -2, -0.0, 1e-40, -1e-40]])
-    assert np.array_equal(_lowest(distances, 8), np.argsort(distances, kind="stable")[:, :8])

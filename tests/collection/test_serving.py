@@ -12,7 +12,8 @@ import pytest
 import evohash
 from evohash import Collection
 from evohash.collection import changes, refit
-from evohash.collection.storage import compaction, merging
+from evohash.collection.storage import compaction
+from evohash.collection.storage.segment import Layout
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROWS = np.random.default_rng(0).integers(17, size=(400, 64)).astype(np.float32)
@@ -45,8 +46,8 @@ def test_a_backup_replaces_nothing_that_it_should_not(db, tmp_path):
             db.backup(target, force=True)
     [vectors] = db.path.glob("*.vectors")
     vectors.write_bytes(vectors.read_bytes()[::-1])
-    with pytest.raises(ValueError, match="No backup was made"):
-        db.backup(tmp_path / "copy", force=True)
+    with pytest.raises(ValueError, match="No backup was made"), Collection.open(db.path) as reader:
+        reader.backup(tmp_path / "copy", force=True)
     with Collection.open(tmp_path / "copy") as copy:
         assert np.array_equal(copy.get(copy), ROWS[:20])
     assert sorted(path.name for path in tmp_path.iterdir()) == ["copy", "db", "documents"]
@@ -72,9 +73,9 @@ def test_backups_hold_whole_states_while_the_writer_goes_on(db, tmp_path):
 
 JOBS = {
     "learning": (refit, "write_model", lambda db: db.refit(evohash.LSH(24))),
-    "encoding": (refit, "with_sides", lambda db: db.refit(evohash.LSH(24))),
-    "compacting": (compaction, "with_sides", lambda db: db.compact()),
-    "indexing": (merging, "with_sides", lambda db: [db.add(ROWS[n], [n], fields={"n": n}) for n in range(100, 108)]),
+    "encoding": (Layout, "with_indexes", lambda db: db.refit(evohash.LSH(24))),
+    "compacting": (compaction, "join", lambda db: db.compact()),
+    "indexing": (compaction, "join", lambda db: [db.add(ROWS[n], [n], fields={"n": n}) for n in range(100, 108)]),
 }
 
 

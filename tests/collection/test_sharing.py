@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from evohash import Collection
-from evohash.collection.collection import store_of
+from evohash.collection.collection import snapshot_of
 
 WRITER = """
 import sys, numpy as np, evohash
@@ -50,7 +50,7 @@ def test_a_reader_sees_whole_states_while_another_process_writes(db, digits):
         Collection.open(db.path) as reader,
         subprocess.Popen([sys.executable, "-c", WRITER, db.path], **pipes) as writer,
     ):
-        first, steps = store_of(reader).snapshot(), set()
+        first, steps = snapshot_of(reader), set()
         writer.stdout.readline()
         with pytest.raises(TimeoutError, match="another writer"):
             Collection.open(db.path, writable=True, timeout=0)
@@ -61,7 +61,7 @@ def test_a_reader_sees_whole_states_while_another_process_writes(db, digits):
             assert sorted(reader.search(rows[:1], k=99)[1][0]) == list(range(40))
             reader.verify()
         writer.communicate(b"\n")
-    assert np.array_equal(next(first.blocks())[2], rows)  # long after its files were deleted
+    assert np.array_equal(first.vectors_at(first.live.positions), rows)  # long after its files were deleted
 
 
 def test_a_second_writer_waits_for_the_first(db, digits):

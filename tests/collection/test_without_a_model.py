@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from evohash import ITQ, Collection
-from evohash.collection.collection import store_of
+from evohash.collection.collection import snapshot_of
 
 
 @pytest.fixture
@@ -77,6 +77,6 @@ def test_it_gains_an_index_as_it_grows(db):
     rows = np.random.default_rng(0).normal(size=(50_000, 8))
     for part in np.split(rows, 200):
         db.add(part)
-    segments = store_of(db).snapshot().segments
-    assert sum(len(segment) for segment in segments if "cells" in segment.sides) > 2**14 and len(segments) < 22
+    segments = snapshot_of(db).segments
+    assert sum(len(segment) for segment in segments if "cells" in segment.indexes) > 2**14 and len(segments) < 22
     assert np.mean(db.search(rows[::100], k=1)[1][:, 0] == np.arange(0, len(rows), 100)) > 0.97

@@ -91,12 +91,12 @@ def test_tables_are_built_when_they_pay_and_change_no_result():
     by_radius, by_nearest, queries = index_of(codes[:100_000], 32), index_of(codes, 32), codes[99_990:100_010]
     by_radius.range_search(queries, 9)
     by_nearest.search(codes[:2000], k=100)
-    assert by_radius._rows.segments[0].sides == by_nearest._rows.segments[0].sides == {}
+    assert by_radius._rows.segments[0].indexes == by_nearest._rows.segments[0].indexes == {}
     by_radius.range_search(queries, 1)
     by_nearest.search(codes[:2000], k=1)
     by_radius.add(codes[100_000:])
     for index in (by_radius, by_nearest):
-        assert "tables" in index._rows.segments[0].sides
+        assert "tables" in index._rows.segments[0].indexes
         assert_within(index.range_search(queries, 3), codes, queries, 3)
         assert_nearest(index.search(queries, 1), codes, Queries(queries), 1)
 

@@ -10,7 +10,7 @@ from evohash.search.segments import Segment, Selection, Stretch, TablePolicy
 def with_tables(arrays, n_bits, tables, masks=None):
     rows = Selection.of(arrays, n_bits, masks)
     for segment, table in zip(rows.segments, tables, strict=True):
-        segment.sides["tables"] = table
+        segment.indexes["tables"] = table
     return rows
 
 
@@ -104,6 +104,6 @@ def test_tables_are_built_once_scans_of_a_small_radius_have_cost_as_much():
     rows = Selection(segments, 32, policy=TablePolicy(n_rows=150_000))
     for n_queries, radius in [(1, 1), (3000, 7)]:
         lookup.within(rows, codes[:n_queries], radius)
-        assert not first.sides
+        assert not first.indexes
     lookup.within(rows, codes[:3000], 1)
-    assert (list(first.sides), list(second.sides)) == (["tables"], [])
+    assert (list(first.indexes), list(second.indexes)) == (["tables"], [])

@@ -1,57 +1,76 @@
-"""A copy of one committed state, made while others write."""
+"""A copy of one commit, made while others write. It has the live rows alone."""
 
 from contextlib import closing, suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
-from evohash.collection.storage.manifest import Manifest
-from evohash.collection.storage.parts import READ_BYTES, DamageError, OpenPart, writing_part
+from evohash.collection.storage.compaction import compacted, join, kept_serials
+from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.storage.parts import DamageError, OpenPart, Part, fresh_stem, write_part
 from evohash.collection.storage.replacing import check_target, new_collection_folder
-from evohash.collection.storage.sides import SIDE_KINDS
+from evohash.collection.storage.segment import Layout, index_names
+from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
-from evohash.collection.storage.verify import MendableDamageError, verify
+from evohash.collection.storage.verify import verify
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
-from evohash.runtime.threads import spans
-from evohash.runtime.wording import note
 
 
 def backup(store: Store, target: Path, force: bool) -> None:
     """The copy is verified before it takes its name, so damage never replaces a sound backup."""
-    store.catalog.check_open()
+    store.check_open()
     if target.resolve().is_relative_to(store.folder.resolve()):
         raise ValueError(f"A backup of {store.folder} cannot lie in that folder. Choose another place than {target}.")
     check_target(target, force, [store.folder])
-    with new_collection_folder(target, force, [store.folder]) as scratch:
-        _copy_parts(_copy_catalog(store.folder, scratch), scratch)
+    with new_collection_folder(target, force, [store.folder]) as folder:
         try:
-            with closing(Store(scratch, False, store.n_jobs, 0)) as copy:
-                verify(copy)
+            _write_copy(store, folder)
+            verify(folder)
         except DamageError as error:
-            problem = str(error).replace(str(scratch), str(store.folder))
-            if not isinstance(error, MendableDamageError):
-                raise DamageError(f"{problem} No backup was made.") from error
-            note(f"{problem} The same holds for the backup.")
+            raise DamageError(f"{str(error).replace(str(folder), str(store.folder))} No backup was made.") from error
 
 
-def _copy_catalog(folder: Path, scratch: Path) -> list[OpenPart]:
-    """Commits wait for this step alone. It opens the files, which stay readable when a writer deletes them."""
-    files = []
-    with atomic_path(scratch / FILE_NAME) as path, closing(Catalog(folder)) as catalog, catalog.reading():
-        for part in Manifest.from_json(catalog.manifest_json()).parts:
-            with suppress(*[DamageError] * (part.suffix in SIDE_KINDS)):
-                files.append(OpenPart(folder, part))
-        catalog.copy_to(path)
-    return files
+def _write_copy(store: Store, folder: Path) -> None:
+    def take(state: Snapshot, catalog: Catalog) -> tuple[Snapshot, list[OpenPart]]:
+        """Commits wait for this step alone. Open files stay readable when a writer deletes them."""
+        catalog.copy_into(copy)
+        return state, [
+            OpenPart(state.folder, part) for part in (state.manifest.model, state.serials.entry.part) if part
+        ]
+
+    with atomic_path(folder / FILE_NAME) as file, closing(Catalog(folder, file)) as copy:
+        state, own_files = store.read(take)
+        layout = replace(state.layout, folder=folder)
+        entries, serials = _copy_segments(state, layout), kept_serials(state, layout)
+        copy.write(lambda: compacted(state, entries, serials, state, copy))
+        for each in own_files:
+            if each.part in (state.manifest.model, serials.part):
+                _copy(each, folder)
 
 
-def _copy_parts(files: list[OpenPart], scratch: Path) -> None:
-    with task("Copying", sum(file.part.size for file in files)) as advance:
-        for file in files:
-            with writing_part(scratch, file.part.name) as writer:
-                for span in spans(file.part.size, READ_BYTES):
-                    file.check_still_whole()
-                    writer.write(np.frombuffer(file.data, np.uint8)[span])
-                    advance(span.stop - span.start)
+def _copy_segments(state: Snapshot, layout: Layout) -> list[SegmentEntry]:
+    """One with removed rows is written anew, and so is a damaged index."""
+    entries, asked_for = [], index_names(state.manifest.segments)
+    with task("Copying", state.n_positions) as advance:
+        for segment, mask in zip(state.segments, state.live_masks, strict=True):
+            if mask is None:
+                for file in segment.files.values():
+                    _copy(file, layout.folder)
+                indexes = []
+                for file in segment.index_files:
+                    with suppress(DamageError):
+                        indexes.append(_copy(file, layout.folder))
+                entries.append(replace(segment.entry, indexes=tuple(indexes)))
+            elif mask.any():
+                entries.append(join(layout, [segment], [mask]))
+            advance(len(segment))
+    return [layout.with_indexes(fresh_stem(), entry, asked_for) for entry in entries]
+
+
+def _copy(file: OpenPart, folder: Path) -> Part:
+    file.check_still_whole()
+    file.check_content()
+    return write_part(folder, file.part.name, np.frombuffer(file.data, np.uint8))

@@ -1,7 +1,8 @@
-"""A model, codes, ids and vectors in a folder. `evohash.Collection` adds what needs pictures or exports."""
+"""Ids, vectors, fields and perhaps a model's codes in a folder. `evohash.Collection` adds pictures and exports."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
@@ -9,21 +10,26 @@ from typing import Any, Self
 import numpy as np
 
 from evohash.collection.backup import backup
-from evohash.collection.changes import add_rows, remove_rows, require_found
-from evohash.collection.model_fit import warn_if_stale, why_stale
+from evohash.collection.changes import Notes, add_rows, remove_rows, require_found
+from evohash.collection.refit import warn_if_stale, why_stale
 from evohash.collection.searching import range_search, search
 from evohash.collection.selecting import select
+from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.compaction import compact
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
-from evohash.collection.storage.manifest import NoModel
-from evohash.collection.storage.store import Store, create_folder
+from evohash.collection.storage.manifest import Schema
+from evohash.collection.storage.replacing import create_folder
+from evohash.collection.storage.segment import hashers
+from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.store import Store
 from evohash.collection.storage.verify import verify
 from evohash.collection.stored_fields import fields_of, update_fields
-from evohash.hashers.base import Hasher
-from evohash.hashers.traits import check_fitted
+from evohash.files.fields import described
+from evohash.runtime.atomic import as_path
 from evohash.runtime.executor import executor_of
 from evohash.runtime.parameters import check_flag
-from evohash.runtime.threads import thread_count
+from evohash.search.segments import Selection
+from evohash.search.vector_search import DEFAULT_RECALL
 from evohash.vectors.metric import Metric
 
 
@@ -37,7 +43,7 @@ class BaseCollection:
     def create(
         cls,
         path: str | os.PathLike[str],
-        hasher: Hasher | None = None,
+        hasher: Any = None,
         *,
         metric: str | None = None,
         keep_vectors: bool = True,
@@ -49,16 +55,16 @@ class BaseCollection:
         codes until `refit` makes a model.
         With `keep_vectors=False` it stores codes alone, and cannot `get`, `refit` or rank by "exact".
         """
-        keep_vectors = check_flag("keep_vectors", keep_vectors)
-        thread_count(n_jobs)
+        keep_vectors, store = check_flag("keep_vectors", keep_vectors), Store(as_path(path), n_jobs)
         if hasher is not None:
-            check_fitted(check_hasher(hasher))
+            schema = Schema.of(hashers().check_hasher(hasher, is_fitted=True), keep_vectors)
             if metric not in (None, hasher.metric):
                 raise ValueError(f"The hasher was fitted for the metric {hasher.metric!r}, not {metric!r}.")
-        elif not keep_vectors:
+        elif keep_vectors:
+            schema = Schema(Metric.named("euclidean" if metric is None else metric).name)
+        else:
             raise ValueError("keep_vectors=False stores codes alone, so it needs a fitted hasher to make them.")
-        model = NoModel(Metric.named("euclidean" if metric is None else metric).name) if hasher is None else hasher
-        create_folder(Path(path).absolute(), model, keep_vectors)
+        create_folder(store.folder, schema, hasher)
         return cls.open(path, writable=True, n_jobs=n_jobs)
 
     @classmethod
@@ -66,8 +72,13 @@ class BaseCollection:
         cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
     ) -> Self:
         """Open a collection. There is one writer at a time: a second waits `timeout` seconds, then raises."""
-        thread_count(n_jobs)
-        return cls(Store(Path(path).absolute(), check_flag("writable", writable), n_jobs, timeout))
+        db = cls(Store(as_path(path), n_jobs))
+        try:
+            db._store.open(check_flag("writable", writable), timeout)
+        except BaseException:
+            db.close()
+            raise
+        return db
 
     def close(self) -> None:
         """Let the next writer in. Every change is on disk already."""
@@ -80,7 +91,7 @@ class BaseCollection:
         self.close()
 
     def __repr__(self) -> str:
-        return f"<Collection {str(self.path)!r}{', closed' if self._store.catalog.is_closed else ''}>"
+        return f"<Collection {str(self.path)!r}{', closed' if self._store.is_closed else ''}>"
 
     @property
     def path(self) -> Path:
@@ -104,16 +115,40 @@ class BaseCollection:
         state = self._store.snapshot()
         return state.keeps_vectors and why_stale(state) is not None
 
+    def info(self) -> dict[str, Any]:
+        """Facts for people and programs, as a dict that JSON can hold. docs/reference/collections.md lists its keys."""
+        state = self._store.snapshot()
+        schema, recall = state.schema, state.measured_recall(DEFAULT_RECALL)
+        return {
+            "rows": len(state),
+            "removed": state.n_removed,
+            "segments": len(state.segments),
+            "bytes": sum(part.size for part in state.manifest.parts) + (self.path / FILE_NAME).stat().st_size,
+            "metric": schema.metric,
+            "dimensions": schema.n_dimensions or None,
+            "columns": list(schema.columns),
+            "ids": schema.id_kind,
+            "vectors": str(np.dtype(schema.dtype or "f4")) if schema.keeps_vectors else None,
+            "recall": recall and round(recall, 4),
+            "unindexed": state.n_unindexed or None,
+            "fields": {name: described(kinds) for name, kinds in state.manifest.fields.kinds},
+            "features": deepcopy(schema.recipe),
+            "method": state.coder and state.coder.method,
+            "n_bits": state.n_bits or None,
+        }
+
     def __len__(self) -> int:
         return len(self._store.snapshot())
 
     def __contains__(self, id: object) -> bool:
-        with self._store.reading() as state:
+        def is_found(state: Snapshot, catalog: Catalog) -> bool:
             try:
                 ids = of_kind(as_ids([id]), state.id_kind)
             except ValueError:
                 return False
-            return bool(state.find(self._store.catalog, ids)[0] >= 0)
+            return bool(state.find(catalog, ids)[0] >= 0)
+
+        return self._store.read(is_found)
 
     def __iter__(self) -> Iterator[Any]:
         """The ids in the order of adding. A replaced row counts as added last."""
@@ -160,11 +195,9 @@ class BaseCollection:
     def get(self, ids: Any) -> np.ndarray:
         """The stored vector of one id, or a row for each of several."""
         wanted = as_ids(ids)
-        with self._store.reading() as state:
-            state.need_vectors("get")
-            wanted = of_kind(wanted, state.id_kind)
-            positions = require_found(wanted, state.find(self._store.catalog, wanted))
-        vectors = state.vectors_at(positions)
+        self._store.snapshot().need_vectors("get")
+        state, positions = self._store.read(lambda at, catalog: (at, at.find(catalog, of_kind(wanted, at.id_kind))))
+        vectors = state.vectors_at(require_found(wanted, positions))
         return vectors[0] if is_one_id(ids) else vectors
 
     def search(
@@ -197,34 +230,75 @@ class BaseCollection:
         self, queries: Any, radius: int, *, where: Any = None, among: Any = None
     ) -> list[tuple[np.ndarray, np.ndarray]]:
         """For each query, the Hamming distances and ids of all rows within `radius` bits, inclusive, nearest first."""
-        state, rows = select(self._store, where, among)
-        return range_search(state, queries, radius, rows)
+        return range_search(*select(self._store, where, among), queries, radius)
 
     def compact(self, *, tables: bool | None = None) -> None:
         """Free the space of removed rows, join segments, and build or mend their indexes.
 
         `tables` says whether to store look-up tables for `range_search`. By default they stay if they are present.
         """
-        compact(self._store, {} if tables is None else {"tables": check_flag("tables", tables)})
+        compact(self._store, None if tables is None else check_flag("tables", tables))
 
     def verify(self) -> None:
         """Read every file, and raise a ValueError that names what is damaged."""
-        verify(self._store)
+        self._store.check_open()
+        verify(self.path)
 
     def backup(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Copy the latest commit to a new or empty folder and verify the copy, while others read and write.
 
         The copy is a collection like any other. With `force` it replaces a collection that is there.
         """
-        backup(self._store, Path(path).absolute(), check_flag("force", force))
+        backup(self._store, as_path(path), check_flag("force", force))
 
 
-def store_of(db: BaseCollection) -> Store:
-    """Snapshots, notes and changes, for the packages that build on a collection. No part of the public interface."""
+# For the packages that build on a collection. None of this is part of the public interface.
+
+
+def snapshot_of(db: BaseCollection) -> Snapshot:
+    return db._store.snapshot()
+
+
+def rows_of(db: BaseCollection, where: Any) -> tuple[Snapshot, Selection]:
+    return select(db._store, where)
+
+
+@contextmanager
+def snapshot_with_fields(db: BaseCollection) -> Iterator[tuple[Snapshot, Catalog]]:
+    """Fields change in place, so they come in a temporary copy of the catalog. Writers wait only for the copying."""
+
+    def take(state: Snapshot, catalog: Catalog) -> Snapshot:
+        catalog.copy_into(copy)
+        return state
+
+    with closing(Catalog(db.path, "")) as copy:
+        yield db._store.read(take), copy
+
+
+def fields_in(db: BaseCollection, ids: Any, names: Sequence[str] | None = None, *, missing_ok: bool = False) -> list:
+    return fields_of(db._store, ids, names, missing_ok=missing_ok)
+
+
+def notes_of(db: BaseCollection, prefix: str = "", shrink: Callable[[str, Any], Any] = lambda _, value: value) -> dict:
+    """What `shrink` makes of the JSON values whose keys start with `prefix`, by the rest of their keys."""
+    return db._store.read(lambda _, catalog: {key: shrink(key, value) for key, value in catalog.notes(prefix)})
+
+
+def add_with_notes(db: BaseCollection, X: Any, ids: Any, notes: Notes, fields: Any = None) -> None:
+    add_rows(db._store, X, ids, fields=fields, may_replace=True, notes=notes)
+
+
+def remove_with_notes(db: BaseCollection, ids: Any, notes: Notes, *, missing_ok: bool = False) -> int:
+    return remove_rows(db._store, ids, missing_ok=missing_ok, notes=notes)
+
+
+def check_writable(db: BaseCollection) -> None:
+    db._store.check_writable()
+
+
+def store_of(db: BaseCollection) -> Store:  # TRANSITION
     return db._store
 
 
-def check_hasher(hasher: Any) -> Hasher:
-    if not isinstance(hasher, Hasher):
-        raise ValueError(f"hasher must come from evohash.make_hasher or evohash.load_hasher, not be {hasher!r}.")
-    return hasher
+def check_hasher(hasher: Any) -> Any:  # TRANSITION
+    return hashers().check_hasher(hasher)

@@ -6,10 +6,12 @@ from typing import Any
 
 from evohash.collection.changes import ordered_ids, require_found
 from evohash.collection.filters import field_number
+from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.field_table import note_mixed_kinds, put_fields, read_fields
 from evohash.collection.storage.ids import as_ids, of_kind
+from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.collection.storage.store import Store
+from evohash.collection.storage.store import Store, change
 from evohash.files.fields import Value, as_fields
 from evohash.runtime.threads import spans
 
@@ -24,14 +26,16 @@ def check_shown(state: Snapshot, names: Sequence[str], argument: str = "show") -
 def fields_of(store: Store, ids: Any, names: Sequence[str] | None = None, *, missing_ok: bool = False) -> list[Any]:
     """A dict for each id, of the named fields or of all. With `missing_ok`, None for an id that is unknown."""
     ids = as_ids(ids)
-    with store.reading() as state:
+
+    def read(state: Snapshot, catalog: Catalog) -> list[Any]:
         check_shown(state, names or ())
-        positions = state.find(store.catalog, ids := of_kind(ids, state.id_kind))
+        positions = state.find(catalog, of_kind(ids, state.id_kind))
         if not missing_ok:
             require_found(ids, positions)
-        serials = state.serials.at(positions[positions >= 0])
-        records = iter(read_fields(store.catalog, state.manifest.fields, serials, names))
-    return [next(records) if is_found else None for is_found in positions >= 0]
+        records = iter(read_fields(catalog, state.manifest.fields, state.serials.at(positions[positions >= 0]), names))
+        return [next(records) if is_found else None for is_found in positions >= 0]
+
+    return store.read(read)
 
 
 def field_columns(store: Store, ids: Any, names: Sequence[str]) -> Iterator[list[Value]]:
@@ -44,17 +48,18 @@ def field_columns(store: Store, ids: Any, names: Sequence[str]) -> Iterator[list
     return ([record.get(name) for record in records] for name in names)
 
 
+@change
 def update_fields(store: Store, ids: Any, fields: Any) -> None:
     if fields is None:
         raise ValueError("fields must be a table, a dict of columns or a list of dicts, not None.")
-    with store.working():
-        ids = ordered_ids(ids)
-        given = as_fields(fields, len(ids))
-        with store.changing() as state:
-            with store.reading():
-                positions = require_found(ids, state.find(store.catalog, of_kind(ids, state.id_kind)))
-            with store.catalog.writing():
-                old = state.manifest.fields
-                new = put_fields(store.catalog, old, given, state.serials.at(positions), is_update=True)
-                store.catalog.put_manifest(replace(state.manifest, fields=new))
-    note_mixed_kinds(old, new)
+    ids = ordered_ids(ids)
+    given = as_fields(fields, len(ids))
+
+    def put(state: Snapshot, catalog: Catalog) -> Manifest:
+        serials = state.serials.at(require_found(ids, state.find(catalog, of_kind(ids, state.id_kind))))
+        return replace(
+            state.manifest, fields=put_fields(catalog, state.manifest.fields, given, serials, is_update=True)
+        )
+
+    before, after = store.commit(put)
+    note_mixed_kinds(before.manifest.fields, after.manifest.fields)

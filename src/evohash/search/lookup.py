@@ -1,7 +1,4 @@
-"""Exact search of a selection's codes: through tables where a segment has them and they pay, otherwise by the scan.
-
-The asymmetric rank of cell-hash has a search of its own, which is exact only when asked to be.
-"""
+"""Exact search of a selection's codes: through tables where a segment has them and they pay, otherwise by the scan."""
 
 import numpy as np
 
@@ -13,17 +10,37 @@ from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.codes import as_codes
 from evohash.search.hits import Hits
 from evohash.search.queries import Queries
-from evohash.search.segments import Segment, Selection, Stretch, join_small
+from evohash.search.segments import Index, Segment, Selection, Stretch, join_small
 
 # How far the k nearest lie is not known beforehand, so a look-up may waste this share of a scan before it gives up.
 _NEAREST_SHARE = 0.25
 _TRIAL_QUERIES = 16
+TABLES_FROM_ROWS = 2**17  # a scan of fewer codes takes microseconds
+TABLES_UP_TO_BITS = 256
+
+
+class BitSearch(Index):
+    """Tables are stored only on request: they outweigh the codes, and a search that gains from them makes its own."""
+
+    name, title, source, takes_recall = "tables", "look-up tables", "codes", False
+
+    def wanted(self, segment: Segment, is_asked_for: bool) -> bool:
+        return is_asked_for and len(segment) >= TABLES_FROM_ROWS and 0 < segment.n_bits <= TABLES_UP_TO_BITS
+
+    def build(self, segment: Segment, n_jobs: int) -> np.ndarray:
+        return multi_index.build_tables(segment.codes, segment.n_bits, n_jobs=n_jobs)
+
+    def open(self, data: np.ndarray, segment: Segment) -> np.ndarray:
+        return data.view("<u4")
+
+    def search(self, rows: Selection, queries: Queries, k: int, recall: float | None, n_jobs: int) -> Hits:
+        return nearest(rows, queries, k, n_jobs)
 
 
 def nearest(rows: Selection, queries: Queries | CellQueries, k: int, n_jobs: int = 1) -> Hits:
     """Distances and positions of shape (queries, min(k, allowed rows)), nearest first, ties by position."""
-    if isinstance(queries, CellQueries):
-        return cell_search.nearest(rows, queries, k, n_jobs)
+    if isinstance(queries, CellQueries):  # TRANSITION
+        return cell_search.CellCodeSearch().search(rows, queries, k, None, n_jobs)
     n_bits, queries, k = rows.n_bits, queries.checked(rows.n_bits), check_integer("k", k, 1)
     is_hamming, parts, scanned = queries.is_hamming, [], []
     for segment, stretch in zip(rows.segments, rows.stretches, strict=True):
@@ -75,7 +92,7 @@ def _within(rows: Selection, codes: np.ndarray, radius: int, n_jobs: int) -> lis
 
 def _tables_of(segment: Segment, n_bits: int) -> np.ndarray | None:
     """Tables that do not fit their segment are passed over: the scan needs none."""
-    tables = segment.sides.get("tables")
+    tables = segment.indexes.get("tables")
     return tables if tables is not None and multi_index.fits(tables, len(segment), n_bits) else None
 
 
@@ -83,7 +100,8 @@ def _wanting_tables(rows: Selection) -> list[Segment]:
     return [
         segment
         for segment, stretch in zip(rows.segments, rows.stretches, strict=True)
-        if "tables" not in segment.sides and multi_index.MIN_ROWS <= len(segment) <= rows.policy.n_rows - stretch.offset
+        if "tables" not in segment.indexes
+        and multi_index.MIN_ROWS <= len(segment) <= rows.policy.n_rows - stretch.offset
     ]
 
 
@@ -93,7 +111,7 @@ def _charge(segment: Segment, n_bits: int, nanoseconds: float, n_jobs: int) -> N
     if segment.nanoseconds_lost > multi_index.build_nanoseconds(len(segment), n_bits):
         segment.nanoseconds_lost = -np.inf  # other threads scan meanwhile, and build none
         try:
-            segment.sides["tables"] = multi_index.build_tables(segment.codes, n_bits, n_jobs=n_jobs)
+            segment.indexes["tables"] = multi_index.build_tables(segment.codes, n_bits, n_jobs=n_jobs)
         finally:
             segment.nanoseconds_lost = 0.0
 

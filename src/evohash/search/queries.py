@@ -1,6 +1,7 @@
 """What is searched for: codes, and the distance by which stored codes are ranked."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -20,6 +21,8 @@ class Queries:
     codes: np.ndarray
     weights: np.ndarray | None = None
     spherical: bool = False
+
+    index: ClassVar[str] = "tables"
 
     @property
     def is_hamming(self) -> bool:

@@ -1,12 +1,13 @@
-"""The rows of a search: segments of codes, and the selection of their rows that may be found."""
+"""The rows of a search: segments, the selection of their rows that may be found, and the indexes that find them."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from evohash.runtime.locks import cached
 from evohash.search.codes import code_bytes
+from evohash.search.hits import Hits
 
 MAX_ROWS = 2**32 - 1
 Masks = Sequence[np.ndarray | None] | None
@@ -27,11 +28,16 @@ _NO_MASK = read_only(np.empty(0, np.uint8))
 
 
 class Segment:
-    """Codes and vectors that never change, and by kind the `sides` that speed up their search, such as "tables"."""
+    """Codes and vectors that never change, and by name what each `Index` has opened or built for them."""
+
+    # What the rows mean, for the indexes of a stored segment.
+    metric: Any = None
+    n_bits = 0
+    codebook: Any = None
 
     def __init__(self, codes: np.ndarray, vectors: np.ndarray | None = None) -> None:
         self.codes, self.vectors = codes, vectors
-        self.sides: dict[str, Any] = {}
+        self.indexes: dict[str, Any] = {}
         self.nanoseconds_lost = 0.0  # by scans that tables would have spared
         self.rows_measured = 0  # by exact searches that a sketch would have spared
 
@@ -125,11 +131,49 @@ class Selection:
     def n_allowed(self) -> int:
         return sum(stretch.n_allowed for stretch in self.stretches)
 
+    @cached
+    def n_competing(self) -> int:
+        """The allowed rows of the whole search. Set it where this selection is only a part of one."""
+        return self.n_allowed
+
     @property
     def positions(self) -> np.ndarray:
         """Of the allowed rows."""
         masks = (np.ones(len(each), bool) if each.mask is None else each.mask for each in self.stretches)
         return np.flatnonzero(np.concatenate([np.empty(0, bool), *masks]))
+
+
+class Index:
+    """A way to search segments, and the file that speeds it up. The file is derived, so losing it loses no row.
+
+    Once it is listed in indexes.py, adding, merging, `compact`, `refit`, `verify`, backups and workers handle it.
+    """
+
+    name: str  # the suffix of its files, and its key in `Segment.indexes`
+    title: str  # of its files in messages, in the plural
+    source: Literal["codes", "vectors"]  # a file that is made from the vectors outlasts a refit
+    takes_recall = True
+
+    def wanted(self, segment: Segment, is_asked_for: bool) -> bool:
+        """Whether to store a file. One that some segment has counts as asked for."""
+        return False
+
+    def build(self, segment: Segment, n_jobs: int) -> np.ndarray:
+        """The file's content, from all rows of the segment."""
+        raise NotImplementedError
+
+    def open(self, data: np.ndarray, segment: Segment) -> Any:
+        """From the file's bytes, whose checksum is not yet tested, to what `search` uses. A ValueError is damage."""
+        raise NotImplementedError
+
+    def search(self, rows: Selection, queries: Any, k: int, recall: float | None, n_jobs: int) -> Hits:
+        """Distances and positions, nearest first, ties by position. It does without a file where one is absent."""
+        raise NotImplementedError
+
+    def search_part(self, rows: Selection, queries: Any, k: int, recall: float | None) -> tuple[np.ndarray, ...]:
+        """`search` of some of the rows, and third the values by which its hits compete with those of other rows."""
+        distances, positions = self.search(rows, queries, k, recall, 1)
+        return distances, positions, distances
 
 
 def join_small(stretches: Sequence[Stretch]) -> list[Stretch]:

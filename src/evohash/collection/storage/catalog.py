@@ -3,11 +3,13 @@
 import json
 import os
 import sqlite3
+import time
+import weakref
 import zlib
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -15,14 +17,23 @@ import numpy as np
 from evohash.collection.storage.ids import decode_text, encode_text, kind_of
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.parts import DamageError, damage
+from evohash.runtime.atomic import SCRATCH
 from evohash.runtime.locks import fork_safe_lock
 from evohash.runtime.threads import spans
 
 FILE_NAME = "collection.sqlite"
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 REMOVAL_CHUNK_BYTES = 1024
 BUSY_SECONDS = 600
 KEYS_PER_QUERY = 900
+
+Result = TypeVar("Result")
+
+# During a commit it holds the manifest before that commit, so that a reader which has this one need not wait.
+_BEFORE_NAME = f"{SCRATCH}commit"
+# A change shuts readers out only when it writes its pages to the file: at its end, or once they fill 256 MB.
+_SETTINGS = ("synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536")
+_SETTINGS += ("cache_spill = 65536", "cache_spill = ON")
 
 _SCHEMA = (
     "CREATE TABLE manifest (json BLOB NOT NULL, checksum INTEGER NOT NULL)",
@@ -30,6 +41,7 @@ _SCHEMA = (
     "CREATE TABLE removed (chunk INTEGER PRIMARY KEY, bits BLOB NOT NULL)",
     "CREATE TABLE notes (key BLOB PRIMARY KEY, json BLOB NOT NULL) WITHOUT ROWID",
 )
+_PUT_MANIFEST = "REPLACE INTO manifest (rowid, json, checksum) VALUES (1, ?, ?)"
 # The errors that speak of the file's content. SQLITE_ERROR is what a broken schema gives.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH")
 
@@ -54,65 +66,149 @@ def _note_checksum(key: bytes, text: bytes) -> int:
     return zlib.crc32(text, zlib.crc32(key))
 
 
-class Catalog:
-    """Every method but `close` and `version` is called inside `reading` or `writing`.
+def _is_busy(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")
 
+
+def _patiently(action: Callable[..., Result], *arguments: Any) -> Result:
+    """Waits for others' locks here, since Ctrl-C cannot end a wait inside SQLite."""
+    start = time.monotonic()
+    while True:
+        try:
+            return action(*arguments)
+        except sqlite3.OperationalError as error:
+            if not _is_busy(error) or (waited := time.monotonic() - start) > BUSY_SECONDS:
+                raise
+            time.sleep(min(0.0005 + waited / 8, 0.05))
+
+
+class _Connection(sqlite3.Connection):
+    """It knows its cursors: one that a traceback keeps half read would lock the file for as long."""
+
+    cursors: list[weakref.ref[sqlite3.Cursor]]
+
+    def execute(self, *arguments: Any) -> sqlite3.Cursor:
+        self.cursors.append(weakref.ref(cursor := self.cursor()))
+        return cursor.execute(*arguments)
+
+
+class Catalog:
+    """One connection, for one thread at a time. The methods on tables are called within `read` or `write`.
+
+    Those take a function, because Ctrl-C can land between a `with` and the Python code that should end it.
     The journal is a rollback journal, not a write-ahead log, so that read-only and network folders work.
     SQLite is entered only under a lock that forks wait for, so a child inherits no transaction and no mutex.
     """
 
-    def __init__(self, folder: Path, *, new_file: Path | None = None) -> None:
-        self.folder, self._lock, self.is_closed = folder, fork_safe_lock(), False
-        self.path, self._is_new = new_file or folder / FILE_NAME, new_file is not None
-        self._own_changes = self.n_connections = 0
-        with self._lock, self._translated_errors():
+    def __init__(self, folder: Path, private_file: Path | str | None = None) -> None:
+        """A `private_file` is one that nobody else opens. With "", SQLite makes a temporary one."""
+        self.folder, self._private_file, self._lock = folder, private_file, fork_safe_lock()
+        self.path, self.inode = folder / FILE_NAME, 0
+        self._seen: tuple[int, bytes] | None = None  # SQLite's count of others' commits, and the manifest then
+        with self._lock:
             self._connect()
 
     def _connect(self) -> None:
         # Readers ask for "rw" too, so that they can undo a killed writer's half commit. SQLite settles for less.
-        address = f"{file_uri(self.path)}?mode={'rwc' if self._is_new else 'rw'}"
+        file = self.path if self._private_file is None else self._private_file
+        address = file and f"{file_uri(Path(file))}?mode=rw"
+        identity, self._seen, self._is_set_up = self.identity(), None, False
         try:
-            self.sql = sqlite3.connect(
-                address, uri=True, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
-            )
+            options = {"uri": True, "timeout": 0, "isolation_level": None, "check_same_thread": False}
+            self.sql: Any = sqlite3.connect(address, factory=_Connection, **options)  # type: ignore[call-overload]
         except sqlite3.OperationalError as error:  # nothing has been read yet, so this is no damage
             raise OSError(f"Cannot open {self.path}: {error}.") from error
-        self._own_changes, self.n_connections = self._own_changes + 1, self.n_connections + 1
-        if self._is_new:
-            self.sql.execute("PRAGMA auto_vacuum = INCREMENTAL")
-        for setting in ("synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536"):
-            self.sql.execute(f"PRAGMA {setting}")
-        self._connected_as = self.identity()
+        self.sql.cursors, self.inode, self._connected_as = [], identity[1], identity
 
     def identity(self) -> tuple[int, int]:
         """A connection is unsafe after a fork, and once another file has taken the name."""
-        return os.getpid(), os.stat(self.path).st_ino
+        return (os.getpid(), os.stat(self.path).st_ino) if self._private_file is None else (0, 0)
 
     def close(self) -> None:
         with self._lock:
-            self.is_closed = True
             self.sql.close()
 
-    def check_open(self) -> None:
-        if self.is_closed:
-            raise self.closed()
+    def is_at(self, manifest: bytes) -> bool:
+        """Whether this is known to be the manifest of the last commit that has ended. It never waits."""
+        with self._lock:
+            if self._connected_as != self.identity():
+                return False
+            try:
+                return self._seen == (self.sql.cursor().execute("PRAGMA data_version").fetchall()[0][0], manifest)
+            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                with suppress(OSError):
+                    return _is_busy(error) and (self.folder / _BEFORE_NAME).read_bytes() == manifest
+                return False
 
-    def closed(self) -> ValueError:
-        return ValueError(f"The collection {self.folder} is closed. Open it again.")
+    def read(self, work: Callable[[], Result]) -> Result:
+        """No commit happens during `work`, so the files of the manifest that it reads exist."""
+        return self._transaction("BEGIN", work)
 
-    def _stay_connected(self) -> None:
-        self.check_open()
-        if self._connected_as != self.identity():
-            self._connect()
+    def write(self, work: Callable[[], Manifest | None]) -> None:
+        """Commit the changes of `work` with the manifest that it returns."""
 
-    def version(self) -> tuple[int, int]:
-        """Equal to an earlier answer only if nothing has been committed since, by anyone."""
+        def whole() -> None:
+            if manifest := work():
+                text, self._seen = manifest.to_json(), None
+                self.sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+                self.sql.execute(_PUT_MANIFEST, (text, zlib.crc32(text)))
+                while self._value("PRAGMA freelist_count"):
+                    self.sql.execute("PRAGMA incremental_vacuum").fetchall()
+
+        self._transaction("BEGIN IMMEDIATE", whole)
+
+    def announcing(self, manifest: bytes, job: Callable[[], None]) -> None:
+        """Do a `job` that writes, and tell readers meanwhile which manifest still counts."""
+        try:
+            with open(self.folder / _BEFORE_NAME, "wb") as file:
+                file.write(manifest)
+            job()
+        finally:
+            with suppress(OSError):
+                os.unlink(self.folder / _BEFORE_NAME)
+
+    def _transaction(self, begin: str, work: Callable[[], Result]) -> Result:
+        with self._lock:
+            if self._connected_as != self.identity():
+                self._connect()
+            try:
+                with self.sql:  # it rolls back, and Ctrl-C cannot come between
+                    self.sql.cursors.clear()
+                    for setting in () if self._is_set_up else _SETTINGS:
+                        _patiently(self.sql.execute, f"PRAGMA {setting}")
+                    self._is_set_up = True
+                    _patiently(self.sql.execute, begin)
+                    self._version = _patiently(self._value, "PRAGMA data_version")  # this takes the lock
+                    result = work()
+                    _patiently(self.sql.commit)
+                return result
+            except BaseException as error:
+                for cursor in filter(None, [each() for each in self.sql.cursors]):
+                    cursor.close()
+                if isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError):
+                    raise self._translated(error) from error
+                raise
+
+    @contextmanager
+    def reading(self) -> Iterator[None]:  # TRANSITION
         with self._lock:
             try:
-                self._stay_connected()
-                return self._own_changes, self.sql.execute("PRAGMA data_version").fetchall()[0][0]
-            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+                if self._connected_as != self.identity():
+                    self._connect()
+                self.sql.execute("BEGIN")
+                self._version = _patiently(self._value, "PRAGMA data_version")
+                yield
+            except sqlite3.DatabaseError as error:
                 raise self._translated(error) from error
+            finally:
+                self.sql.rollback()
+
+    def copy_to(self, path: Path) -> None:  # TRANSITION
+        path.touch()
+        self.copy_into(copy := Catalog(self.folder, path.absolute()))
+        copy.close()
+
+    n_connections = property(lambda self: self.inode)  # TRANSITION
 
     def damage(self, problem: str) -> DamageError:
         return damage(self.folder, f"{FILE_NAME} {problem}")
@@ -124,49 +220,22 @@ class Catalog:
         if name == "SQLITE_READONLY_ROLLBACK":
             remedy = "Open it once with permission to write, or open a writable copy"
             return PermissionError(f"{self.path} has an interrupted change to undo. {remedy}.")
-        if name.startswith("SQLITE_BUSY"):
+        if _is_busy(error):
             return TimeoutError(f"Another process has kept {self.path} locked for {BUSY_SECONDS} seconds.")
         return OSError(f"Cannot use {self.path}: {error}.")
-
-    @contextmanager
-    def _translated_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-            raise self._translated(error) from error
-
-    @contextmanager
-    def _transaction(self, begin: str) -> Iterator[None]:
-        with self._lock, self._translated_errors():
-            self._stay_connected()
-            try:
-                self.sql.execute(begin)
-                yield
-            finally:
-                self.sql.rollback()
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """No commit happens meanwhile, so the files of the manifest read here exist."""
-        with self._transaction("BEGIN"):
-            yield
-
-    @contextmanager
-    def writing(self) -> Iterator[None]:
-        with self._transaction("BEGIN IMMEDIATE"):
-            yield
-            while self._value("PRAGMA freelist_count"):
-                self.sql.execute("PRAGMA incremental_vacuum").fetchall()
-            self._own_changes += 1  # which SQLite's data_version does not count
-            self.sql.commit()
 
     def _value(self, query: str, *arguments: Any) -> Any:
         row = self.sql.execute(query, arguments).fetchone()
         return row and row[0]
 
-    def create_tables(self) -> None:
-        for statement in _SCHEMA:
-            self.sql.execute(statement)
+    def create(self, manifest: Manifest) -> None:
+        def work() -> Manifest:
+            for statement in _SCHEMA:
+                self.sql.execute(statement)
+            return manifest
+
+        self.sql.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        self.write(work)
 
     def manifest_json(self) -> bytes:
         if (version := self._value("PRAGMA user_version")) > FORMAT_VERSION:
@@ -176,13 +245,9 @@ class Catalog:
             )
         match self.sql.execute("SELECT json, checksum FROM manifest").fetchall():
             case [(bytes(text), checksum)] if zlib.crc32(text) == checksum:
+                self._seen = self._version, text
                 return text
         raise self.damage("has a manifest that does not match its checksum")
-
-    def put_manifest(self, manifest: Manifest) -> None:
-        text = manifest.to_json()
-        self.sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-        self.sql.execute("REPLACE INTO manifest (rowid, json, checksum) VALUES (1, ?, ?)", (text, zlib.crc32(text)))
 
     def listed_serials(self, ids: np.ndarray) -> np.ndarray:
         """-1 for an id that is not listed."""
@@ -212,9 +277,6 @@ class Catalog:
     def unlist_ids(self, ids: np.ndarray) -> None:
         self.sql.executemany("DELETE FROM ids WHERE id = ?", zip(_keys(ids)))
 
-    def unlist_all(self) -> None:
-        self.sql.execute("DELETE FROM ids")
-
     def clear_removals(self) -> None:
         self.sql.execute("DELETE FROM removed")
 
@@ -241,9 +303,10 @@ class Catalog:
         return checksum
 
     def notes(self, prefix: str) -> Iterator[tuple[str, Any]]:
+        """Those whose keys start with `prefix`, under the rest of their keys."""
         start = encode_text(prefix)
         rows = self.sql.execute("SELECT key, json FROM notes WHERE key >= ? AND key < ?", (start, start + b"\xff"))
-        return ((decode_text(key), json.loads(text)) for key, text in rows)
+        return ((decode_text(key[len(start) :]), json.loads(text)) for key, text in rows)
 
     def notes_checksum(self) -> int:
         checksum = 0
@@ -265,10 +328,8 @@ class Catalog:
                 checksum ^= _note_checksum(key, text)
         return checksum
 
-    def copy_to(self, path: Path) -> None:
-        with closing(sqlite3.connect(f"{file_uri(path)}?mode=rwc", uri=True)) as copy:
-            copy.execute("PRAGMA journal_mode = OFF")
-            self.sql.backup(copy)
+    def copy_into(self, private: "Catalog") -> None:
+        self.sql.backup(private.sql)
 
     def check_file(self) -> None:
         """SQLite's own structures, and the length of the file. What the tables hold has checks of its own."""

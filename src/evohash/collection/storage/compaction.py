@@ -1,91 +1,166 @@
-"""Writing all segments again as few, without their removed rows. Other changes go on meanwhile."""
+"""Joining segments: a little after each add, so that they stay few, and all of them to drop their removed rows.
 
-from collections.abc import Mapping, Sequence
+Other changes go on meanwhile. All but `compact` are called within a change that has been committed, which must not seem
+to have failed.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
-from evohash.collection.storage.manifest import SegmentEntry, SerialsEntry
-from evohash.collection.storage.merging import can_join, join
+from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.ids import write_ids
+from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
+from evohash.collection.storage.old_formats import mend_index
 from evohash.collection.storage.parts import DamageError, fresh_stem, part_problem
-from evohash.collection.storage.segment import kinds_present, with_sides
+from evohash.collection.storage.segment import Block, Layout, StoredSegment, block_rows, fits_one_segment, index_names
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.collection.storage.store import Store
+from evohash.collection.storage.store import Store, change
 from evohash.runtime.progress import task
+from evohash.runtime.threads import spans
+from evohash.search import vector_search
 
+FAN_IN = 8
+# An add may copy this much, or 64 times what it brought: its cost does not grow with the collection.
+CHEAP_BYTES = 2**27
 BYTES_WORTH_FREEING = 2**16
 
 
-def compact(store: Store, chosen: Mapping[str, bool]) -> None:
-    """`chosen` says, by suffix, which side files to have or to drop."""
-    with store.working(), store.one_rewrite:
-        _compact(store, chosen)
+def merge_tail(store: Store, n_new: int) -> None:
+    """Join the last segments if they hold FAN_IN times the rows of their largest, so a row is copied log(n) times.
+
+    Removed rows are kept, which keeps all positions.
+    """
+    with suppress(OSError, DamageError), store.claiming() as claim:
+
+        def others() -> set[SegmentEntry]:
+            return set().union(*(other for other in list(store.claims.values()) if other is not claim))
+
+        def put(state: Snapshot, _: Catalog) -> Manifest | None:
+            entries = state.manifest.segments
+            if not claim <= set(entries) - others():  # a refit or a compaction that has begun meanwhile comes first
+                return None
+            start = entries.index(old[0])
+            return replace(state.manifest, segments=(*entries[:start], joined, *entries[start + len(old) :]))
+
+        with store.turn:
+            state, claimed = store.snapshot(), others()
+            free = tuple(takewhile(lambda entry: entry not in claimed, reversed(state.manifest.segments)))[::-1]
+            if (first := _first_to_join(free, n_new, state.keeps_vectors)) is None:
+                return
+            claim.update(old := free[first:])
+        joined = join(state.layout, state.segments[-len(old) :], [None] * len(old))
+        joined = state.layout.with_indexes(fresh_stem(), joined, index_names(old))
+        store.commit(put)
+
+
+def _size(entries: Sequence[SegmentEntry]) -> int:
+    return sum(entry.size for entry in entries)
+
+
+def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, keeps_vectors: bool) -> int | None:
+    first, affordable = None, max(CHEAP_BYTES, FAN_IN**2 * _size(entries[-n_new:]))
+    # Small segments have no cell index. Once the last ones hold ample rows for one, they are joined at any size.
+    small = list(takewhile(lambda entry: entry.n_rows < vector_search.CELLS_FROM_ROWS, reversed(entries)))
+    n_small = sum(entry.n_rows for entry in small)
+    if keeps_vectors and n_small >= 2 * vector_search.CELLS_FROM_ROWS and fits_one_segment(n_small):
+        first, affordable = len(entries) - len(small), max(affordable, 2 * FAN_IN * _size(small))
+    n_rows = largest = size = 0
+    for index in reversed(range(len(entries))):
+        entry = entries[index]
+        n_rows, largest, size = n_rows + entry.n_rows, max(largest, entry.n_rows), size + entry.size
+        if size > affordable:
+            break
+        if n_rows >= FAN_IN * largest and _can_join(entries[index:], n_rows):
+            first = index if first is None else min(first, index)
+    return first
+
+
+def _can_join(entries: Sequence[SegmentEntry], n_rows: int) -> bool:
+    """One float64 row must not make millions of uint8 rows eight times as large."""
+    widens_much = len({entry.dtype for entry in entries}) > 1 and _size(entries) > CHEAP_BYTES
+    return fits_one_segment(n_rows) and not widens_much
+
+
+def join(layout: Layout, sources: Sequence[StoredSegment], masks: Sequence[np.ndarray | None]) -> SegmentEntry:
+    """One segment, without indexes, of the rows that the masks keep."""
+    ids = []
+
+    def blocks() -> Iterator[Block]:
+        for source, mask in zip(sources, masks, strict=True):
+            source.check_content()
+            for span in spans(len(source), block_rows(layout.schema.n_dimensions)):
+                kept = slice(None) if mask is None else mask[span]
+                ids.append(source.ids[np.arange(span.start, span.stop)[kept]])
+                yield source.codes[span][kept], None if source.vectors is None else source.vectors[span][kept]
+
+    dtypes = {source.entry.dtype for source in sources if source.entry.dtype}
+    entry = layout.write_rows(fresh_stem(), blocks(), np.result_type(*dtypes) if dtypes else None)
+    counted = [source.entry.counted for source in sources if source.entry.counted]
+    return layout.with_ids(entry, np.concatenate(ids), (counted[0][0], counted[-1][1]) if counted else None)
+
+
+@change
+def compact(store: Store, tables: bool | None) -> None:
+    with store.one_rewrite:
+        _compact(store, tables)
 
 
 def free_space(store: Store) -> None:
-    """Compact once most rows are removed ones, which costs no more than adding those did. Call it in `working`."""
-    with suppress(OSError, DamageError):  # the caller's change is committed, and must not seem to have failed
+    """Compact once most rows are removed ones, which costs no more than adding those did."""
+    with suppress(OSError, DamageError):
         state = store.snapshot()
-        size = sum(entry.size for entry in state.manifest.segments)
-        if state.n_removed > len(state) and size >= BYTES_WORTH_FREEING and store.one_rewrite.acquire(blocking=False):
-            try:
-                _compact(store, {})
-            finally:
-                store.one_rewrite.release()
+        is_worth_it = state.n_removed > len(state) and _size(state.manifest.segments) >= BYTES_WORTH_FREEING
+        if is_worth_it and not store.one_rewrite.locked():
+            with store.one_rewrite:
+                _compact(store, None)
 
 
-def _compact(store: Store, chosen: Mapping[str, bool]) -> None:
+def _compact(store: Store, tables: bool | None) -> None:
     with store.claiming() as claim:
-        with store.changing() as old:
-            claim.update(old.manifest.segments)
-        entries, dropped = _rewritten(old, chosen), old.removed_positions()
-        serials = old.serials.without(store.folder, old.n_positions, dropped)
-        with store.changing() as state:
-            _commit(store, state, (*entries, *state.manifest.segments[len(old.segments) :]), serials, dropped)
+        with store.turn:
+            claim.update((old := store.snapshot()).manifest.segments)
+        asked_for = index_names(claim) if tables is None else {"tables"} if tables else set()
+        entries, masks = [], old.live_masks
+        with task("Compacting", len(old.segments)) as advance:
+            for group in _groups(old.manifest.segments, masks):
+                entry = old.manifest.segments[group[0]]
+                if len(group) > 1 or masks[group[0]] is not None:
+                    entry = join(old.layout, [old.segments[i] for i in group], [masks[i] for i in group])
+                sound = tuple(part for part in entry.indexes if not part_problem(old.folder, part))
+                entries.append(old.layout.with_indexes(fresh_stem(), replace(entry, indexes=sound), asked_for))
+                advance(len(group))
+        store.commit(partial(compacted, old, entries, kept_serials(old, old.layout)))
 
 
-def _rewritten(state: Snapshot, chosen: Mapping[str, bool]) -> list[SegmentEntry]:
-    manifest, masks, folder, entries = state.manifest, state.live_masks, state.folder, []
-    chosen = {**kinds_present(manifest.segments), **chosen}
-    with task("Compacting", len(manifest.segments)) as advance:
-        for group in _groups(manifest.segments, masks):
-            entry = manifest.segments[group[0]]
-            if len(group) > 1 or masks[group[0]] is not None:
-                entry = join(folder, [state.segments[i] for i in group], [masks[i] for i in group], state.model)
-            entry = replace(entry, sides=tuple(part for part in entry.sides if not part_problem(folder, part)))
-            entries.append(with_sides(folder, fresh_stem(), entry, state.model, chosen))
-            advance(len(group))
-    return entries
+def kept_serials(state: Snapshot, layout: Layout) -> SerialsEntry:
+    """The entry for the live rows alone."""
+    if not state.n_removed:
+        return state.manifest.serials
+    kept = state.serials.at(state.live.positions)
+    part, first = write_ids(layout.folder, fresh_stem(), kept) if len(kept) else (None, None)
+    return SerialsEntry(len(kept), state.manifest.serials.n_dropped + state.n_removed, first, part)
 
 
-def _commit(
-    store: Store, state: Snapshot, entries: tuple[SegmentEntry, ...], serials: SerialsEntry, dropped: np.ndarray
-) -> None:
-    """`state` is the latest. It has the positions `dropped` still, and may have later removals."""
-    catalog, manifest = store.catalog, replace(state.manifest, segments=entries, serials=serials, has_exact_index=True)
-    removed = np.setdiff1d(state.removed_positions(), dropped, assume_unique=True)
-    removed -= np.searchsorted(dropped, removed)
-    is_suspect = manifest.id_kind == "int" and not state.manifest.has_exact_index
-    listed = _ids_to_list(store.load(manifest, None), removed) if is_suspect else None
-    with catalog.writing():
-        if listed is not None:
-            catalog.unlist_all()
-            catalog.list_ids(*listed)
-        if not (catalog.lists_ids() or manifest.fields.kinds):  # nothing is filed under a serial
-            manifest = replace(manifest, serials=SerialsEntry())
-        catalog.clear_removals()
-        catalog.put_manifest(replace(manifest, removed_checksum=catalog.mark_removed(removed, 0)))
-
-
-def _ids_to_list(state: Snapshot, removed: np.ndarray) -> np.ndarray:
-    """The integer ids that are not found without the catalog, above their serials."""
-    found = [np.empty((2, 0), np.int64)]
-    for segment, rows, start in state.live_rows():
-        ids, positions = segment.ids[rows], rows + start
-        is_needed = (state.with_counted(ids, np.full(len(ids), -1)) != positions) & ~np.isin(positions, removed)
-        found.append(np.stack([ids, state.serials.at(positions)])[:, is_needed])
-    return np.hstack(found)
+def compacted(
+    old: Snapshot, entries: Sequence[SegmentEntry], serials: SerialsEntry, latest: Snapshot, catalog: Catalog
+) -> Manifest:
+    """The commit in which `entries` stand for the live rows of `old`. Rows may have been added or removed since."""
+    dropped = old.removed_positions()
+    removed = np.setdiff1d(latest.removed_positions(), dropped, assume_unique=True)
+    mend_index(latest, catalog)
+    catalog.clear_removals()
+    return replace(
+        latest.manifest,
+        segments=(*entries, *latest.manifest.segments[len(old.segments) :]),
+        serials=serials if catalog.lists_ids() or latest.manifest.fields.kinds else SerialsEntry(),  # or none is in use
+        removed_checksum=catalog.mark_removed(removed - np.searchsorted(dropped, removed), 0),
+        has_exact_index=True,
+    )
 
 
 def _groups(entries: Sequence[SegmentEntry], masks: Sequence[np.ndarray | None]) -> list[list[int]]:
@@ -94,7 +169,7 @@ def _groups(entries: Sequence[SegmentEntry], masks: Sequence[np.ndarray | None])
     total = 0
     for index, (entry, mask) in enumerate(zip(entries, masks, strict=True)):
         if n_live := entry.n_rows if mask is None else int(mask.sum()):
-            if not groups or not can_join([*(entries[i] for i in groups[-1]), entry], total + n_live):
+            if not groups or not _can_join([*(entries[i] for i in groups[-1]), entry], total + n_live):
                 groups.append([])
                 total = 0
             groups[-1].append(index)

@@ -14,11 +14,9 @@ from evohash.collection.storage.manifest import IdKind
 from evohash.collection.storage.parts import OpenPart, Part, damage, write_part
 from evohash.runtime.jit import kernel
 from evohash.runtime.locks import cached
-from evohash.runtime.threads import spans
 
 MAX_ID_CHARACTERS = 10_000
 LARGEST_ID = 2**63 - 1
-_EXACT_FLOATS = 2**53
 KIND_NAMES = {"int": "integers", "str": "strings"}
 
 # int64, or objects that are all `str`. Ids from the counter stay a range, which takes no memory.
@@ -144,19 +142,6 @@ class IntegerIds:
         starts, firsts = self._runs
         run = 0 if len(starts) == 1 else np.searchsorted(starts, rows, "right") - 1
         return firsts[run] + (rows - starts[run])
-
-    @cached
-    def rounded_rows(self) -> np.ndarray:
-        """The rows whose id is one to which float64 rounds other integers."""
-        found = [np.empty(0, np.int64)]
-        if self._runs[1].min() <= -_EXACT_FLOATS or self._highest_so_far[-1] >= _EXACT_FLOATS:
-            for span in spans(self._n_rows, 2**16):
-                ids = self[np.arange(span.start, span.stop)]
-                rounded = ids.astype(np.float64).clip(max=np.nextafter(2.0**63, 0))
-                found.append(
-                    span.start + np.flatnonzero((abs(rounded) >= _EXACT_FLOATS) & (rounded.astype(np.int64) == ids))
-                )
-        return np.concatenate(found)
 
     def counted_rows(self, ids: np.ndarray) -> np.ndarray:
         """The row of each id that is higher than all ids before it, else -1."""

@@ -1,14 +1,55 @@
 """The record that says what a collection holds. Each commit replaces it."""
 
 import json
-from dataclasses import dataclass
-from typing import ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from evohash.collection.storage.parts import Part
 from evohash.files.fields import Kind
 from evohash.runtime.locks import cached
+from evohash.runtime.parameters import ArgumentError
+from evohash.vectors.columns import in_order
+from evohash.vectors.rows import Rows, as_rows, column_names
 
 IdKind = Literal["int", "str"]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What the rows are. The first rows settle all that is open, and nothing changes it afterwards."""
+
+    metric: str
+    keeps_vectors: bool = True
+    n_dimensions: int = 0
+    columns: tuple[str, ...] = ()
+    recipe: dict[str, Any] | None = None  # by which a picture becomes a vector
+    dtype: str | None = None
+    id_kind: IdKind | None = None
+
+    # TRANSITION
+    feature_recipe_ = property(lambda self: self.recipe)
+    n_features_in_ = property(lambda self: self.n_dimensions)
+
+    @classmethod
+    def of(cls, hasher: Any, keeps_vectors: bool = True) -> "Schema":
+        """That of the rows which a fitted hasher takes."""
+        columns = tuple(getattr(hasher, "feature_names_in_", ()))
+        return cls(hasher.metric, keeps_vectors, hasher.n_features_in_, columns, hasher.feature_recipe_)
+
+    def rows(self, X: Any) -> Rows:
+        """`X` as rows of this width, with named columns in this order."""
+        rows = in_order(as_rows(X), X, self.columns)
+        if self.n_dimensions not in (0, rows.shape[1]):
+            ours = f"the collection's vectors have {self.n_dimensions}"
+            raise ArgumentError("", "X", f" has {rows.shape[1]} dimensions, but {ours}.")
+        return rows
+
+    def settled_by(self, X: Any, rows: Rows, id_kind: IdKind) -> "Schema":
+        if self.id_kind or not len(rows):
+            return self
+        columns = self.columns if self.n_dimensions else tuple(column_names(X) or ())
+        dtype = rows.dtype.newbyteorder("<").str if rows.dtype.itemsize <= 8 else "<f8"  # long doubles are not portable
+        return replace(self, n_dimensions=rows.shape[1], columns=columns, dtype=dtype, id_kind=id_kind)
 
 
 @dataclass(frozen=True)
@@ -17,7 +58,6 @@ class SegmentEntry:
 
     Integer ids that are consecutive have a `first_id` and no file. `counted` spans the ids that were higher than all
     before them when they were added: those are found by bisection, so the catalog does not list them.
-    `sides` are derived files, each of the kind that its suffix names.
     """
 
     n_rows: int
@@ -27,31 +67,16 @@ class SegmentEntry:
     ids: Part | None = None
     first_id: int | None = None
     counted: tuple[int, int] | None = None
-    sides: tuple[Part, ...] = ()
+    indexes: tuple[Part, ...] = ()
 
     @property
     def parts(self) -> list[Part]:
-        return [part for part in (self.codes, self.vectors, self.ids, *self.sides) if part]
+        return [part for part in (self.codes, self.vectors, self.ids, *self.indexes) if part]
 
     @property
     def size(self) -> int:
-        return sum(part.size for part in self.parts)
-
-
-@dataclass(frozen=True)
-class NoModel:
-    """What a collection that has no model knows of its vectors, under the names that a hasher has for it.
-
-    The first rows give the dimensions and the columns' names.
-    """
-
-    metric: str
-    n_features_in_: int = 0
-    feature_names_in_: tuple[str, ...] = ()
-    n_jobs: int | None = None
-
-    n_bits: ClassVar[int] = 0
-    feature_recipe_: ClassVar[None] = None
+        """In bytes, without the indexes."""
+        return sum(part.size for part in (self.codes, self.vectors, self.ids) if part)
 
 
 @dataclass(frozen=True)
@@ -79,59 +104,45 @@ class SerialsEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    model: Part | NoModel
-    keeps_vectors: bool
-    id_kind: IdKind | None = None
+    schema: Schema
+    model: Part | None = None
     next_id: int = 0
     segments: tuple[SegmentEntry, ...] = ()
     removed_checksum: int = 0
     notes_checksum: int = 0
-    has_exact_index: bool = False  # until its first `compact`, a collection of release 0.1 may have rounded ids
+    has_exact_index: bool = True  # see old_formats.py
     fields: FieldsEntry = FieldsEntry()
     serials: SerialsEntry = SerialsEntry()
 
     @property
     def parts(self) -> list[Part]:
-        own = [part for part in (self.model, self.serials.part) if isinstance(part, Part)]
+        own = [part for part in (self.model, self.serials.part) if part]
         return [*own, *(part for segment in self.segments for part in segment.parts)]
 
     def to_json(self) -> bytes:
-        model, fields = self.model, self.fields
-        own = vars(self) | {
-            "segments": list(map(_fields, self.segments)),
-            "fields": {"kinds": fields.kinds, "checksum": fields.checksum, "revision": fields.revision},
-            "serials": vars(self.serials),
-        }
-        if isinstance(model, NoModel):
-            own |= {"model": None, "vectors": [model.metric, model.n_features_in_, model.feature_names_in_]}
-        return json.dumps(own, separators=(",", ":")).encode()
+        return json.dumps(self, separators=(",", ":"), default=_attributes).encode()
 
     @classmethod
-    def from_json(cls, text: bytes) -> "Manifest":
-        own = json.loads(text)
-        own["segments"] = tuple(map(_segment, own["segments"]))
-        if own["model"]:
-            own["model"] = Part(*own["model"])
-        else:
-            metric, n_dimensions, columns = own.pop("vectors")
-            own["model"] = NoModel(metric, n_dimensions, tuple(columns))
-        if fields := own.get("fields"):  # formats 1 and 2 have neither of these
-            kinds = tuple((name, tuple(kinds)) for name, kinds in fields["kinds"])
-            own["fields"] = FieldsEntry(**fields | {"kinds": kinds})
-        if serials := own.get("serials"):
-            own["serials"] = SerialsEntry(**serials | {"part": serials["part"] and Part(*serials["part"])})
-        return cls(**own)
+    def from_dict(cls, own: dict[str, Any]) -> "Manifest":
+        entries = {
+            "schema": _entry(Schema, own["schema"]),
+            "fields": _entry(FieldsEntry, own["fields"]),
+            "serials": _entry(SerialsEntry, own["serials"]),
+            "segments": tuple(_entry(SegmentEntry, each) for each in own["segments"]),
+        }
+        return _entry(cls, own | entries)
 
 
-def _fields(entry: SegmentEntry) -> dict:
-    """A side file stands under its suffix. Format 1 has the key "tables" even where there are none."""
-    own = {name: value for name, value in vars(entry).items() if name != "sides"}
-    return own | {"tables": None} | {part.suffix: part for part in entry.sides}
+def _attributes(entry: Any) -> dict[str, Any]:
+    return {name: getattr(entry, name) for name in entry.__dataclass_fields__}
 
 
-def _segment(fields: dict) -> SegmentEntry:
-    own = {name: fields.pop(name) for name in ("n_rows", "dtype", "first_id", "counted")}
-    own["counted"] = own["counted"] and tuple(own["counted"])
-    parts = {name: Part(*part) for name, part in fields.items() if part}
-    own |= {name: parts.pop(name, None) for name in ("codes", "vectors", "ids")}
-    return SegmentEntry(**own, sides=tuple(parts.values()))
+def _entry(kind: type, attributes: dict[str, Any]) -> Any:
+    return kind(**{name: _frozen(value) if type(value) is list else value for name, value in attributes.items()})
+
+
+def _frozen(items: list) -> tuple:
+    """JSON's lists as tuples. Only a file is a text with two numbers."""
+    if len(items) == 3 and type(items[0]) is str and type(items[1]) is int:
+        return Part(*items)
+    return tuple(_frozen(item) if type(item) is list else item for item in items)

@@ -1,28 +1,78 @@
-"""Putting a new collection in its place only when it is whole, and never at the cost of anything but a collection."""
+"""A collection's folder: making one, locking it, and putting one in another's place only when it is whole."""
 
 import os
+import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Iterator, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
-from evohash.collection.storage.catalog import FILE_NAME, is_collection
-from evohash.collection.storage.segment import is_part_name
-from evohash.collection.storage.store import CHECKPOINT_NAME, LOCK_NAME, lock_for_writing
+from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
+from evohash.collection.storage.manifest import Manifest, Schema
+from evohash.collection.storage.segment import write_model
 from evohash.files.writing import check_parent
-from evohash.runtime.atomic import sync_folder
+from evohash.runtime.atomic import SCRATCH, atomic_path, sync_folder
+from evohash.runtime.extras import import_late
+from evohash.search.indexes import INDEXES
 
+LOCK_NAME, CHECKPOINT_NAME = "writer.lock", "refit.checkpoint"
 CACHE_NAME = "pictures.sqlite"  # what a collection of pictures has worked out, and can work out again
 
-_SCRATCH = ".writing-"
-_OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, CHECKPOINT_NAME, ".DS_Store"}
-_OWN_NAMES |= {CACHE_NAME, f"{CACHE_NAME}-journal"}
+_OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, CHECKPOINT_NAME, CACHE_NAME, f"{CACHE_NAME}-journal"}
+_OWN_NAMES |= {".DS_Store"}
 _WAIT_SECONDS = 10
 
 
+def _is_part_or_scratch(name: str) -> bool:
+    found = re.fullmatch(r"[0-9a-f]{16}\.(\w+)", name)
+    return found[1] in ("codes", "vectors", "ids", "safetensors", *INDEXES) if found else name.startswith(SCRATCH)
+
+
+def unlisted_files(folder: Path, listed: Container[str]) -> list[str]:
+    """Files of ours that no manifest names. Whatever else lies in the folder is left alone."""
+    return [name for name in os.listdir(folder) if name not in listed and _is_part_or_scratch(name)]
+
+
 def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and all(name.startswith(_SCRATCH) for name in os.listdir(path))
+    return path.is_dir() and all(name.startswith(SCRATCH) for name in os.listdir(path))
+
+
+def writer_lock(folder: Path) -> Any:
+    """filelock takes a while to import, and readers need none."""
+    return import_late("filelock").FileLock(folder / LOCK_NAME, thread_local=False)
+
+
+def acquire(lock: Any, timeout: float) -> None:
+    try:
+        lock.acquire(timeout)
+    except TimeoutError as error:
+        raise TimeoutError(
+            f"{Path(lock.lock_file).parent} is locked: another writer has it open. "
+            "Close that one, or try again when it has finished."
+        ) from error
+
+
+def create_folder(folder: Path, schema: Schema, hasher: Any) -> None:
+    """An empty collection. It exists from the moment that its catalog is renamed into place."""
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        remedy = "Open it with writable=True" if is_collection(folder) else "Give a new or an empty folder"
+        raise FileExistsError(f"{folder} exists already. {remedy}.")
+    is_new = not folder.exists()
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / LOCK_NAME).touch(exist_ok=False)  # of two processes that create the same collection, one stops here
+    try:
+        sync_folder(folder.parent)
+        manifest = Manifest(schema, None if hasher is None else write_model(folder, hasher))
+        with atomic_path(folder / FILE_NAME) as scratch, closing(Catalog(folder, scratch)) as catalog:
+            catalog.create(manifest)
+    except BaseException:
+        for name in [*unlisted_files(folder, ()), FILE_NAME, LOCK_NAME]:
+            (folder / name).unlink(missing_ok=True)
+        if is_new:
+            folder.rmdir()
+        raise
 
 
 def check_target(
@@ -42,7 +92,7 @@ def check_target(
         if path.resolve().is_relative_to(target.resolve()):
             raise ValueError(f"Replacing {target} would delete the input {path}. Choose another name.")
     for name in sorted(os.listdir(target)):
-        if not (name in _OWN_NAMES or is_part_name(name) or name.startswith(_SCRATCH)):
+        if not (name in _OWN_NAMES or _is_part_or_scratch(name)):
             raise FileExistsError(f"Replacing {target} would delete {name}, which is no part of it. Move that first.")
 
 
@@ -52,7 +102,7 @@ def new_collection_folder(target: Path, force: bool, inputs: Sequence[Path] = ()
     real = target.resolve()
     # An empty folder may be a mount point or the user's working folder, so it is filled and not replaced.
     fill = _is_empty_folder(real)
-    scratch = (real if fill else real.parent) / f"{_SCRATCH}{secrets.token_hex(6)}"
+    scratch = (real if fill else real.parent) / f"{SCRATCH}{secrets.token_hex(6)}"
     scratch.mkdir()
     try:
         yield scratch
@@ -72,7 +122,7 @@ def new_collection_folder(target: Path, force: bool, inputs: Sequence[Path] = ()
 
 def _swap(new: Path, target: Path) -> None:
     old = target.with_name(f"{target.name}.replaced-{secrets.token_hex(3)}")
-    lock = lock_for_writing(target, _WAIT_SECONDS)  # a writer at work would lose what it has been promised
+    acquire(lock := writer_lock(target), _WAIT_SECONDS)  # a writer at work would lose what it has been promised
     if os.name == "nt":  # which cannot rename a folder with an open file
         lock.release()
     try:

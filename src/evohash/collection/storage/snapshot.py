@@ -1,6 +1,8 @@
-"""One committed state of a collection. It never changes, whatever a writer does to the folder afterwards.
+"""A read-only view of one commit. It never changes, whatever a writer does to the folder afterwards.
 
 A *position* counts through the segments' rows in order, removed ones included. Only `compact` changes positions.
+A row's *serial* is its position when it was added, plus the rows that compactions had dropped by then. It never
+changes, so the catalog files ids and fields under it, and a compaction rewrites none of them.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,16 +12,14 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.ids import IntegerIds
-from evohash.collection.storage.manifest import Manifest, NoModel
-from evohash.collection.storage.rounded_ids import RoundedIds
-from evohash.collection.storage.segment import Model, StoredSegment, block_rows
-from evohash.collection.storage.serials import Serials
-from evohash.hashers.base import Hasher
+from evohash.collection.storage.manifest import Manifest, SerialsEntry
+from evohash.collection.storage.parts import OpenPart
+from evohash.collection.storage.segment import Coder, Layout, StoredSegment, block_rows, load_coder
 from evohash.runtime.locks import cached
-from evohash.runtime.threads import spans, thread_count
-from evohash.search.codes import code_bytes
+from evohash.runtime.threads import spans
+from evohash.search.indexes import INDEXES
 from evohash.search.segments import Selection, TablePolicy
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import IndexedRows, as_slice
@@ -27,48 +27,87 @@ from evohash.vectors.rows import IndexedRows, as_slice
 _TABLES_IN_MEMORY = TablePolicy(n_rows=2**24)
 
 
+class Serials:
+    def __init__(self, folder: Path, entry: SerialsEntry) -> None:
+        self.entry, self.file = entry, OpenPart(folder, entry.part) if entry.part else None
+        self._kept = IntegerIds(entry.n_kept, entry.first, self.file)
+
+    def at(self, positions: np.ndarray) -> np.ndarray:
+        serials = positions + self.entry.n_dropped
+        if (is_kept := positions < self.entry.n_kept).any():
+            serials[is_kept] = self._kept[positions[is_kept]]
+        return serials
+
+    def positions(self, serials: np.ndarray) -> np.ndarray:
+        """-1 for a serial that was dropped, and for -1."""
+        if not self.entry.n_dropped:
+            return serials
+        positions = serials - self.entry.n_dropped
+        is_old = positions < self.entry.n_kept
+        positions[is_old] = -1
+        if self.entry.n_kept and (is_old := is_old & (serials >= 0)).any():
+            positions[is_old] = self._kept.counted_rows(serials[is_old])
+        return positions
+
+
 class Snapshot:
-    def __init__(
-        self,
-        folder: Path,
-        manifest: Manifest,
-        model: Model,
-        segments: list[StoredSegment],
-        serials: Serials,
-        removed_bits: np.ndarray,
-    ) -> None:
-        self.folder, self.manifest, self.model, self.segments, self.serials = folder, manifest, model, segments, serials
-        self.id_kind, self.keeps_vectors = manifest.id_kind, manifest.keeps_vectors
-        self.metric = Metric.named(model.metric)
-        self.starts = np.cumsum([0, *(segment.entry.n_rows for segment in segments)])
+    def __init__(self, catalog: Catalog, manifest: Manifest, n_threads: int, old: "Snapshot | None") -> None:
+        """The catalog is at this commit. What the `old` snapshot has opened is not opened again."""
+        self.folder, self.manifest, self.schema = catalog.folder, manifest, manifest.schema
+        self.n_threads, self.inode, self.metric = n_threads, catalog.inode, Metric.named(self.schema.metric)
+        self.id_kind, self.keeps_vectors = self.schema.id_kind, self.schema.keeps_vectors
+        self.coder: Coder | None
+        if old is not None and (old.inode, old.manifest.model) == (self.inode, manifest.model):
+            self.coder, opened = old.coder, {segment.entry: segment for segment in old.segments}
+        else:
+            self.coder, opened, old = load_coder(self.folder, manifest.model, n_threads), {}, None
+        self.has_model, self.n_bits = self.coder is not None, self.coder.n_bits if self.coder else 0
+        self.layout = Layout(self.folder, self.schema, self.coder, n_threads)
+        self.segments = [opened.get(entry) or StoredSegment(self.layout, entry) for entry in manifest.segments]
+        self.starts = np.cumsum([0, *(entry.n_rows for entry in manifest.segments)])
         self.n_positions = int(self.starts[-1])
-        self._rounded = RoundedIds([] if manifest.has_exact_index else segments, self.starts)
-        superseded = self._rounded.superseded
-        np.bitwise_or.at(removed_bits, superseded >> 3, (128 >> (superseded & 7)).astype(np.uint8))
-        self.n_removed = int(np.bitwise_count(removed_bits.view(np.uint64)).sum())  # by bytes, it slows every change
-        self.n_threads, self._removed_bits = thread_count(model.n_jobs), removed_bits
+        self._removed_bits = self._read_removals(catalog)
+        self.n_removed = int(np.bitwise_count(self._removed_bits.view(np.uint64)).sum())  # by bytes is slow
         self.filtered: dict[Any, Selection] = {}  # the rows that recent filters kept
+        self.serials: Serials
+        self.field_columns: dict[Any, Any]  # what filters keep in memory, for as long as positions hold
+        if old is not None and old.manifest.serials == manifest.serials:
+            self.serials, self.field_columns = old.serials, old.field_columns
+        else:
+            self.serials, self.field_columns = Serials(self.folder, manifest.serials), {}
+
+    def _read_removals(self, catalog: Catalog) -> np.ndarray:
+        return catalog.removed_bits(self.n_positions, self.manifest.removed_checksum)
 
     def __len__(self) -> int:
         return self.n_positions - self.n_removed
 
     @property
-    def has_model(self) -> bool:
-        return not isinstance(self.model, NoModel)
+    def model(self) -> Any:  # TRANSITION
+        return self.hasher if self.coder else self.schema
 
     @property
-    def hasher(self) -> Hasher:
+    def private_as(self) -> list[Path]:
+        """The paths whose permissions say who may read the rows."""
+        return [self.folder, self.folder / FILE_NAME]
+
+    @property
+    def hasher(self) -> Any:
         return self.need_model("This")
 
-    def need_model(self, purpose: str) -> Hasher:
-        if isinstance(self.model, NoModel):
+    def need_model(self, purpose: str) -> Any:
+        return self.need_coder(purpose).hasher
+
+    def need_coder(self, purpose: str) -> Coder:
+        if self.coder is None:
             raise ValueError(
                 f"{purpose} needs a model's codes, and {self.folder} has no model yet. refit will make one."
             )
-        return self.model
+        return self.coder
 
     def check_still_whole(self) -> None:
-        self.serials.check_still_whole()
+        if self.serials.file:
+            self.serials.file.check_still_whole()
         for segment in self.segments:
             segment.check_still_whole()
 
@@ -77,14 +116,15 @@ class Snapshot:
         """A type that holds every stored vector."""
         return np.result_type(*{segment.entry.dtype for segment in self.segments} - {None} or [np.float32])
 
-    @property
+    @cached
     def n_unindexed(self) -> int:
         """The rows of the segments that should have a cell index, but have none or a damaged one."""
-        return sum(len(segment) for segment in self.segments if segment.wants_cells and "cells" not in segment.sides)
+        lacking = (segment for segment in self.segments if "cells" not in segment.indexes)
+        return sum(len(segment) for segment in lacking if INDEXES["cells"].wanted(segment, False))
 
     def measured_recall(self, recall: float) -> float | None:
         """Of the 10 nearest, on the indexes' own sample queries. None if every row is searched exactly."""
-        indexes = [segment.sides.get("cells") for segment in self.segments]
+        indexes = [segment.indexes.get("cells") for segment in self.segments]
         if not any(indexes):
             return None
         recalls = [index.measured_recall(recall) if index else 1.0 for index in indexes]
@@ -111,7 +151,7 @@ class Snapshot:
 
     @cached
     def live(self) -> Selection:
-        return Selection(self.segments, self.model.n_bits, self.live_masks, _TABLES_IN_MEMORY)
+        return Selection(self.segments, self.n_bits, self.live_masks, _TABLES_IN_MEMORY)
 
     def only(self, mask: np.ndarray) -> Selection:
         """The live rows among those that a bool for each position allows. The mask is changed and kept."""
@@ -119,23 +159,21 @@ class Snapshot:
         for own, live in zip(masks, self.live_masks, strict=True):
             if live is not None:
                 own &= live
-        return Selection(self.segments, self.model.n_bits, masks, _TABLES_IN_MEMORY)
+        return Selection(self.segments, self.n_bits, masks, _TABLES_IN_MEMORY)
 
     def find(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
         """The position of each id, or -1. The catalog must be in this snapshot's state."""
         if not len(ids) or not self.n_positions:
             return np.full(len(ids), -1)
-        positions = self.serials.positions(catalog.listed_serials(ids))
-        is_outside = (positions < -1) | (positions >= self.n_positions)
-        if self.id_kind == "int":  # rounded_ids.py says why these are checked
-            positions[is_outside] = -1
-            if len(listed := np.flatnonzero(positions >= 0)):
-                positions[listed[self.ids_at(positions[listed]) != ids[listed]]] = -1
-            positions = self._rounded.correct(ids, self.with_counted(ids, positions))
-        elif is_outside.any():
-            raise catalog.damage("has a broken index of ids")
+        positions = self._positions(catalog, ids)
         is_removed = self._removed_bits[positions >> 3] >> (7 - (positions & 7)) & 1
         return np.where(is_removed, -1, positions)
+
+    def _positions(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
+        positions = self.serials.positions(catalog.listed_serials(ids))
+        if ((positions < -1) | (positions >= self.n_positions)).any():
+            raise catalog.damage("has a broken index of ids")
+        return self.with_counted(ids, positions) if self.id_kind == "int" else positions
 
     def with_counted(self, ids: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """Fills in the `positions` that are -1 for ids which the catalog need not list."""
@@ -162,11 +200,10 @@ class Snapshot:
         return shifts.pop() if len(shifts) == 1 else None
 
     def codes_at(self, positions: np.ndarray) -> np.ndarray:
-        shape = (code_bytes(self.model.n_bits),)
-        return self._gather(positions, shape, np.uint8, lambda segment, rows: segment.codes[rows])
+        return self._gather(positions, ((self.n_bits + 7) // 8,), np.uint8, lambda segment, rows: segment.codes[rows])
 
     def vectors_at(self, positions: np.ndarray) -> np.ndarray:
-        shape, dtype = (self.model.n_features_in_,), self.vector_dtype
+        shape, dtype = (self.schema.n_dimensions,), self.vector_dtype
         return self._gather(positions, shape, dtype, lambda segment, rows: segment.vectors.take(rows, axis=0))
 
     def _gather(self, positions: np.ndarray, shape: tuple, dtype: Any, read: Callable[..., np.ndarray]) -> np.ndarray:
@@ -184,31 +221,22 @@ class Snapshot:
     def live_rows(self) -> Iterator[tuple[StoredSegment, np.ndarray, int]]:
         """In blocks and in stored order: a segment, rows of it that are not removed, and its first position."""
         for segment, mask, start in zip(self.segments, self.live_masks, self.starts.tolist(), strict=False):
-            for span in spans(len(segment), block_rows(self.model.n_features_in_)):
+            for span in spans(len(segment), block_rows(self.schema.n_dimensions)):
                 rows = np.arange(span.start, span.stop)
                 if len(rows := rows if mask is None else rows[mask[span]]):
                     yield segment, rows, start
 
-    def blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray | None]]:
-        """Ids, codes and vectors of the live rows, in stored order."""
-        for segment, rows, _ in self.live_rows():
-            vectors = None if segment.vectors is None else segment.vectors[as_slice(rows)]
-            yield segment.ids[rows], segment.codes[as_slice(rows)], vectors
-
 
 class LiveVectors(IndexedRows):
-    """The vectors that are not removed, or just some `rows`, numbered from 0 and under the model's column names."""
+    """The vectors that are not removed, or just some `rows`, numbered from 0 and under the schema's column names."""
 
     def __init__(self, snapshot: Snapshot, rows: Selection | None = None) -> None:
         if rows is None or rows is snapshot.live:
             gaps = snapshot.removed_positions()
         else:
             gaps = np.delete(np.arange(snapshot.n_positions), rows.positions)
-        self.shape, self.dtype = (
-            (snapshot.n_positions - len(gaps), snapshot.model.n_features_in_),
-            snapshot.vector_dtype,
-        )
-        self.columns = list(getattr(snapshot.model, "feature_names_in_", ()))
+        self.shape = (snapshot.n_positions - len(gaps), snapshot.schema.n_dimensions)
+        self.dtype, self.columns = snapshot.vector_dtype, list(snapshot.schema.columns)
         self._snapshot, self._live_before_gap = snapshot, gaps - np.arange(len(gaps))
 
     def positions(self, numbers: np.ndarray) -> np.ndarray:

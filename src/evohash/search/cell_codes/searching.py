@@ -1,9 +1,9 @@
 """The k rows whose reconstructions are nearest to real queries."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from math import ceil
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,10 @@ from evohash.search.cell_codes.layout import MAX_ROWS, CellOrder, lay_out, sign_
 from evohash.search.cell_codes.probing import measure_borders, probe
 from evohash.search.cell_codes.scores import measure_sizes, score_all
 from evohash.search.hits import NO_HIT, POSITION_MASK, Hits
-from evohash.search.segments import Selection
+from evohash.search.segments import Index, Segment, Selection
 from evohash.search.vector_search import DEFAULT_RECALL
 
-SIDE = "ordered"
+ORDERED_FROM_ROWS = 2**17  # fewer are put in order in memory, by their first search
 
 _BATCH_VALUES = 2**20
 _THREAD_QUERIES = 16
@@ -45,10 +45,8 @@ class CellQueries:
     points: np.ndarray
     units: np.ndarray
     shift: float = 0.0
-    recall: float = DEFAULT_RECALL  # the share of the exact ranking by score to find
 
-    def factor(self, k: int, n_rows: int) -> float:
-        return self.probing.factor(self.recall, k, n_rows)
+    index: ClassVar[str] = "ordered"
 
     def __len__(self) -> int:
         return len(self.points)
@@ -57,28 +55,46 @@ class CellQueries:
         return replace(self, points=self.points[rows], units=self.units[rows])
 
 
-class Found(NamedTuple):
-    """For each query, the keys of `probe` in no order, and their scores."""
+class CellCodeSearch(Index):
+    """Its `recall` is the share to find of the exact ranking by score."""
 
-    keys: np.ndarray
-    scores: np.ndarray
+    name, title, source = CellQueries.index, "codes in cell order", "codes"
 
-    def shifted(self, offset: int) -> "Found":
-        return Found(self.keys + offset * (self.keys != NO_HIT), self.scores)
+    def wanted(self, segment: Segment, is_asked_for: bool) -> bool:
+        return segment.codebook is not None and segment.vectors is None and len(segment) >= ORDERED_FROM_ROWS
+
+    def build(self, segment: Segment, n_jobs: int) -> np.ndarray:
+        return lay_out(segment.codebook, segment.codes, n_jobs)
+
+    def open(self, data: np.ndarray, segment: Segment) -> list[CellOrder]:
+        return [CellOrder(data, segment.codebook, len(segment))]
+
+    def search(self, rows: Selection, queries: CellQueries, k: int, recall: float | None, n_jobs: int) -> Hits:
+        distances, positions, _ = _nearest(rows, queries, k, recall, n_jobs)
+        ascending = np.arange(len(distances))[:, None], np.lexsort((positions, distances))
+        return distances[ascending], positions[ascending]
+
+    def search_part(self, rows: Selection, queries: CellQueries, k: int, recall: float | None) -> tuple:
+        distances, positions, keys = _nearest(rows, queries, k, recall, 1)
+        return distances, positions, keys >> 32
 
 
-def nearest(rows: Selection, queries: CellQueries, k: int, n_jobs: int = 1) -> Hits:
-    """Distances and positions of shape (queries, min(k, allowed rows)), nearest first, ties by position."""
-    k = min(k, rows.n_allowed)
-    found = find(rows, queries.book, queries.points, k, queries.factor(k, rows.n_allowed), n_jobs)
-    return best_of([found], queries, k)
+def _nearest(rows: Selection, queries: CellQueries, k: int, recall: float | None, n_jobs: int) -> tuple:
+    """Distances, positions and the keys of `probe`, in no order."""
+    factor = queries.probing.factor(recall or DEFAULT_RECALL, min(k, rows.n_competing), rows.n_competing)
+    keys, scores = find(rows, queries.book, queries.points, min(k, rows.n_allowed), factor, n_jobs)
+    if (keys == NO_HIT).any():
+        raise ValueError("The codes in cell order are damaged. No rows are lost, and compact rebuilds them.")
+    with np.errstate(over="ignore"):
+        lengths = scores.astype(np.float64) - queries.shift if queries.book.cells.radius else np.sqrt(scores)
+        return (queries.units[:, None] * lengths).astype(np.float32), keys & POSITION_MASK, keys
 
 
-def find(rows: Selection, book: Codebook, points: np.ndarray, k: int, factor: float, n_jobs: int = 1) -> Found:
-    """Filled up with NO_HIT where there are fewer than k rows."""
+def find(rows: Selection, book: Codebook, points: np.ndarray, k: int, factor: float, n_jobs: int = 1) -> tuple:
+    """For each query, the keys of `probe` in no order, filled up with NO_HIT, and their scores."""
     keys, scores = np.full((len(points), k), NO_HIT), np.zeros((len(points), k), np.float32)
     if not keys.size:
-        return Found(keys, scores)
+        return keys, scores
     parts, fields = _parts(rows, book, n_jobs), tuple(book.cells)
 
     def search(span: slice) -> None:
@@ -91,7 +107,7 @@ def find(rows: Selection, book: Codebook, points: np.ndarray, k: int, factor: fl
     threads = min(thread_count(n_jobs), ceil(len(points) / _THREAD_QUERIES))
     n_batches = threads * ceil(len(points) / (threads * max(1, _BATCH_VALUES // max(book.n_cells, k))))
     thread_map(search, spans(len(points), ceil(len(points) / n_batches)), threads)
-    return Found(keys, scores)
+    return keys, scores
 
 
 def distances_to_cells(book: Codebook, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,31 +122,13 @@ def _parts(rows: Selection, book: Codebook, n_jobs: int) -> list[tuple[CellOrder
     parts = []
     for segment, stretch in zip(rows.segments, rows.stretches, strict=True):
         if stretch.n_allowed:
-            if (orders := segment.sides.get(SIDE)) is None:
+            if (orders := segment.indexes.get(CellQueries.index)) is None:
                 pieces = [segment.codes[span] for span in spans(len(segment), MAX_ROWS)]
                 orders = [CellOrder(lay_out(book, codes, n_jobs), book, len(codes)) for codes in pieces]
-                segment.sides[SIDE] = orders
+                segment.indexes[CellQueries.index] = orders
             for start, order in zip(range(0, len(segment), MAX_ROWS), orders, strict=True):
                 parts.append((order, stretch.for_kernel[1][start : start + MAX_ROWS], stretch.offset + start))
     return sorted(parts, key=lambda part: -part[0].n_rows)
-
-
-def best_of(parts: Sequence[Found], queries: CellQueries, k: int) -> Hits:
-    """The answer, from the searches of rows that make up the whole."""
-    keys, scores = parts[0]
-    each = np.arange(len(keys))[:, None]
-    if len(parts) > 1:
-        keys, scores = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
-        best = each, keys.argsort(axis=1)[:, :k]
-        keys, scores = keys[best], scores[best]
-    if (keys == NO_HIT).any():
-        raise ValueError("The codes in cell order are damaged. No rows are lost, and compact rebuilds them.")
-    units, positions = queries.units[:, None], keys & POSITION_MASK
-    with np.errstate(over="ignore"):
-        lengths = scores.astype(np.float64) - queries.shift if queries.book.cells.radius else np.sqrt(scores)
-        distances = (units * lengths).astype(np.float32)
-    ascending = each, np.lexsort((positions, distances))
-    return distances[ascending], positions[ascending]
 
 
 def scorer(book: Codebook, codes: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:

@@ -1,0 +1,56 @@
+"""A fitted hasher as a collection's `Coder`. This is all that a collection knows of hashers."""
+
+from copy import copy
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+
+from evohash.hashers.base import Hasher
+from evohash.hashers.loading import load_hasher
+from evohash.hashers.ranking import codebook_of, prepare_queries, warn_if_hamming_misleads
+from evohash.hashers.registry import DEFAULT_METHOD, make_hasher, method_of
+from evohash.hashers.traits import check_fitted, packed_codes, sample_size, scaled_rows
+from evohash.runtime.wording import note
+
+
+class HasherCoder:
+    def __init__(self, path: Path, n_jobs: int) -> None:
+        self.hasher = hasher = load_hasher(path).set_params(n_jobs=n_jobs)
+        self.method, self.n_bits, self.codebook = method_of(hasher), hasher.n_bits, codebook_of(hasher)
+        self.could_learn_from_more = hasher.n_training_rows_ < sample_size(hasher)
+        self._serial = copy(hasher).set_params(n_jobs=1)
+
+    def encode(self, rows: np.ndarray) -> np.ndarray:
+        return packed_codes(self._serial, rows)
+
+    def queries(self, X: Any, rank: str, remedy: str = 'Use the rank "asymmetric".') -> Any:
+        if rank != "asymmetric":
+            warn_if_hamming_misleads(self.hasher, remedy)
+        return prepare_queries(self.hasher, X, rank)
+
+    def scaled(self, rows: np.ndarray) -> np.ndarray:
+        return scaled_rows(self.hasher, rows)
+
+
+def check_hasher(hasher: Any, *, is_fitted: bool = False) -> Hasher:
+    if not isinstance(hasher, Hasher):
+        raise ValueError(f"hasher must come from evohash.make_hasher or evohash.load_hasher, not be {hasher!r}.")
+    if is_fitted:
+        check_fitted(hasher)
+    return hasher
+
+
+def unfitted(template: Any, metric: str, n_jobs: int) -> Hasher:
+    """The hasher for a refit of a collection with this metric, which stays. None is the default method."""
+    if template is None:
+        return make_hasher(DEFAULT_METHOD, metric=metric, random_state=0, n_jobs=n_jobs)
+    if check_hasher(template).metric not in (metric, "euclidean"):
+        raise ValueError(
+            f"The collection's metric is {metric}, and refit cannot make it {template.metric}. "
+            "Leave the hasher's metric out, or add the vectors to a new collection."
+        )
+    if template.metric != metric:  # it may be no choice, but the hasher's default
+        note(f"The collection's metric is {metric}, so its new model has that too.")
+    return clone(template).set_params(metric=metric)
