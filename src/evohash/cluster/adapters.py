@@ -11,7 +11,7 @@ import numpy as np
 
 from evohash.cluster.allocator import reusing_memory
 from evohash.hashers.base import Hasher
-from evohash.hashers.inputs import in_model_order
+from evohash.hashers.columns import in_model_order
 from evohash.hashers.traits import packed_codes
 from evohash.runtime.extras import require
 from evohash.runtime.progress import task
