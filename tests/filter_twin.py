@@ -8,24 +8,31 @@ _COMPARISONS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$l
 
 VALUES = {
     "n": st.integers(-3, 3) | st.sampled_from([0.5, -0.0, 2.0, 2**53, 2**53 + 1, 2.0**53, 2**63 - 1, float("inf")]),
-    'say "x" OR 1': st.sampled_from(["", "a", "A", "a ", "a\0b", "%", "'", "1", "é", "\uffff", "\U0001f600"]),
+    'say "x" OR 1': st.sampled_from(["", "a", "A", "a ", "a\0b", "%", "'", "é", "\uffff", "\U0001f600"]),
     "flag": st.booleans(),
+    "tags": st.sampled_from(["a", "b", "c"]),
 }
-RECORDS = st.fixed_dictionaries({}, optional={name: values | st.none() for name, values in VALUES.items()})
-FULL_RECORD = dict(zip(VALUES, [0, "a", True], strict=True))
+_STORED = VALUES | {"tags": VALUES["tags"] | st.lists(VALUES["tags"] | st.none(), max_size=3)}
+RECORDS = st.fixed_dictionaries({}, optional={name: values | st.none() for name, values in _STORED.items()})
+FULL_RECORD = dict(zip(VALUES, [0, "a", True, ["a"]], strict=True))
 
 
 def _tests_of(name):
-    operators = ["$eq", "$ne", *(_COMPARISONS if name != "flag" else ())]
+    operators = ["$eq", "$ne", *{"flag": (), "tags": ["$contains"]}.get(name, _COMPARISONS)]
     single = st.dictionaries(st.sampled_from(operators), VALUES[name], min_size=1, max_size=2)
     listed = st.dictionaries(st.sampled_from(["$in", "$nin"]), st.lists(VALUES[name], min_size=1), min_size=1)
-    return (VALUES[name] | single | listed).map(lambda test: {name: test})
+    return (VALUES[name] | single | listed | st.fixed_dictionaries({"$exists": st.booleans()})).map(
+        lambda test: {name: test}
+    )
 
 
 FILTERS = st.recursive(
     st.lists(st.one_of(*map(_tests_of, VALUES)), min_size=1, max_size=2).map(lambda tests: tests[0] | tests[-1]),
-    lambda inner: st.builds(
-        lambda word, parts: {word: parts}, st.sampled_from(["$and", "$or"]), st.lists(inner, min_size=1, max_size=3)
+    lambda inner: (
+        st.builds(
+            lambda word, parts: {word: parts}, st.sampled_from(["$and", "$or"]), st.lists(inner, min_size=1, max_size=3)
+        )
+        | inner.map(lambda part: {"$not": part})
     ),
     max_leaves=4,
 )
@@ -38,8 +45,18 @@ def matches(record, where):
 def _holds(record, key, test):
     if key in ("$and", "$or"):
         return (all if key == "$and" else any)(matches(record, part) for part in test)
-    if (value := record.get(key)) is None:
-        return False
-    tests = {"$eq": operator.eq, "$ne": operator.ne, "$in": lambda a, b: a in b, "$nin": lambda a, b: a not in b}
+    if key == "$not":
+        return not matches(record, test)
     items = test.items() if isinstance(test, dict) else [("$eq", test)]
-    return all((tests | _COMPARISONS)[word](value, operand) for word, operand in items)
+    return all(_passes(record.get(key), word, operand) for word, operand in items)
+
+
+def _passes(value, word, operand):
+    if word == "$exists":
+        return (value is not None) == operand
+    if value is None:
+        return False
+    if word in _COMPARISONS:
+        return _COMPARISONS[word](value, operand)
+    wanted = operand if word in ("$in", "$nin") else [operand]
+    return any(item in wanted for item in (value if isinstance(value, list) else [value])) != (word in ("$ne", "$nin"))

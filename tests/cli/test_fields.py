@@ -2,6 +2,7 @@
 
 import io
 import json
+from datetime import date, datetime
 from pathlib import Path
 
 import numpy as np
@@ -178,6 +179,79 @@ def test_remove_by_a_filter(shop):
     shop("remove db a c", fails="no id 'a'")
     shop("remove db a c --missing-ok")
     assert stored() == RECORDS[3:]
+
+
+def left_after(cli, column, test, name="x", suffix="csv", fails=None):
+    """The rows that `remove` leaves of a file with this column, and what `build` said."""
+    table = pd.DataFrame({"id": list("abcd"[: len(column)]), name: column, "embedding": "[0.5, 1.5]"})
+    WRITERS[f"items.{suffix}"](table, f"t.{suffix}")
+    notes = cli(f"build t.{suffix} -o db --force").err
+    cli("remove db --where", test, fails=fails)
+    with Collection.open("db") as db:
+        return "".join(db), " ".join(notes.split())
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("column", "test", "left"),
+    [
+        (["$1,249.50", "$19.99", "($5.00)", "$310"], "x<$1,000", "a"),
+        (["1.249,50 €", "19,99 €", "1.000 €", ""], "x<100", "acd"),
+        (["#DIV/0!", "19.99", "310.25", "4.75"], "x<100", "ac"),
+        (["1249.5", "19.90", "310.25", "4.75"], "x=19.9", "acd"),
+        (["5%", "12.5%", "100%"], "x>=10%", "a"),
+        (["05/03/2024", "23/11/2024", "14/07/2023"], "x<2024-04-01", "b"),
+        (["05/03/2024", "11/23/2024", "7/14/2023"], "x<2024-04-01", "ab"),
+        (["5 Mar 2024", "Nov 23, 2024", "2023/07/14"], "x!=23.11.2024", "b"),
+        (["2024-01-31T23:00:00Z", "2024-02-01T00:30:00+02:00"], "x<2024-01-31T23:00Z", "a"),
+        (["08001", "10115", "00100"], "x<9000", "b"),
+    ],
+)
+def test_values_as_people_write_them_give_the_rows_of_a_clean_file(cli, suffix, column, test, left):
+    assert left_after(cli, column, test, suffix=suffix)[0] == left
+
+
+@pytest.mark.parametrize(
+    ("column", "test", "named"),
+    [
+        (["01/02/2024", "03/04/2024"], "x<2024-02-01", "'01/02/2024'"),
+        (["19.99", "on request", "5"], "x<100", "'on request'"),
+        (["$5", "€7"], "x<100", "'€7'"),
+    ],
+)
+def test_a_value_in_doubt_is_named_by_build_and_by_remove(cli, column, test, named):
+    left, notes = left_after(cli, column, test, fails=named)
+    assert len(left) == len(column) and f"{named} (t.csv, line" in notes
+
+
+@pytest.mark.parametrize("test", ["x<01/02/2024", "x=01/02/2024"])
+def test_an_ambiguous_bound_is_refused(cli, test):
+    assert left_after(cli, ["2024-01-02", "2024-02-01"], test, fails="ambiguous")[0] == "ab"
+
+
+def test_a_text_file_gives_dates_and_lists_and_damages_no_code(cli):
+    kept = {
+        "version": ["1.10", "2.0"],
+        "python": ["3.1", "3.10"],
+        "release": ["2024.1.5", "2024.2.1"],
+        "contact": ["555 123 456", "415 555 123"],
+        "abroad": ["+41 44", "+4930"],
+        "address": ["192.168.100.200", "192.168.100.201"],
+        "cited": ["(2019)", "(2020)"],
+        "serial": ["9223372036854775808", "1"],
+        "model": ["4K", "1080p"],
+    }
+    read = {"day": ["5 March 2024", "NA"], "tags": ["['a', \"it's\"]", "[]"], "at": ["31.01.2024 9:05 PM", ""]}
+    pd.DataFrame(kept | read | {"id": [1, 2], "embedding": "[0.5, 1.5]", "n": [0.5, 1]}).to_csv("t.csv", index=False)
+    cli("build t.csv -o db --key embedding")
+    values = {"day": [date(2024, 3, 5), None], "tags": [["a", "it's"], []], "at": [datetime(2024, 1, 31, 21, 5), None]}
+    assert {name: [record[name] for record in stored()] for name in kept | read} == kept | values
+
+
+def test_time_stamps_of_parquet_come_back_as_given(cli):
+    stamps = pd.to_datetime(["2024-01-31 00:00", "2024-02-01 01:00"]).tz_localize("Asia/Tokyo")
+    assert left_after(cli, stamps, "x>2024-01-31", suffix="parquet")[0] == "a"
+    assert repr(stored()) == repr([{"x": stamps[0].to_pydatetime()}])
 
 
 def test_backup(shop):

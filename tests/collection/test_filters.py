@@ -25,7 +25,7 @@ def allowed(db, **options):
     return sorted(db.search(np.ones(64), k=10**6, **options)[1][0].tolist())
 
 
-@pytest.mark.parametrize("text_in_memory", [2**26, 0], ids=["ranks", "sql"])
+@pytest.mark.parametrize("text_in_memory", [2**26, 0], ids=["kept", "in blocks"])
 def test_filters_against_a_loop(tmp_path, monkeypatch, text_in_memory):
     monkeypatch.setattr("evohash.collection.field_columns.MAX_CHARACTERS", text_in_memory)
 
@@ -37,6 +37,8 @@ def test_filters_against_a_loop(tmp_path, monkeypatch, text_in_memory):
                 db.add(np.ones((len(part), 64)), fields=part)
                 for where in wheres:
                     assert allowed(db, where=where) == [id for id in db if matches(records[id], where)]
+            db.update([1, 2], [dict.fromkeys(FULL_RECORD) | record for record in records[-2:]])
+            records[1:3] = records[-2:]
             kept = [id for id, record in enumerate(records) if not matches(record, wheres[0])]
             assert (db.remove(where=wheres[0]), list(db)) == (len(records) - len(kept), kept)
 
@@ -77,6 +79,25 @@ def test_a_remembered_filter_follows_another_writers_changes(papers, digits):
             assert allowed(reader, where={"year": {"$gt": 2037}}) == expected
 
 
+def test_what_filters_keep_in_memory_is_bounded_by_the_live_values(db):
+    db.add(np.ones((600, 64)), fields={"seen": "never"})
+    for turn in "abcdefgh":
+        db.update(range(600), {"seen": [f"{turn}-{row}" for row in range(600)]})
+        assert allowed(db, where={"seen": {"$in": [f"{turn}-7", "a-8"]}}) == ([7, 8] if turn == "a" else [7])
+        assert kept_values(db) <= 1200
+    db.remove(range(10, 600))
+    assert (allowed(db, where={"seen": "h-7"}), kept_values(db)) == ([7], 10)
+
+
+def kept_values(db):
+    return sum(len(column.distinct) for era in store_of(db).field_columns.values() for column in era.values())
+
+
+def test_a_filter_is_not_taken_for_ids(papers):
+    with pytest.raises(ValueError, match="where"):
+        allowed(papers, among={"kind": "paper"})
+
+
 def nested(depth):
     where = {"year": 2001}
     for _ in range(depth - 1):
@@ -90,7 +111,11 @@ def nested(depth):
         ({"yaer": 2020}, "unknown field 'yaer'.*year"),
         ({"year": {"$ge": 2020}}, r"unknown operator '\$ge'"),
         ({"year": {"gte": 2020}}, "unknown operator"),
-        ({"$not": {"year": 2020}}, "must stand"),
+        ({"$nor": {"year": 2020}}, "must stand"),
+        ({"$not": {}}, "empty condition"),
+        ({"year": {"$exists": "no"}}, "true or false"),
+        ({"kind": {"$contains": "pap"}}, "holds no lists"),
+        ({"year": {"$in": range(10**30)}}, "at most"),
         ({"year": "2020"}, "holds numbers"),
         ({"year": True}, "holds numbers"),
         ({"kind": 1}, "holds text"),
@@ -117,7 +142,7 @@ def test_a_bad_filter_is_named_and_removes_nothing(papers, where, message):
     assert len(papers) == 40
 
 
-@pytest.mark.parametrize("where", [None, {}, [], {"kind": {"$nin": []}}])
+@pytest.mark.parametrize("where", [None, {}, [], {"kind": {"$nin": []}}, {"$not": {"kind": {"$in": []}}}])
 def test_an_empty_filter_never_removes_everything(papers, where):
     with pytest.raises(ValueError):
         papers.remove(where=where)

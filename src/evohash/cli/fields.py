@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
@@ -36,7 +36,6 @@ Show = Annotated[
 
 _OPERATORS = {">=": "$gte", "<=": "$lte", "!=": "$ne", "==": "$eq", "=": "$eq", ">": "$gt", "<": "$lt"}
 _TEST = re.compile(rf"(.+?)({'|'.join(_OPERATORS)})(.*)", re.DOTALL)
-_NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 
 
 def _kinds(db: "evohash.Collection") -> dict[str, Any]:
@@ -114,7 +113,7 @@ def with_fields(db: "evohash.Collection", rows: list[Any], id_at: int, names: Se
 def filter_of(db: "evohash.Collection", tests: Sequence[str] | None, *, removes: bool = False) -> Any:
     """The `where` that all of the --where stand for, checked; None if there are none."""
     from evohash.collection.collection import store_of
-    from evohash.collection.selecting import filter_for
+    from evohash.collection.selecting import filter_for, select
 
     if not tests:
         return None
@@ -122,6 +121,7 @@ def filter_of(db: "evohash.Collection", tests: Sequence[str] | None, *, removes:
     where = parts[0] if len(parts) == 1 else {"$and": parts}
     try:
         filter_for(store_of(db).snapshot(), where, removes=removes)
+        select(store_of(db), where)  # the values may refuse a test too
     except ArgumentError as error:
         raise error.renamed({"where": "--where"}) from error
     return where
@@ -142,7 +142,7 @@ def _condition(test: str, kinds: dict[str, Any]) -> Any:
     for other in kinds:
         if re.search(rf"(\b(and|or)\s|[,;&|])\s*{re.escape(other)}\s*(!=|[<>=])", text, re.IGNORECASE):
             raise ValueError("--where takes one test. Repeat the flag for tests that must all hold, or give JSON.")
-    return {name: {_OPERATORS[found[2]]: _value(text, kinds.get(name, ()))}}
+    return {name: {_OPERATORS[found[2]]: _value(text)}}
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -151,14 +151,8 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _value(text: str, kinds: Sequence[str]) -> Any:
+def _value(text: str) -> str:
     """Of the field's own kind, so that 'zip=8001' is text where the postcodes are. Quotes make it text."""
-    if len(text) > 1 and text[0] == text[-1] in "\"'":
-        return text[1:-1]
-    if "boolean" in kinds and text.lower() in ("true", "false"):
-        return text.lower() == "true"
-    if "number" in kinds and _NUMBER.fullmatch(text):
-        with suppress(ValueError):
-            return int(text)
-        return float(text)
-    return text
+    from evohash.collection.filters import Typed
+
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] in "\"'" else Typed(text)

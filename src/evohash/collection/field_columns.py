@@ -4,52 +4,85 @@ SQLite needs a tenth of a second to list half of a million rows. A test of ranks
 """
 
 from bisect import bisect_left, bisect_right
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from types import NoneType
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evohash.collection.storage.catalog import Catalog
-from evohash.collection.storage.field_table import scan_field
+from evohash.collection.storage.field_table import field_values
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.files.fields import Kind
+from evohash.files.fields import Kind, kind_of, kinds_of
 from evohash.runtime.locks import cached
 
-# A field with more distinct text than this, such as whole documents, is left to SQLite.
+# A field with more distinct text than this, such as whole documents, is read in blocks for each filter.
 MAX_CHARACTERS = 2**26
 _COMPARED_ONE_BY_ONE = 6
+_STALE_VALUES = 256
 
-Blocks = Iterable[tuple[np.ndarray, Sequence[Any]]]
+Blocks = Iterable[tuple[np.ndarray, list[Any]]]
 
 
 class TooMuchTextError(Exception):
     pass
 
 
+class View(NamedTuple):
+    """A field's values of one kind, also in lists. Each ranks as `key(value, *options)`, if that is not None."""
+
+    field: int
+    kind: Kind
+    key: Callable[..., Any] | None = None
+    options: tuple[Any, ...] = ()
+
+
 @dataclass(frozen=True)
 class FieldColumn:
-    """The values of one kind. A row's rank counts from 1, and is 0 where it has no such value."""
+    """A rank counts from 1, and is 0 for no value. Those of the positions are followed by those of lists' items.
 
-    distinct: np.ndarray
-    ranks: np.ndarray
+    `owners` has each item's position. At most `n_stale` plus the snapshot's removed rows have lost their values since
+    the column last forgot those that no row has.
+    """
+
+    distinct: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    ranks: np.ndarray = field(default_factory=lambda: np.empty(0, np.uint8))
+    owners: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     revision: int = 0
     n_characters: int = 0
+    n_stale: int = 0
+
+    @property
+    def n_positions(self) -> int:
+        return len(self.ranks) - len(self.owners)
 
     @cached
-    def has_value(self) -> np.ndarray:
+    def counts(self) -> np.ndarray:
+        """How often each distinct value occurs."""
+        return np.bincount(self.ranks, minlength=len(self.distinct) + 1)[1:]
+
+    @cached
+    def _has_value(self) -> np.ndarray:
         return self.ranks != 0
 
-    def passing(self, operator: str, operand: Any) -> np.ndarray:
-        """A new bool for each position."""
-        if operator in ("$in", "$nin"):
-            wanted = [self._n_up_to(value) for value in operand if self._n_up_to(value) > self._n_below(value)]
-            return self._among(wanted) if operator == "$in" else self.has_value ^ self._among(wanted)
-        border = self._n_up_to(operand) if operator in ("$gt", "$lte") else self._n_below(operand)
-        if operator in ("$gt", "$gte"):
-            return self.ranks > border
-        passing = self.ranks <= border
-        return np.logical_and(passing, self.has_value, out=passing)
+    def has(self, value: Any) -> bool:
+        return self._n_up_to(value) > self._n_below(value)
+
+    def passing(self, operator: str, operand: Any = None) -> np.ndarray:
+        """A new bool for each position. "$in" takes several values, and "$exists" none."""
+        if operator == "$exists":
+            passing = self._has_value.copy()
+        elif operator == "$in":
+            passing = self._among([self._n_up_to(value) for value in operand if self.has(value)])
+        else:
+            border = self._n_up_to(operand) if operator in ("$gt", "$lte") else self._n_below(operand)
+            passing = self.ranks > border
+            if operator in ("$lt", "$lte"):
+                passing ^= self._has_value
+        if len(self.owners):
+            passing[self.owners[passing[self.n_positions :]]] = True
+        return passing[: self.n_positions]
 
     # Python compares an integer with a float exactly, which NumPy does not.
     def _n_below(self, value: Any) -> int:
@@ -66,26 +99,48 @@ class FieldColumn:
             passing |= self.ranks == rank
         return passing
 
-    def brought_up_to(self, state: Snapshot, catalog: Catalog, field: int, kind: Kind) -> "FieldColumn":
+    def brought_up_to(self, state: Snapshot, catalog: Catalog, view: View) -> "FieldColumn":
         """Reads only the rows that were added or updated since. No position may have changed."""
-        n_known, revision = len(self.ranks), state.manifest.fields.revision
-        if (n_known, self.revision) == (state.n_positions, revision):
-            return self
-        first = int(state.serials.at(np.array([n_known]))[0])
-        blocks = scan_field(
-            catalog, field, kind, first, self.revision if n_known and self.revision < revision else None
-        )
-        serials, cleared, values, numbers, n_characters = _gathered(blocks, kind, MAX_CHARACTERS - self.n_characters)
+        column, n_known, revision = self, self.n_positions, state.manifest.fields.revision
+        if n_known > state.n_positions or self.revision > revision:  # another thread has seen a later commit
+            return FieldColumn().brought_up_to(state, catalog, view)
+        if (n_known, self.revision) != (state.n_positions, revision):
+            first = int(state.serials.at(np.array([n_known]))[0])
+            since = self.revision if n_known and self.revision < revision else None
+            stored = field_values(catalog, view.field, first, since)
+            blocks = ((positions_of(state, catalog, serials), values) for serials, values in stored)
+            column = replace(self.joined(blocks, view, state.n_positions, MAX_CHARACTERS), revision=revision)
+        if column.n_stale + state.n_removed > len(column.distinct) // 2 > _STALE_VALUES:
+            return column.only_live(state)
+        return column
+
+    def joined(self, blocks: Blocks, view: View, n_positions: int, most_characters: float) -> "FieldColumn":
+        """With these positions' values in place of what they had."""
+        read, positions, values, numbers, n_characters = _gathered(blocks, view, most_characters - self.n_characters)
         distinct, old_ranks, new_ranks = _united(self.distinct, values)
-        ranks = np.zeros(state.n_positions, np.min_scalar_type(len(distinct)))
-        ranks[:n_known] = self.ranks if old_ranks is None else old_ranks.astype(ranks.dtype).take(self.ranks)
-        ranks[positions_of(state, catalog, cleared)] = 0
-        ranks[positions_of(state, catalog, serials)] = new_ranks[numbers]
+        n_known, dtype, is_item = self.n_positions, np.min_scalar_type(len(distinct)), positions < 0
+        old = self.ranks if old_ranks is None else old_ranks.astype(dtype).take(self.ranks)
+        updated, new = read[read < n_known], new_ranks.astype(dtype)[numbers]
+        stays = ~np.isin(self.owners, updated)
+        parts = [old[:n_known], np.zeros(n_positions - n_known, dtype), old[n_known:][stays], new[is_item]]
+        ranks = np.concatenate(parts, dtype=dtype)
+        ranks[updated] = 0
+        ranks[positions[~is_item]] = new[~is_item]
         added = n_characters * (len(distinct) - len(self.distinct)) // max(len(values), 1)
-        return FieldColumn(distinct, ranks, revision, self.n_characters + added)
+        owners, n_stale = np.r_[self.owners[stays], ~positions[is_item]], len(updated) + int((~stays).sum())
+        return FieldColumn(distinct, ranks, owners, self.revision, self.n_characters + added, self.n_stale + n_stale)
 
-
-EMPTY_COLUMN = FieldColumn(np.empty(0, object), np.empty(0, np.uint8))
+    def only_live(self, state: Snapshot) -> "FieldColumn":
+        """Without removed rows, and without the values that no row has any more."""
+        if not self.n_stale + state.n_removed:
+            return self
+        ranks, removed = self.ranks.copy(), state.removed_positions()
+        ranks[removed] = ranks[self.n_positions :][np.isin(self.owners, removed)] = 0
+        is_used = np.bincount(ranks, minlength=len(self.distinct) + 1)[1:] > 0
+        distinct = self.distinct[is_used]
+        ranks = np.r_[0, is_used.cumsum()].astype(np.min_scalar_type(len(distinct))).take(ranks)
+        n_characters = sum(map(len, distinct)) if self.n_characters else 0
+        return FieldColumn(distinct, ranks, self.owners, self.revision, n_characters, -state.n_removed)
 
 
 def positions_of(state: Snapshot, catalog: Catalog, serials: np.ndarray) -> np.ndarray:
@@ -95,39 +150,55 @@ def positions_of(state: Snapshot, catalog: Catalog, serials: np.ndarray) -> np.n
     return positions
 
 
-def _gathered(blocks: Blocks, kind: Kind, room: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
-    """The serials with a value and those without, the sorted distinct values, each serial's, and their characters."""
-    serials, cleared, arrays = [np.empty(0, np.int64)], [np.empty(0, np.int64)], []
-    texts: dict[str, int] = {}
+def _keyed(positions: np.ndarray, values: list[Any], view: View) -> tuple[np.ndarray, list[Any]]:
+    """What the view ranks, and the position of each. That of a list's item has its bits inverted."""
+    if kinds_of(values) != {view.kind} or NoneType in set(map(type, values)):
+        pairs = [
+            (~position if item is not value else position, item)
+            for position, value in zip(positions.tolist(), values, strict=True)
+            for item in (value if type(value) is list and view.kind != "list" else (value,))
+            if item is not None and kind_of(item) == view.kind
+        ]
+        positions, values = np.array([pair[0] for pair in pairs], np.int64), [pair[1] for pair in pairs]
+    if view.key is None:
+        return positions, values
+    key, options = view.key, view.options
+    if view.kind == "text":  # texts repeat, and take long to read
+        keys = list(map({text: key(text, *options) for text in set(values)}.__getitem__, values))
+    else:
+        keys = [key(value, *options) for value in values]
+    return positions[np.array([each is not None for each in keys], bool)], [each for each in keys if each is not None]
+
+
+def _gathered(blocks: Blocks, view: View, room: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, int]:
+    """All positions, those of the keys, the sorted distinct keys, which of them each key is, and their characters."""
+    read, positions, arrays = [np.empty(0, np.int64)], [np.empty(0, np.int64)], []
+    texts: dict[Any, int] = {}
     n_characters = 0
-    for own, values in blocks:
-        if None in values:
-            is_missing = np.array([value is None for value in values])
-            cleared.append(own[is_missing])
-            own, values = own[~is_missing], [value for value in values if value is not None]
-        if not values:
-            continue
-        serials.append(own)
-        if kind == "text":
-            for text in set(values).difference(texts):
+    for block in blocks:
+        own, keys = _keyed(*block, view)
+        read.append(block[0])
+        positions.append(own)
+        if keys and isinstance(keys[0], str | tuple):
+            for text in set(keys).difference(texts):
                 texts[text], n_characters = len(texts), n_characters + len(text)
-            if n_characters > room:
+            if n_characters > room and view.key is None:
                 raise TooMuchTextError
-            arrays.append(np.fromiter(map(texts.__getitem__, values), np.int64, len(values)))
-        else:
-            arrays.append(_exact_array(values))
+            arrays.append(np.fromiter(map(texts.__getitem__, keys), np.int64, len(keys)))
+        elif keys:
+            arrays.append(_exact_array(keys))
     together = np.concatenate(_alike(*arrays)) if arrays else np.empty(0, np.int64)
-    if kind == "text":
+    if texts:
         ordered = sorted(texts)
-        distinct, numbers = np.array(ordered, object), np.argsort([texts[text] for text in ordered])[together]
+        distinct, numbers = np.fromiter(ordered, object), np.argsort([texts[text] for text in ordered])[together]
     else:
         distinct, numbers = np.unique(together, return_inverse=True)
-    return np.concatenate(serials), np.concatenate(cleared), distinct, numbers, n_characters
+    return np.concatenate(read), np.concatenate(positions), distinct, numbers, n_characters
 
 
 def _exact_array(numbers: Sequence[Any]) -> np.ndarray:
     array = np.array(numbers)
-    may_be_rounded = array.dtype.kind == "f" and np.abs(array).max() >= 2**53 and int in set(map(type, numbers))
+    may_be_rounded = array.dtype.kind in "fu" and np.abs(array).max() >= 2**53 and int in set(map(type, numbers))
     return np.array(numbers, object) if may_be_rounded else array
 
 

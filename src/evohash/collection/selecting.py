@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.field_columns import EMPTY_COLUMN, FieldColumn, TooMuchTextError, positions_of
-from evohash.collection.filters import Filter, Test, parse_filter
-from evohash.collection.storage.field_table import matching_serials
+from evohash.collection.filters import Filter, parse_filter
+from evohash.collection.matching import matching as evaluated
 from evohash.collection.storage.id_sets import rows_among
 from evohash.collection.storage.ids import as_ids, of_kind
 from evohash.collection.storage.snapshot import Snapshot
@@ -51,38 +50,17 @@ def filter_for(state: Snapshot, where: Any, *, removes: bool = False) -> Filter:
     return parse_filter(where, fields if len(state) or fields.kinds else None, removes=removes)
 
 
-def matching(store: Store, state: Snapshot, tree: Filter, *, keeps_columns: bool = True) -> np.ndarray:
-    """A new bool for each position, of which those of removed rows mean nothing. Call it within `reading`."""
-    if isinstance(tree, Test):
-        if keeps_columns and (column := _column(store, state, tree)):
-            return column.passing(tree.operator, tree.operand)
-        mask = np.zeros(state.n_positions, bool)
-        mask[positions_of(state, store.catalog, matching_serials(store.catalog, *tree))] = True
-        return mask
-    masks = (matching(store, state, part, keeps_columns=keeps_columns) for part in tree.parts)
-    mask = next(masks) if tree.parts else np.zeros(state.n_positions, bool)
-    for other in masks:
-        (np.logical_and if tree.operator == "$and" else np.logical_or)(mask, other, out=mask)
-    return mask
-
-
-def _column(store: Store, state: Snapshot, test: Test) -> FieldColumn | None:
-    """None for a field that is too large to keep."""
-    # Positions hold until a compaction drops rows, or another collection takes the folder.
-    era, key = (store.catalog.n_connections, state.serials.entry.n_dropped), (test.field, test.kind)
+def matching(store: Store, state: Snapshot, tree: Filter, **_: Any) -> np.ndarray:
+    era = store.catalog.n_connections, state.serials.entry.n_dropped
     if era not in store.field_columns:
         store.field_columns = {era: {}}
-    columns = store.field_columns[era]
-    if (column := columns.get(key, EMPTY_COLUMN)) is not None:
-        try:
-            columns[key] = column.brought_up_to(state, store.catalog, *key)
-        except TooMuchTextError:
-            columns[key] = None
-    return columns[key]
+    return evaluated(store.catalog, state, tree, store.field_columns[era])
 
 
 def _ids_or_mask(among: Any) -> np.ndarray:
-    if np.iterable(among) and not isinstance(among, str | bytes):
+    if isinstance(among, Mapping):
+        raise ValueError("among takes ids or booleans, not a dict. A filter goes in where.")
+    if np.iterable(among) and not isinstance(among, str | bytes | range):
         among = np.asarray(among) if hasattr(among, "__array__") else list(among)
         if isinstance(among, np.ndarray) and among.dtype == bool and among.ndim == 1:
             return among

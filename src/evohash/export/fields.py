@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
-from evohash.collection.storage.field_table import read_fields, scan_field
+from evohash.collection.storage.field_table import field_values, read_fields
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
 from evohash.collection.stored_fields import check_shown
@@ -71,9 +71,7 @@ class ShownFields:
         if ever_held == ("text",):
             return Column("text")
         with self._catalog.reading():
-            for _, values in (
-                b for kind in ever_held for b in scan_field(self._catalog, fields.numbers[name], kind, 0, None)
-            ):
+            for _, values in field_values(self._catalog, fields.numbers[name]):
                 are_lists |= {isinstance(value, list) for value in values if value is not None}
                 items = [item for each in values for item in (each if isinstance(each, list) else [each])]
                 found |= {_column_for(item) for item in items if item is not None}

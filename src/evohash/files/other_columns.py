@@ -1,40 +1,102 @@
 """A table's columns that are neither its features nor its ids, kept as fields."""
 
+import ast
+import json
 import pickle
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from decimal import Decimal
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from datetime import time, timedelta
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evohash.files.cells import is_missing, to_float
 from evohash.files.column_names import as_path, is_index_name
 from evohash.files.fields import MAX_FIELDS, FieldValues, Kind, Value, check_field_name, plain_value
 from evohash.files.sheet import Sheet
 from evohash.files.spreadsheet import from_text
+from evohash.files.written_values import Style, UnreadableError, is_first_way, names_codes, read, style_of
 from evohash.runtime.parameters import did_you_mean
 from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import spelled_as
 
+_MOST_NUMBERS = 64  # in a list that is kept unasked: a longer one is another vector
 _FLAGS = {"true": True, "false": False}
-_WHOLE = re.compile(r"[-\u2212]?[0-9]+")
-# As a number, "007" would lose its zeros, "+41" its sign, and a long code its last digits.
-_CODE = re.compile(r"\+[0-9 ]+|-?0[0-9].*|-?[0-9]{20,}|[0-9]+e[0-9]+|-?inf.*", re.IGNORECASE)
-_PLAIN_FRACTION = re.compile(r"-?[0-9]+\.[0-9]+")
+_WAYS = {".": "first", ",": "second", None: ""}
+_LIKE_A_VERSION = re.compile(r"[0-9]{1,2}\.[1-9]0?")
+_ITEM = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[-+.\w]+)"""
+_LIST = re.compile(rf"\[\s*(?:{_ITEM}\s*(?:,\s*{_ITEM}\s*)*)?]")
+
+Mark = str | None
 
 
-@dataclass
 class _Column:
-    """What all of a column's cells have shown so far. Those of a text file may be numbers or booleans."""
+    """What a column has shown so far. The texts of a text file may be booleans, lists, numbers or dates."""
 
-    may_be: set[Kind] = field(default_factory=lambda: {"boolean", "number"})
-    has_numbers: bool = False
-    odd_cell: str | None = None
-    problem: str | None = None
+    def __init__(self) -> None:
+        self.problem: str | None = None
+        self.readers: dict[Mark, Callable[[str], Value]] = {}
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[Mark, dict[Style, str]] = {}
+        self._error: str | None = None
+        self._versions: set[str] = set()
+
+    def see(self, texts: Sequence[Any], lines: Sequence[int], mark: Mark, path: Path, unit: str) -> None:
+        examples = self._examples.setdefault(mark, {})
+        for text in dict.fromkeys(texts):
+            style = style_of(text)
+            kind = "boolean" if text.strip().lower() in _FLAGS else "list" if _list(text) is not None else style.kind
+            self._counts[kind] += kind != "missing"
+            if style.kind == "numeric":
+                style = Style("numeric")  # these have countless shapes
+            if style not in examples or (kind == "missing" and text.startswith("#") and not self._error):
+                example = f"{text[:40]!r} ({path}, {unit.format(lines[texts.index(text)])})"
+                examples.setdefault(style, example)
+                self._error = example if kind == "missing" and text.startswith("#") else self._error
+            if kind == "number" and _LIKE_A_VERSION.fullmatch(text):
+                self._versions.add(text)
+
+    def settle(self, name: str) -> None:
+        """Choose how the texts are read. With no `readers` they stay text."""
+        kind, *others = [kind for kind, count in self._counts.most_common() if count] or ["boolean"]
+        if kind in ("boolean", "list") and not others:
+            self.readers = dict.fromkeys(self._examples, _list if kind == "list" else _flag)
+        if kind not in ("number", "date"):
+            return
+        examples = {style: example for own in self._examples.values() for style, example in own.items()}
+        try:
+            if odd := [style for style in examples if style.kind not in (kind, "missing")]:
+                raise UnreadableError(odd[0], f"is no {kind}")
+            if self._keeps_spelling(name, examples):
+                return
+            is_first = is_first_way(examples, "date")
+            for mark, own in self._examples.items():
+                if kind == "number":
+                    is_first = is_first_way(own, "number", _WAYS[mark])
+                self.readers[mark] = partial(read, kind=kind, is_first_way=is_first)
+        except UnreadableError as error:
+            self.readers, problem = {}, f"holds {examples[error.style]}, which {error}."
+            if error.style.way == "likely first" and kind == "number":  # as text, a filter would take it for decimals
+                raise ValueError(f"The column {name!r} {problem}") from None
+            note(f"The field {name!r} is stored as text, since it {problem}")
+            return
+        if kind == "number" and (units := {style.unit for style in examples} - {""}):
+            note(f"The field {name!r} is stored as numbers, without their {' and '.join(sorted(units))}.")
+        if self._error:
+            note(f"In the field {name!r}, a spreadsheet's errors such as {self._error} are stored as missing.")
+
+    def _keeps_spelling(self, name: str, styles: Iterable[Style]) -> bool:
+        """Codes and versions. Also 15%, which may be 15 or 0.15, and 1,2 among decimal points."""
+        return (
+            any(style.shape == "code" or style.unit == "%" for style in styles)
+            or (names_codes(name) and any(style.way or style == Style("date") for style in styles))
+            or any(f"{text}0" in self._versions for text in self._versions)
+            or Style("number", "second") in self._examples.get(".", ())
+        )
 
 
 class OtherColumns:
@@ -69,8 +131,11 @@ class OtherColumns:
         is_asked_for = any(_names(wanted, name) for wanted in self._wanted or ())
         return name not in self._features and (is_asked_for or name in self._held)
 
-    def take(self, path: Path, sheet: Sheet, features: Sequence[int], ids: int | None) -> None:
+    def take(
+        self, path: Path, sheet: Sheet, features: Sequence[int], ids: int | None, first_row: int | None = None
+    ) -> None:
         """Read the rest of a sheet. Its ids are a field too only if they are asked for."""
+        start = self._n_rows if first_row is None else first_row
         used = {*features} if ids is None or self._wanted is not None else {*features, ids}
         names = [name or f"column_{place}" for place, name in enumerate(sheet.names)]
         for place, name in enumerate(sheet.names):
@@ -81,7 +146,7 @@ class OtherColumns:
         twice = {name for name in others if others.count(name) > 1} if len(set(others)) < len(others) else set()
         mark = sheet.decimal_mark if sheet.spells_values else False
         spellings = self._spellings(names)
-        for own_name, rows, cells in sheet.other_cells(used, names, self._is_wanted):
+        for own_name, rows, given, lines in sheet.other_values(used, names, self._is_wanted):
             name = spellings.get(own_name, own_name)
             column = self._columns.setdefault(name, _Column())
             try:
@@ -90,8 +155,10 @@ class OtherColumns:
                 if len(self._columns.keys() | self._held.keys()) > MAX_FIELDS and name not in self._held:
                     raise ValueError(f"is beyond the limit of {MAX_FIELDS:,} fields.")
                 if column.problem is None:
-                    values = _checked(name, cells, column, mark)
-                    pickle.dump((name, self._n_rows + np.asarray(rows), values, mark), self._spill)
+                    values = _checked(name, given, is_asked_for=self._is_field(name))
+                    if mark is not False:
+                        column.see(values, lines, mark, path, sheet.unit)
+                    pickle.dump((name, start + np.asarray(rows), values, mark), self._spill)
             except ValueError as error:
                 if self._wanted is not None:
                     raise ValueError(f"the column {name!r} {error}") from None
@@ -113,9 +180,8 @@ class OtherColumns:
         if problems := [column.problem for column in self._columns.values() if column.problem]:
             note(listed(problems, 6).replace(".,", "."))
         for name in self.names:
-            column = self._columns[name]
-            if column.has_numbers and column.odd_cell is not None and "text" not in self._held.get(name, ()):
-                note(f"The field {name!r} is stored as text, not as numbers, since it holds {column.odd_cell[:40]!r}.")
+            if list(self._held.get(name, ())) != ["text"]:  # else a file whose postcodes all happen to be digits
+                self._columns[name].settle(name)
 
     def checked_values(self) -> Iterator[FieldValues]:
         end = self._spill.seek(0, 2)
@@ -124,10 +190,8 @@ class OtherColumns:
             name, rows, values, mark = pickle.load(self._spill)
             if (column := self._columns[name]).problem is None:
                 if mark is not False:
-                    kind = next(iter(sorted(column.may_be)), "text")
-                    if list(self._held.get(name, ())) == ["text"]:  # a file whose postcodes all happen to be digits
-                        kind = "text"
-                    values = [_spelled(cell, kind, mark) for cell in values]
+                    reader = column.readers.get(mark, _text)
+                    values = list(map({text: reader(text) for text in set(values)}.__getitem__, values))
                 yield FieldValues(name, rows, values)
 
 
@@ -136,48 +200,40 @@ def _names(wanted: str, name: str) -> bool:
     return wanted == name or f".{as_path(wanted)}." in f".{as_path(name)}."
 
 
-def _checked(name: str, cells: Sequence[Any], column: _Column, mark: Any) -> list[Any]:
+def _checked(name: str, given: Sequence[Any], is_asked_for: bool) -> list[Any]:
     try:
         check_field_name(name)
     except ValueError as error:
         raise ValueError(f"cannot be a field. {error}") from None
-    values = [plain_value(_storable(cell)) for cell in cells]
-    for cell in set(values) if mark is not False else ():
-        if isinstance(cell, str) and not is_missing(cell):
-            kinds = {"boolean"} if cell.strip().lower() in _FLAGS else {"number"} if _is_number(cell, mark) else set()
-            column.may_be &= kinds
-            column.has_numbers |= "number" in kinds
-            column.odd_cell = column.odd_cell if kinds else min(cell, column.odd_cell or cell)
-    return values
+    if not is_asked_for and any(map(_is_vector, given)):
+        raise ValueError(f"holds lists of over {_MOST_NUMBERS} numbers. To keep it, name it in --fields.")
+    return [plain_value(_storable(value)) for value in given]
 
 
-def _storable(cell: Any) -> Any:
-    if hasattr(cell, "isoformat"):
-        return cell.isoformat()
-    if isinstance(cell, Decimal):
-        return int(cell) if cell == cell.to_integral_value() else float(cell)
-    return cell
+def _is_vector(value: Any) -> bool:
+    return isinstance(value, list) and len(value) > _MOST_NUMBERS and isinstance(value[0], int | float)
 
 
-def _number(cell: str, mark: str | None) -> int | float:
-    text = cell.strip()
-    if _WHOLE.fullmatch(text):
-        return int(text.replace("\u2212", "-"))
-    number = to_float(text, "." if _PLAIN_FRACTION.fullmatch(text) and mark is None else mark)
-    return number if re.search(rf"[eE{mark or '.'}]", text) or abs(number) >= 2**53 else int(number)
+def _storable(value: Any) -> Any:
+    """A time of day becomes its ISO text, and a duration its seconds."""
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    return value.isoformat() if isinstance(value, time) else value
 
 
-def _is_number(cell: str, mark: str | None) -> bool:
-    try:
-        return not _CODE.fullmatch(cell.strip()) and plain_value(_number(cell, mark)) is not None
-    except ValueError:
-        return False
+def _text(text: str) -> Value:
+    """In a column of text, only an empty value is missing: "NA" may be Namibia."""
+    return from_text(text.strip(" \t")) or None
 
 
-def _spelled(cell: str, kind: str, mark: str | None) -> Value:
-    """In a column of text, only an empty cell is missing: "NA" may be Namibia."""
-    if kind == "text":
-        return from_text(cell.strip(" \t")) or None
-    if is_missing(cell):
-        return None
-    return _FLAGS[cell.strip().lower()] if kind == "boolean" else _number(cell, mark)
+def _flag(text: str) -> Value:
+    return _FLAGS.get(text.strip().lower())
+
+
+def _list(text: str) -> Value:
+    """As JSON and Python print one."""
+    if text.lstrip().startswith("[") and _LIST.fullmatch(text := text.strip()):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError):
+                return None if _is_vector(items := parse(text)) else plain_value(items)
+    return None

@@ -6,7 +6,7 @@ Names and values reach SQLite only as bound parameters. Every function is called
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -16,7 +16,7 @@ import numpy as np
 
 from evohash.collection.storage.catalog import KEYS_PER_QUERY, Catalog
 from evohash.collection.storage.manifest import FieldsEntry
-from evohash.files.fields import FieldValues, Kind, Value, check_field_count, from_iso, kinds_of
+from evohash.files.fields import FieldValues, Value, check_field_count, from_iso, kinds_of
 from evohash.runtime.threads import spans
 from evohash.runtime.wording import note
 
@@ -29,14 +29,6 @@ _SCHEMA = (
 _VALUES_AT_ONCE = 2**14
 # What SQLite has no type for is a blob: a boolean is one byte, a date starts with a digit, and a list with "[".
 _BLOBS = (b"\0", b"\1")
-_IS_OF_KIND = {
-    "boolean": "value IN (x'00', x'01')",
-    "date": "value BETWEEN x'30' AND x'3a'",
-    "list": "value >= x'5b'",
-    "number": "typeof(value) IN ('integer', 'real')",
-    "text": "typeof(value) = 'text'",
-}
-_COMPARISONS = {"$gt": ">", "$gte": ">=", "$lt": "<", "$lte": "<="}
 
 Pair = tuple[int, Any]
 
@@ -84,10 +76,6 @@ def _checksum(pairs: Iterable[Pair]) -> int:
 
 def _keys(number: int, serials: np.ndarray) -> list[int]:
     return (serials + (number << SERIAL_BITS)).tolist()
-
-
-def _key_range(number: int, first_serial: int = 0) -> tuple[int, int]:
-    return (number << SERIAL_BITS) + first_serial, ((number + 1) << SERIAL_BITS) - 1
 
 
 def _pairs(catalog: Catalog, keys: list[int]) -> Iterator[Pair]:
@@ -149,48 +137,20 @@ def read_fields(
     return records
 
 
-def _serials(keys: Sequence[int]) -> np.ndarray:
-    return np.array(keys, np.int64) & (1 << SERIAL_BITS) - 1
-
-
-def scan_field(
-    catalog: Catalog, number: int, kind: Kind, first_serial: int, after_revision: int | None
-) -> Iterator[tuple[np.ndarray, Sequence[Value]]]:
-    """In blocks, serials and values: from `first_serial` on, and of earlier rows that were updated since a revision.
-
-    An updated value that is no longer of the kind comes as None.
-    """
-    is_of_kind, (first, last) = _IS_OF_KIND[kind], _key_range(number, first_serial)
-    queries = [(f"SELECT key, value FROM fields WHERE key BETWEEN ? AND ? AND {is_of_kind}", [first, last])]
+def field_values(
+    catalog: Catalog, number: int, first_serial: int = 0, after_revision: int | None = None
+) -> Iterator[tuple[np.ndarray, list[Value]]]:
+    """In blocks, serials and values: from `first_serial` on, and of earlier rows that were updated since a revision."""
+    start, end = number << SERIAL_BITS, (number + 1) << SERIAL_BITS
+    queries = [("fields WHERE key >= ? AND key < ?", [start + first_serial, end])]
     if after_revision is not None:
         revised = "fields INDEXED BY revised_fields WHERE revision > 0 AND revision > ? AND key >= ? AND key < ?"
-        query = f"SELECT key, CASE WHEN {is_of_kind} THEN value END FROM {revised}"
-        queries.append((query, [after_revision, number << SERIAL_BITS, first]))
+        queries.append((revised, [after_revision, start, start + first_serial]))
     for query, arguments in queries:
-        cursor = catalog.sql.execute(query, arguments)
-        try:
+        with closing(catalog.sql.execute(f"SELECT key, value FROM {query}", arguments)) as cursor:
             while pairs := cursor.fetchmany(_VALUES_AT_ONCE):
-                values = [pair[1] for pair in pairs]
-                yield (
-                    _serials([pair[0] for pair in pairs]),
-                    values if kind in ("number", "text") else list(map(_given, values)),
-                )
-        finally:
-            cursor.close()
-
-
-def matching_serials(catalog: Catalog, number: int, kind: Kind, operator: str, operand: Any) -> np.ndarray:
-    """The rows whose value is of the kind and passes. "$in" and "$nin" take several values, all of that kind."""
-    arguments = list(_stored([operand] if operator in _COMPARISONS else operand))
-    if operator in _COMPARISONS:
-        test = f"value {_COMPARISONS[operator]} ?"
-    elif len(arguments) <= KEYS_PER_QUERY:
-        test = f"{'NOT ' * (operator == '$nin')}value IN ({','.join('?' * len(arguments))})"
-    else:
-        catalog.sql.create_function("is_listed", 1, frozenset(arguments).__contains__)
-        test, arguments = f"{'NOT ' * (operator == '$nin')}is_listed(value)", []
-    query = f"SELECT key FROM fields WHERE key BETWEEN ? AND ? AND {_IS_OF_KIND[kind]} AND {test}"
-    return _serials([key for (key,) in catalog.sql.execute(query, [*_key_range(number), *arguments])])
+                serials, values = np.array([pair[0] for pair in pairs], np.int64) - start, [pair[1] for pair in pairs]
+                yield serials, list(map(_given, values)) if bytes in set(map(type, values)) else values
 
 
 def check_fields(catalog: Catalog, entry: FieldsEntry) -> None:
