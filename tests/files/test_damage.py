@@ -17,10 +17,9 @@ import pytest
 import scipy.io
 
 from evohash import read_vectors
-from evohash.files import arrow, opening, sheet, splitting
-from evohash.files.id_lists import read_ids
+from evohash.files import arrow, delimited, opening, sheet
 from evohash.files.labels import read_ground_truth, read_labels
-from evohash.files.pairs import read_pairs
+from evohash.files.lists import read_ids, read_pairs
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -171,7 +170,7 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch, suffix):
     monkeypatch.setattr(sheet, "BATCH_VALUES", 2000)
     monkeypatch.setattr(sheet, "SAMPLE_VALUES", 400)
     monkeypatch.setattr(arrow, "_BATCH_ROWS", 50)
-    monkeypatch.setattr(splitting, "HEAD_ROWS", 4)
+    monkeypatch.setattr(delimited, "HEAD_CHARACTERS", 400)
     row, peaks = np.random.default_rng(0).integers(0, 9, 40).tolist(), []
     for count in (100, 100, 3000):
         path = tmp_path / f"{count}.{suffix}"

@@ -4,10 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evohash.files.id_lists import read_ids
 from evohash.files.labels import read_ground_truth, read_labels
-from evohash.files.pairs import read_pairs
-from evohash.files.row_numbers import read_row_numbers
+from evohash.files.lists import read_ids, read_pairs, read_row_numbers
 from evohash.files.spreadsheet import as_text, from_text
 from evohash.files.table import id_array
 
@@ -207,7 +205,9 @@ def test_bad_pairs(file, content, message):
         ("a.txt", "the\nid\nof\n", ["the", "id", "of"]),
         ("a.txt", "ID\n5\n6\n", ["5", "6"]),
         ("a.csv", "5,6,7\n", ["5", "6", "7"]),
-        ("a.csv", "id,score\n5,1.5\n6,2.5\nTotal,4\n", ["5", "6"]),
+        ("a.csv", "id,score\n5,1.5\n6,2.5\nsum,4\n", ["5", "6", "sum"]),
+        ("a.csv", "x7\n5\n6\n", ["x7", "5", "6"]),
+        ("a.txt", "# 1.jpg\n5\n#\n", ["# 1.jpg", "5", "#"]),
         ("a.csv", 'query,rank,id,distance\n0,1,\'=x,3\n0,2,"a,b",4\n', ["=x", "a,b"]),
         ("", np.array([5, 2**62]), ["5", str(2**62)]),
     ],

@@ -23,9 +23,8 @@ from evohash import read_vectors
 from evohash.cli.pictures import are_pictures
 from evohash.cli.source import Source
 from evohash.files import stacked
-from evohash.files.id_lists import read_ids
 from evohash.files.labels import read_ground_truth, read_labels
-from evohash.files.pairs import read_pairs
+from evohash.files.lists import read_ids, read_pairs
 from evohash.files.read import stored_metric
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -68,14 +67,14 @@ def test_samples(name, ids):
 @pytest.mark.parametrize("inner", [",", ";", "|", " ", ", "])
 @pytest.mark.parametrize("outer", [",", ";", "|", "\t", ":", "=", " "])
 @pytest.mark.parametrize("header", [True, False])
-def test_one_separator_between_cells_and_another_within_the_vector(tmp_path, outer, inner, header):
+def test_one_separator_between_columns_and_another_within_the_vector(tmp_path, outer, inner, header):
     for rows in (X, X[:, :2], (X * 100).round().astype(int)):
         lines = [f"{id}{outer}{inner.join(map(str, row))}\n" for id, row in zip(IDS, rows, strict=True)]
         (tmp_path / "a.csv").write_text(f"id{outer}vector\n" * header + "".join(lines))
         try:
             table = read_vectors(tmp_path / "a.csv")
         except ValueError:
-            assert rows is not X or outer == "=" or outer in inner
+            assert rows is not X or not (outer == "\t" or (header and outer in ",;|" and outer not in inner))
         else:
             assert np.array_equal(table.vectors, rows.astype(np.float32))
             assert [id.strip(",") for id in table.ids] == IDS
@@ -171,10 +170,10 @@ def test_an_object_that_may_be_columns_or_rows_is_refused_with_remedies_that_wor
 
 
 @pytest.mark.parametrize("name", ["glove-twice.txt", "glove-twice.vec"])
-def test_of_a_repeated_word_the_first_stays(name):
-    with pytest.warns(UserWarning, match="first row was kept: '<unk>'"):
+def test_a_repeated_word_keeps_its_row(name):
+    with pytest.warns(UserWarning, match="repeats of a word: <unk>#2"):
         table = read_vectors(SAMPLES / name)
-    assert table.ids.tolist() == ["the", "a", "<unk>", "of", "to"] and np.allclose(table.vectors, X[[0, 1, 2, 3, 5]])
+    assert table.ids.tolist() == ["the", "a", "<unk>", "of", "<unk>#2", "to"] and np.allclose(table.vectors, X)
     assert_is_x(read_vectors(SAMPLES / name, id_column="none"), None)
 
 

@@ -48,8 +48,7 @@ HABITS = {
     "windows": lambda text: "\ufeff" + text.replace("\n", "\r\n"),
     "old mac": lambda text: text.replace("\n", "\r"),
     "empty rows": lambda text: "\n" + text.replace("\n", "\n,,,,\n\n"),
-    "title": lambda text: "Embeddings of 2024,,,,\nExported on 3 May\n\n" + text,
-    "comments": lambda text: "# made by a script, version 2\n" + text + "# the end\n",
+    "comments": lambda text: "# made by a script, version 2\n" + text,
     "excel's hint": lambda text: "sep=;\n" + text.replace(",", ";"),
     "closing separator": lambda text: text.replace("\n", ",\n"),
     "no last newline": str.rstrip,
@@ -73,7 +72,7 @@ LAYOUTS = {
     "pandas twice": (FRAME.reset_index(names="Unnamed: 0").to_csv(), ROWS, NAMES),
     "pandas without names": (pd.DataFrame(X).to_csv(), ROWS, None),
     "pandas without names or index": (pd.DataFrame(X).to_csv(index=False), None, None),
-    "pandas' numbers in another order": (pd.DataFrame(X)[[3, 1, 0, 4, 2]].to_csv(index=False), None, None),
+    "pandas' numbers in another order": (pd.DataFrame(X)[[3, 1, 0, 4, 2]].to_csv(), ROWS, None),
     "pandas without header": (FRAME.to_csv(header=False), ROWS, None),
     "index and id": (FRAME.assign(ID=WORDS).to_csv(), WORDS, NAMES),
     "R": (NAMED.removeprefix("id,"), WORDS, NAMES),
@@ -82,8 +81,11 @@ LAYOUTS = {
     "savetxt with spaced header": (saved(header=" ".join(NAMES)), None, NAMES),
     "aligned": (saved(fmt="%14.4f"), None, None),
     "thousands": (FRAME.map("{:,.4f}".format).to_csv(index=False), None, NAMES),
-    "joined files": (NAMED.replace("\nkiwi", "\nid,f0,f1,f2,f3,f4\nkiwi"), WORDS, NAMES),
-    "total": (NAMED + "Total,1,2,3,4,5\n", WORDS, NAMES),
+    "R with spaces": (FRAME.set_axis(WORDS).to_csv(sep=" ", quoting=2, index_label=False), WORDS, NAMES),
+    "title": ("Embeddings of 2024,,,,\nExported on 3 May\nRows:,12\n\n" + NAMED, WORDS, NAMES),
+    "title as wide as the header": ("Made by,Ann\nid,v\n" + per_row('{},"[{}]"'), WORDS, None),
+    "groups above the header": (",first,,second,,\n" + NAMED, WORDS, NAMES),
+    "printed arrays alone": ("v\n" + per_row('"[{1}]"', "\n "), None, None),
     "quoted list": ("id,embedding\r\n" + per_row('{},"[{}]"', ", "), WORDS, None),
     "bare list": (per_row("{},[{}]"), WORDS, None),
     "list alone": (per_row("[{1}]"), None, None),
@@ -128,14 +130,62 @@ def test_word2vec_whose_words_are_numbers(tmp_path):
     assert table.ids.tolist() == [17, 4] and table.vectors.tolist() == [[1, 2, 3], [5, 6, 7]]
 
 
-@pytest.mark.parametrize("text", ["0,1,2,3,4,5\n6,7,8,9,10,11\n", "3,1,2\n", "1,2\n3,4\n", "0,1,2\n9,4,4\n5,5,1\n"])
-def test_small_tables_of_whole_numbers_keep_every_row(tmp_path, text):
-    assert np.array_equal(read(tmp_path, text).vectors, np.loadtxt(io.StringIO(text), delimiter=",", ndmin=2))
+SMALL = ["0,1,2,3,4,5\n6,7,8,9,10,11\n", "3,1,2\n", "1,2\n3,4\n", "0,1,2\n9,4,4\n5,5,1\n", "1,2,3\n0.5,0.2,0.1\n"]
+
+
+@pytest.mark.parametrize("text", [*SMALL, "1,0\n0.6,0.8\n", "1,0,2,4,3\n5,3,2,8,1\n7,7,1,0,2\n9,1,4,4,6\n"])
+def test_small_tables_keep_every_row(tmp_path, text):
+    assert np.allclose(read(tmp_path, text).vectors, np.loadtxt(io.StringIO(text), delimiter=",", ndmin=2))
 
 
 def test_transposing_swaps_ids_and_column_names(tmp_path):
     table = read(tmp_path, FRAME.set_axis([f"s{row}" for row in ROWS]).T.to_csv(), transpose=True)
     assert np.array_equal(table.vectors, X.astype(np.float32)) and (table.ids[3], table.columns) == ("s3", NAMES)
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('id,embedding\na,\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 2),
+        ('sku,v\na,failed\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 2),
+        (',v\n0,NA\n1,"[1,2,3]"\n2,"[4,5,6]"\n', 2),
+        ('a,\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 1),
+        ('a,"[1,2"\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 1),
+        ('v\n""\n"[1,2,3]"\n"[4,5,6]"\n', 2),
+        (NAMED.replace("\napple", "\n#2,,,0.9,,\napple"), 2),
+        (NAMED.replace("\napple", "\nunit,m,kg,s,A,K\napple"), 2),
+        (NAMED.replace("\nkiwi", "\n#2,,,0.9,,\nkiwi"), 7),
+        (NAMED.replace("\nkiwi", "\nid,f0,f1,f2,f3,f4\nkiwi"), 7),
+        (2 * pd.DataFrame(X).to_csv(index=False), 14),
+        (NAMED + "# the end\n", 14),
+        (NAMED + f"Total,{','.join(map(str, X.sum(axis=0).round(2)))}\n", 14),
+        ("NA,NA,NA,NA,NA\n" + PLAIN, 1),
+        ("#DIV/0!,#DIV/0!,#REF!,#N/A,#NAME?\n" + PLAIN, 1),
+        ("Embeddings\n" + PLAIN, 1),
+        ("first\n" + per_row("{} {}", " "), 1),
+        (per_row("{} {}", " ").replace("\npear", " pear"), 1),
+        ("0,1,2,3,4\n5,3,2,8,1\n7,7,1,0,2\n", 1),
+        ("3,1,0,4,2\n" + PLAIN, 1),
+    ],
+    ids=range(20),
+)
+def test_a_line_that_is_no_row_is_named(tmp_path, text, line):
+    with pytest.raises(ValueError, match=rf"line {line}\b"):
+        read(tmp_path, text)
+
+
+@pytest.mark.parametrize("word", ["sum", "Total", "#2", "# 2", "word"])
+@pytest.mark.parametrize("place", [0, 3])
+def test_no_id_makes_a_row_a_total_or_a_comment(tmp_path, word, place):
+    words = ["the", "of", "and"]
+    words.insert(place, word)
+    table = read(tmp_path, pd.DataFrame(X[:4], pd.Index(words, name="word"), NAMES).to_csv())
+    assert table.ids.tolist() == words and np.array_equal(table.vectors, X[:4].astype(np.float32))
+
+
+def test_pandas_header_above_whole_numbers(tmp_path):
+    rows = np.random.default_rng(0).integers(0, 99, (9, 32))
+    assert np.array_equal(read(tmp_path, pd.DataFrame(rows).to_csv(index=False)).vectors, rows)
 
 
 @pytest.mark.parametrize(
@@ -147,9 +197,9 @@ def test_transposing_swaps_ids_and_column_names(tmp_path):
         (NAMED.replace("0.1257", "abc"), "line 2, column f0 holds 'abc'"),
         (NAMED.replace("-0.1321", "(0.1321)"), r"line 2, column f1 holds '\(0.1321\)'"),
         (PLAIN.replace("0.1257", "#DIV/0!"), "line 1, column 0 holds '#DIV/0!'"),
-        (PLAIN.replace("0.1257,", ""), "line 1 has 4 cell"),
+        (PLAIN.replace("0.1257,", ""), "line 1 has 4 values"),
         (PLAIN.replace("\n", ",nan\n"), "line 1, column 5 has no value"),
-        (PLAIN + "1,2,3,4,5,6\n", "line 13 has 6 cells"),
+        (PLAIN + "1,2,3,4,5,6\n", "line 13 has 6 values"),
         (NAMED.replace("f4\n", "f4,f5\n"), "header has 7 names"),
         (NAMED.replace("fig", '"fig'), "line 5 has a quotation mark"),
         ("a;b\n1,234;2,345\n3,456;4,567\n", "decimals or thousands"),
@@ -204,7 +254,7 @@ def test_json(tmp_path, text, ids):
         ('{"id": "x", "embedding": [1, 2]}', "line 25 has 2 values, not 5"),
         ('{"id": "x", "embedding": [1, 2, null, 4, 5]}', "line 25, column embedding, value 2 has no value"),
         ('{"id": "x"}', "line 25 has no list of numbers under 'embedding'"),
-        ('{"embedding": [1, 2, 3, 4, 5]}', "row 12 .* has no id"),
+        ('{"embedding": [1, 2, 3, 4, 5]}', "line 25 has no id"),
         ('{"id": "x", "embedding": [1, 2', "line 25 is not JSON"),
         ("[" * 100_000, "line 25 is nested too deeply"),
     ],
@@ -213,3 +263,24 @@ def test_json(tmp_path, text, ids):
 def test_bad_json(tmp_path, last, message):
     with pytest.raises(ValueError, match=message):
         read(tmp_path, json_lines(RECORDS) + last, "a.jsonl")
+
+
+BY_ID = dict(zip(WORDS, X.tolist(), strict=True))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (json.dumps(BY_ID).replace('"fig"', '"pear"'), "the key 'pear' twice"),
+        (json.dumps(BY_ID | {"fig": None}), "record 3 .* has no list"),
+        (json.dumps(BY_ID | {"fig": [1, 2]}), "record 3 .* has 2 values"),
+        (json.dumps([None, *RECORDS]), "record 0 .* has no list"),
+        (json.dumps({"data": [{"id": "x"}, *RECORDS]}), "record 0 .* has no list"),
+        (json.dumps({"embeddings": [None, *X.tolist()]}), "record 0 .* has no list"),
+        (json_lines([{"a": [{"v": [1, 2]}]}] * 9000 + [{"a": [{"v": [1, 2]}, {"v": [3, 4]}]}]), r"a\[1\]\.v"),
+    ],
+    ids=range(7),
+)
+def test_no_record_is_passed_over(tmp_path, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(tmp_path, text, "a.json")

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from evohash.files.column_names import find_column, is_id_name, is_label_name, is_row_name, is_vector_name, names_rows
-from evohash.files.column_values import whole
 from evohash.files.containers import Stored
 from evohash.files.opening import format_suffix
+from evohash.files.sheet import whole
 from evohash.files.table import Choices, VectorTable, id_array
 from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import as_rows

@@ -70,7 +70,7 @@ class ArrowSheet(Sheet):
 
     def batches(self, places: list[int]) -> Iterator[Batch]:
         for numbers, arrays in self._arrays(places, _BATCH_ROWS):
-            yield numbers, list(map(_cells, arrays))
+            yield numbers, list(map(_values, arrays))
 
     def plain_batches(self, places: list[int]) -> Iterator[Batch]:
         for numbers, arrays in self._arrays(places, _BATCH_ROWS):
@@ -88,18 +88,17 @@ class ArrowSheet(Sheet):
         plain = [place for place, (_, kind) in enumerate(self.fields) if _NUMBERS.match(kind) or _TEXTS.match(kind)]
         rest = [place for place, (_, kind) in enumerate(self.fields) if _LISTS.fullmatch(kind) or _PACKED.match(kind)]
         rows = np.sort(np.random.default_rng(0).choice(n_rows, min(sample_size(len(plain)), n_rows), replace=False))
-        cells: list[list[Any]] = [[] for _ in self.names]
+        drawn: list[list[Any]] = [[] for _ in self.names]
         for numbers, arrays in self._arrays(plain, _BATCH_ROWS) if plain else ():
-            drawn = (rows[(rows >= numbers.start) & (rows < numbers.stop)] - numbers.start).tolist()
-            for place, array in zip(plain, arrays, strict=True) if drawn else ():
-                is_number = _NUMBERS.match(self.fields[place][1]) and not array.null_count
-                cells[place] += _cells(array)[drawn].tolist() if is_number else python_values(array.take(drawn))
+            here = rows[(rows >= numbers.start) & (rows < numbers.stop)] - numbers.start
+            for place, array in zip(plain, arrays, strict=True) if len(here) else ():
+                drawn[place] += as_list(_values(array.take(here)))
         for place, array in zip(rest, next(self._arrays(rest, 20), (0, []))[1] if rest else (), strict=False):
-            cells[place] = as_list(_cells(array))
-        return [self._column(place, own) for place, own in enumerate(cells) if n_rows], rows, n_rows
+            drawn[place] = as_list(_values(array))
+        return [self._column(place, own) for place, own in enumerate(drawn) if n_rows], rows, n_rows
 
-    def _column(self, place: int, cells: list[Any]) -> Column:
-        column, (steps, kind) = column_of(self.names[place], cells), self.fields[place]
+    def _column(self, place: int, values: list[Any]) -> Column:
+        column, (steps, kind) = column_of(self.names[place], values, self), self.fields[place]
         column.is_nested = len(steps) > 1 or bool(_PACKED.match(kind))
         column.is_typed = bool(_LISTS.fullmatch(kind) or _NUMBERS.match(kind))
         if _LISTS.fullmatch(kind):
@@ -107,7 +106,7 @@ class ArrowSheet(Sheet):
         elif _NESTED_NUMBERS.search(kind):
             column.size = MAX_DIMENSIONS
         elif column.is_typed and column.kind != "number":  # all null
-            column.kind, column.sample = "number", np.full(len(cells), np.nan)
+            column.kind, column.sample = "number", np.full(len(values), np.nan)
         return column
 
 
@@ -146,7 +145,7 @@ def python_values(array: Any) -> list[Any]:
     return array.to_pylist()
 
 
-def _cells(array: Any) -> Any:
+def _values(array: Any) -> Any:
     """Complete numbers, and complete lists of one length, as an array in their own type. All else as a list."""
     kind = str(array.type)
     if _NUMBERS.match(kind) and not array.null_count:
@@ -155,5 +154,5 @@ def _cells(array: Any) -> Any:
     if _LISTS.fullmatch(kind) and not array.null_count:
         lengths, values = array.value_lengths().to_numpy(), array.flatten()  # unlike .values, this heeds a slice
         if lengths.min() == lengths.max() > 0 and not values.null_count:
-            return _cells(values).reshape(len(array), -1)
+            return _values(values).reshape(len(array), -1)
     return python_values(array)

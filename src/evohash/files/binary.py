@@ -12,7 +12,7 @@ import numpy as np
 
 from evohash.files.opening import BIN_TYPES, VECS_TYPES, opener
 from evohash.files.spill import mapped, spill_blocks, spill_bytes
-from evohash.files.table import VectorTable
+from evohash.files.table import VectorTable, numbering_repeats
 from evohash.vectors.rows import MAX_DIMENSIONS
 
 IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -152,4 +152,4 @@ def read_word2vec(path: Path) -> VectorTable:
         if len(data) - position > 2:
             raise ValueError(f"it holds more than the {count:,} binary vectors that its header promises.")
 
-    return VectorTable(spill_blocks(vectors()), np.array(words, dtype=object))
+    return VectorTable(spill_blocks(vectors()), np.array(numbering_repeats(path, words), object))

@@ -32,6 +32,10 @@ def names_rows(name: str) -> bool:
     return is_id_name(name) or is_row_name(name) or is_index_name(name)
 
 
+def is_heading(name: str) -> bool:
+    return names_rows(name) or is_label_name(name) or is_vector_name(name)
+
+
 def names_a_code(name: str) -> bool:
     """An id or a checksum, whose bytes are no vector."""
     return is_id_name(name) or bool(re.search(r"hash|digest|checksum|etag|sha\d|md5", name.lower()))

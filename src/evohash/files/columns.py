@@ -6,48 +6,35 @@ from collections.abc import Set
 
 import numpy as np
 
-from evohash.files.column_names import (
-    find_column,
-    is_id_name,
-    is_index_name,
-    is_label_name,
-    is_row_name,
-    is_vector_name,
-    name_pattern,
-    names_a_code,
-    select_columns,
-)
-from evohash.files.column_values import counts_rows, looks_like, whole
-from evohash.files.sheet import Column
+from evohash.files import column_names as named
+from evohash.files.sheet import Column, whole
 from evohash.files.spelling import is_number
 from evohash.files.table import Choices
 from evohash.runtime.wording import listed
 
 _LONGEST_GUESSED_ID = 1000
 _SHORTEST_RIVAL = 4
-# What is left in a cell when a line was cut at the wrong mark: "a;0.5", or "0.5]".
+# What is left in a value when a line was cut at the wrong mark: "a;0.5", or "0.5]".
 _CUT_FRACTION = re.compile(r"[;|,:= \t]-?\d*\.\d+(e[-+]?\d+)?$|[\[({=]\s*-?[\d.]+$|^-?[\d.]+[\])}]|^-?\d*\.\d+[;|,\t]")
 _CUT_WHOLE = re.compile(r"[;|,: \t]-?\d+$|^-?\d+[;|,\t]")
 
 
 class Roles:
-    """The places of the `features` and of the `ids`, with `remarks` on what was decided on a hint.
-
-    The columns called as in `fields` are known to be no features.
-    """
+    """The places of the `features` and of the `ids`. The columns called as in `fields` are known to be no features."""
 
     def __init__(self, columns: list[Column], row_numbers: np.ndarray, choices: Choices, fields: Set[str]) -> None:
         self.columns, self.row_numbers, self.choices, self.fields = columns, row_numbers, choices, fields
         self.names = [column.name for column in columns]
-        self.has_x = "x" in map(str.lower, self.names)
+        has_x = "x" in map(str.lower, self.names)
+        self.labels = {place for place, name in enumerate(self.names) if named.is_label_name(name, has_x)}
         self.counters: list[int] = []
         self.remarks: list[str] = []
         self.ids: int | None = None
         self.ids_are_guessed, self.id_remark = False, ""
         if choices.id_column is not None and not choices.no_ids:
-            self.ids = find_column(self.names, choices.id_column, "--id-column")
+            self.ids = named.find_column(self.names, choices.id_column, "--id-column")
         self.features = self._found_features() if choices.key is None else self._chosen_features(choices.key)
-        self.in_one_cell = self.columns[self.features[0]].kind != "number" and len(self.features) == 1
+        self.in_one_column = self.columns[self.features[0]].kind != "number" and len(self.features) == 1
         if choices.id_column is None:
             self.ids = self._guess_ids()
 
@@ -57,14 +44,26 @@ class Roles:
     def _listed(self, places: list[int]) -> str:
         return listed([self.names[place] or str(place) for place in places])
 
+    def _key(self, places: list[int]) -> str:
+        """What to pass as --key for these columns."""
+        runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
+        return (len(places) == 1 and self.names[places[0]]) or ",".join(f"{run[0]}:{run[-1] + 1}" for run in runs)
+
     def _of_kind(self, *kinds: str) -> list[int]:
         return [place for place, column in enumerate(self.columns) if column.kind in kinds and place != self.ids]
 
     def _outermost(self, places: list[int]) -> list[int]:
         return [place for place in places if not self.columns[place].is_nested] or places
 
+    def _is_index(self, place: int) -> bool:
+        return (not any(self.names[: place + 1]) and any(self.names)) or named.is_index_name(self.names[place])
+
+    def _counts(self, place: int, fewest: int = 3) -> bool:
+        values = self.columns[place].sample
+        return len(values) >= fewest and bool(whole(values)) and np.ptp(values - self.row_numbers) == 0 < np.ptp(values)
+
     def _chosen_features(self, key: str) -> list[int]:
-        chosen = [place for place in select_columns(self.names, key) if place != self.ids]
+        chosen = [place for place in named.select_columns(self.names, key) if place != self.ids]
         if len(vectors := sorted(set(chosen) & set(self._of_kind("vector")))) == 1 and key not in self.names:
             chosen = vectors if ":" not in key and "," not in key else chosen  # an object around the vector
         if not chosen or (len(chosen) > 1 and vectors):
@@ -79,26 +78,29 @@ class Roles:
         numbers = self._outermost([place for place in self._of_kind("number") if not self._is_named_otherwise(place)])
         self._refuse_rivals(vectors, numbers)
         if not vectors and not numbers:
-            named = f" Its columns are {listed(self.names)}." if any(self.names) else ""
-            raise ValueError(f"it has no columns of numbers or of vectors to take as features.{named}")
+            names = f" Its columns are {listed(self.names)}." if any(self.names) else ""
+            raise ValueError(f"it has no columns of numbers or of vectors to take as features.{names}")
         return vectors or self._number_features(numbers)
+
+    def _is_named_otherwise(self, place: int) -> bool:
+        is_id = (named.is_id_name(self.names[place]) or self._is_index(place)) and whole(self.columns[place].sample)
+        return bool(is_id) or place in self.labels or self.names[place] in self.fields
 
     def _refuse_rivals(self, vectors: list[int], numbers: list[int]) -> None:
         """Never take some numbers while something else in the file may be its real vectors."""
         size = self.columns[vectors[0]].size if vectors else len(numbers)
-        is_sure = bool(vectors) and is_vector_name(self.names[vectors[0]])
-        others = [place for place in self._of_kind("vector", "text", "other") if place not in vectors]
+        is_sure = bool(vectors) and named.is_vector_name(self.names[vectors[0]])
         quoted = [place for place in self._of_kind("text") if all(map(is_number, self.columns[place].sample))]
-        for place in others:
+        for place in sorted(set(self._of_kind("vector", "text", "other")) - set(vectors)):
             name, hidden = self.names[place], self.columns[place].size
-            is_large = hidden >= max(min(size, _SHORTEST_RIVAL), 1) and not is_sure and not names_a_code(name)
+            is_large = hidden >= max(min(size, _SHORTEST_RIVAL), 1) and not is_sure and not named.names_a_code(name)
             is_quoted = not vectors and place in quoted and len(quoted) > max(size, 1)
-            if is_large or is_quoted or (is_vector_name(name) and (hidden or not vectors)) or self._is_cut(place):
+            if is_large or is_quoted or (named.is_vector_name(name) and (hidden or not vectors)) or self._is_cut(place):
                 instead = f", or --key {self._key(vectors or numbers)} if those are the vectors" if size else ""
-                key = self._key(quoted if is_quoted else [place])
                 raise ValueError(
                     f"{self.called(place)} looks like vectors, or a part of them, in a form that is not read unasked. "
-                    f"Save each as one list of numbers, or try --key {key}{instead}."
+                    f"Save each as one list of numbers, or try --key {self._key(quoted if is_quoted else [place])}"
+                    f"{instead}."
                 )
         fractions = [place for place in self._of_kind("number") if not whole(self.columns[place].sample)]
         series = self._series(fractions) if any(self.names) else fractions
@@ -111,48 +113,22 @@ class Roles:
         samples = [other.sample for other in beside if other.kind == "number"]
         if column.name or column.kind != "text" or not samples:
             return False
-        rests = {_CUT_WHOLE.sub("", cell) for cell in column.sample} - set(column.sample)
+        rests = {_CUT_WHOLE.sub("", value) for value in column.sample} - set(column.sample)
         if whole(samples[0]) and len(rests) == len(column.sample) > 2:  # unlike "row 7", "ant 7" needs no number
             return True
         return sum(map(bool, map(_CUT_FRACTION.search, column.sample))) > len(column.sample) / 2
 
     def _series(self, places: list[int]) -> list[int]:
         """The most columns that are named alike but for a number, as f0, f1 and f2 are."""
-        patterns = {place: name_pattern(self.names[place]) for place in places}
+        patterns = {place: named.name_pattern(self.names[place]) for place in places}
         counts = Counter(filter(None, patterns.values()))
         commonest = max(counts, key=counts.__getitem__, default=())
         return [place for place in places if patterns[place] == commonest]
 
     def _number_features(self, numbers: list[int]) -> list[int]:
         series = self._series(numbers)
-        if len(series) >= max(4, 0.75 * len(numbers)):
-            self._check_odd_names(numbers, series)
-        # A gap or a word where a feature should be is then reported with its line, not left out.
-        pattern = name_pattern(self.names[series[0]]) if len(series) > 1 else ()
-        for place in self._of_kind("text", "other"):
-            inside, is_text = numbers[0] < place < numbers[-1], self.columns[place].kind == "text"
-            in_series = name_pattern(self.names[place]) == pattern
-            if (in_series and (inside or not is_text)) or (inside and is_text and not any(self.names)):
-                return sorted([*numbers, place])
-        return numbers if self.choices.transpose else self._without_edges(numbers)
-
-    def _is_named_otherwise(self, place: int) -> bool:
-        name, values = self.names[place], self.columns[place].sample
-        if name in self.fields:
-            return True
-        return is_label_name(name, self.has_x) or ((is_id_name(name) or self._is_index(place)) and bool(whole(values)))
-
-    def _is_index(self, place: int) -> bool:
-        blank_at_start = not self.names[place] and any(self.names) and not any(self.names[:place])
-        return blank_at_start or is_index_name(self.names[place])
-
-    def _counts(self, place: int) -> bool:
-        values = self.columns[place].sample
-        return len(values) > 2 and np.ptp(values - self.row_numbers) == 0 < np.ptp(values)
-
-    def _check_odd_names(self, numbers: list[int], series: list[int]) -> None:
-        """Beside f0, f1, f2 and so on, a column called "year" is seldom a feature."""
-        for place in sorted(set(numbers) - set(series)):
+        # Beside f0, f1, f2 and so on, a column called "year" is seldom a feature.
+        for place in sorted(set(numbers) - set(series)) if len(series) >= max(4, 0.75 * len(numbers)) else ():
             if not whole(self.columns[place].sample):
                 self.remarks.append(f"took {self.called(place)} for a feature; --key chooses the features")
             elif self._counts(place):
@@ -160,6 +136,14 @@ class Roles:
                 numbers.remove(place)
             else:
                 raise self._ambiguous(place, "ids or labels", series, numbers)
+        # A gap or a word where a feature should be is then reported with its line, not left out.
+        pattern = named.name_pattern(self.names[series[0]]) if len(series) > 1 else ()
+        for place in self._of_kind("text", "other"):
+            inside, is_text = numbers[0] < place < numbers[-1], self.columns[place].kind == "text"
+            in_series = named.name_pattern(self.names[place]) == pattern
+            if (in_series and (inside or not is_text)) or (inside and is_text and not any(self.names)):
+                return sorted([*numbers, place])
+        return numbers if self.choices.transpose else self._without_edges(numbers)
 
     def _without_edges(self, numbers: list[int]) -> list[int]:
         """Ids and labels with no telling name stand first or last, and there may be one of each."""
@@ -167,20 +151,13 @@ class Roles:
             rest = [other for other in numbers if other != place]
             inner = rest[1:-1] if len(rest) > 8 else rest  # the other end may be suspect too
             values, others = self.columns[place].sample, np.array([self.columns[other].sample for other in inner]).T
-            if counts_rows(values, others, self.row_numbers):
+            is_no_chance = len(values) >= 4 or _has_fractions(others) or _far_above(values, others)
+            if self._counts(place, 2) and is_no_chance and np.mean([self._counts(other, 2) for other in inner]) < 0.5:
                 self.counters.append(place)
                 return self._without_edges(rest)
-            named = bool(self.names[place]) and not self.names[place].isdigit()
-            if what := looks_like(values, others, named=named):
+            if what := _looks_like(values, others, bool(self.names[place]) and not self.names[place].isdigit()):
                 raise self._ambiguous(place, what, rest, numbers)
         return numbers
-
-    def _key(self, places: list[int]) -> str:
-        """What to pass as --key for these columns."""
-        if len(places) == 1 and self.names[places[0]]:
-            return self.names[places[0]]
-        runs = np.split(places, np.flatnonzero(np.diff(places) != 1) + 1)
-        return ",".join(f"{run[0]}:{run[-1] + 1}" for run in runs)
 
     def _ambiguous(self, place: int, what: str, without: list[int], within: list[int]) -> ValueError:
         as_ids = f", or --id-column {self._listed([place])} to take it as the ids"
@@ -193,40 +170,70 @@ class Roles:
         free = sorted(set(range(len(self.columns))) - set(self.features))
         if "custom_id" in self.names and self.names[self.features[0]].startswith("response."):
             return self.names.index("custom_id")  # in the results of a batch service, "id" is the request's
-        if len(named := [place for place in free if self.names[place].lower() in ("id", "ids", "_id")]) == 1:
-            return named[0]
+        if len(by_name := [place for place in free if self.names[place].lower() in ("id", "ids", "_id")]) == 1:
+            return by_name[0]
         self.ids_are_guessed = True
-        distinct = [p for p in free if self.columns[p].could_be_ids and not is_label_name(self.names[p], self.has_x)]
-        distinct = self._outermost(distinct)
-        if len(named := [place for place in distinct if is_id_name(self.names[place])]) > 1:
+        distinct = self._outermost([p for p in free if self.columns[p].could_be_ids and p not in self.labels])
+        if len(by_name := [place for place in distinct if named.is_id_name(self.names[place])]) > 1:
             raise ValueError(
-                f"several columns could be the ids. Choose with --id-column: {self._listed(named)}, or none."
+                f"several columns could be the ids. Choose with --id-column: {self._listed(by_name)}, or none."
             )
-        texts = [place for place in distinct if self.columns[place].kind == "text"]
-        texts = [place for place in texts if max(map(len, self.columns[place].sample)) <= _LONGEST_GUESSED_ID]
         indexes = [place for place in distinct if self._is_index(place)] + self.counters
-        texts = [
-            place for place in texts if place not in indexes or not all(map(str.isdigit, self.columns[place].sample))
-        ]
-        named += [place for place in texts if is_row_name(self.names[place]) or place in indexes]
-        if not named and len(texts) > 1:
+        samples = {place: self.columns[place].sample for place in distinct if self.columns[place].kind == "text"}
+        texts = [place for place, own in samples.items() if max(map(len, own)) <= _LONGEST_GUESSED_ID]
+        texts = [place for place in texts if place not in indexes or not all(map(str.isdigit, samples[place]))]
+        by_name += [place for place in texts if named.is_row_name(self.names[place]) or place in indexes]
+        if not by_name and len(texts) > 1:
             self.remarks.append(f"took no column for the ids; --id-column chooses one of {self._listed(texts)}")
             texts = []
         # Beside a column of vectors, whole numbers that all differ are ids, unless a name says otherwise.
-        numbers = [p for p in distinct if self.columns[p].kind == "number" and (not self.names[p] or self._counts(p))]
-        ids = next(iter(named + texts + indexes + numbers), None)
+        numbers = [p for p in distinct if p not in samples and (not self.names[p] or self._counts(p))]
+        ids = next(iter(by_name + texts + indexes + numbers), None)
         if ids in self.counters:
             self.id_remark = f"took {self.called(ids)}, which counts the rows, for the ids"
-        elif ids in texts and not named and self.names[ids]:
+        elif ids in texts and not by_name and self.names[ids]:
             self.id_remark = f"took {self.called(ids)} for the ids; --id-column none numbers the rows instead"
         return ids
 
-    def all_remarks(self, *, names_unused: bool = True) -> list[str]:
-        """Also names the columns that are lost, unless --key chose."""
-        names_unused &= self.choices.key is None
-        unused = sorted(set(range(len(self.columns))) - {self.ids, *self.features}) if names_unused else []
+    def all_remarks(self, *, names_unused: bool) -> list[str]:
+        """What was decided on a hint, and the columns that are lost."""
+        unused = set(range(len(self.columns))) - {self.ids, *self.features}
         inside = range(self.features[0], self.features[-1])
-        unused = [p for p in unused if self.names[p] or self.columns[p].kind != "other" or p in inside]
-        left_out = listed([self.called(place) for place in unused if not self._is_index(place)])
-        remarks = [*self.remarks, self.id_remark, left_out and f"left out {left_out}; --key chooses the features"]
-        return list(filter(None, remarks))
+        lost = [p for p in sorted(unused) if self.names[p] or self.columns[p].kind != "other" or p in inside]
+        names = listed([self.called(place) for place in lost if not self._is_index(place)])
+        left_out = f"left out {names}; --key chooses the features" if names and names_unused else ""
+        return list(filter(None, [*self.remarks, self.id_remark, left_out]))
+
+
+def _looks_like(values: np.ndarray, others: np.ndarray, has_name: bool) -> str | None:
+    """Says "ids" or "labels" if the sampled column stands out from the `others` as those do."""
+    classes, sizes = np.unique(values, return_counts=True)
+    if len(classes) < 2 or not whole(values) or np.isnan(values).any():
+        return None
+    all_differ, alone, is_wide = len(classes) == len(values), _has_fractions(others), others.shape[1] >= 8
+    if alone and not has_name and others.shape[1] >= 4 and (len(values) >= 8 or whole(others).sum() == 0):
+        return "ids" if all_differ else "labels"
+    if all_differ and not has_name and is_wide and _far_above(values, others):
+        return "ids"
+    if len(values) < 20:
+        return None
+    if all_differ:
+        ascending = (np.diff(values) > 0).all() and (np.diff(others, axis=0) > 0).all(axis=0).mean() < 0.5
+        others_repeat = (np.diff(np.sort(others, axis=0), axis=0) == 0).any(axis=0).mean() > 0.9
+        return "ids" if ascending or alone or (others_repeat and _far_above(values, others, 1.5)) else None
+    # Classes are a few consecutive small numbers. Among whole-numbered features they must have a range of their own.
+    are_few = classes[0] in (-1, 0, 1) and len(classes) <= len(values) / 2 and np.ptp(classes) < len(classes) * 1.2 + 1
+    highest = others.max(axis=0)
+    is_apart = (highest == classes[-1]).mean() < 0.1 and abs(np.median(highest) - classes[-1]) > 2
+    is_balanced = sizes.max() <= len(values) * min(3 / len(classes), 0.8)  # unlike a picture's corner pixel
+    stands_out = alone or (is_wide and (highest.min() > 4 * classes[-1] or (is_apart and is_balanced)))
+    return "labels" if are_few and stands_out else None
+
+
+def _has_fractions(columns: np.ndarray) -> bool:
+    varying = columns[:, np.ptp(columns, axis=0) != 0]
+    return varying.size > 0 and bool(whole(varying).mean() <= 0.1)
+
+
+def _far_above(values: np.ndarray, others: np.ndarray, factor: float = 10) -> bool:
+    return bool(values.max() > factor * np.abs(np.nan_to_num(others)).max())

@@ -1,194 +1,279 @@
-"""CSV, TSV, GloVe and word2vec text as people save them: where the data starts, and what its columns are called."""
+"""CSV, TSV, GloVe and word2vec text. The standard library splits the lines; we find the separator and the header.
 
-from collections.abc import Callable, Iterator
-from itertools import dropwhile
+Only empty lines and those above the header are skipped. Every other line is a row, or an error that names it.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from importlib.util import find_spec, module_from_spec
+from itertools import islice
 from pathlib import Path
-from statistics import median_low
+from statistics import median_high, multimode
 from typing import Any
 
 import numpy as np
 
-from evohash.files import splitting
-from evohash.files.column_names import is_id_name, is_label_name, is_row_name
-from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, reservoir, sample_size
-from evohash.files.spelling import decimal_mark, is_missing, is_number
-from evohash.files.splitting import Row, count_numbers, usual_width
-from evohash.runtime.wording import note
+from evohash.files.column_names import is_heading
+from evohash.files.opening import MAX_LINE_CHARACTERS, lines
+from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, reservoir
+from evohash.files.spelling import VECTOR_START, decimal_mark, is_missing, is_number, vector_length
+from evohash.runtime.wording import counted, note
 
-_TOTALS = ("total", "totals", "grand total", "sum")
+HEAD_CHARACTERS = 300_000
+# In order of preference. The colon is for lines such as 7:[0.1,0.2]. In a list, a line break stands for one column.
+SEPARATORS = "\t;|:, "
+# Lists, TSV and word vectors are often written with no quoting, which a quotation mark in such a place shows.
+_STRAY_QUOTE = {
+    "\n": re.compile(r'^(?!\s*"([^"]|"")*"\s*$)'),
+    "\t": re.compile(r'^"([^"]*\t[^"]*)?$|^"\t|\t"\t|(^|\t)"[^"\t]*"[^"\t\n]'),
+    " ": re.compile(r'^(?!.*"[^"]+"\s)|"\S*"\S'),
+}
+_OPENS_VECTOR = re.compile(r"\s*[\[{(][-+.\deE\s]*")
+_NAME = re.compile(r"(?!#\S+[!?]|.*\d\.\d.*\d\.\d).*[^\W\d]", re.DOTALL)
+
+Row = tuple[int, list[str]]  # the number of its first line, and its values
+
+# A second instance of the csv module's parser, since its limit on a value's length is the host program's to set.
+_spec: Any = find_spec("_csv")
+_csv = module_from_spec(_spec)
+_spec.loader.exec_module(_csv)
+_csv.field_size_limit(MAX_LINE_CHARACTERS)
 
 
 class TextSheet(Sheet):
-    """Vectors are told from what stands above them by their numbers. A list may have none, but has `is_heading`."""
+    """A table of vectors or, given `is_known` for the names in its header, a list, which may have no numbers."""
 
-    pads_cells = spells_values = True
+    spells_values = True
 
-    def __init__(
-        self, path: Path, is_heading: Callable[[str], Any] | None = None, separators: str = splitting.SEPARATORS
-    ) -> None:
-        self.path, self.is_heading, self.separator = path, is_heading, splitting.find_separator(path, separators)
-        if is_heading and self.separator == " " and _spaces_lie_within_names(splitting.head(path, " ")):
+    def __init__(self, path: Path, is_known: Callable[[str], Any] | None = None, separators: str = SEPARATORS) -> None:
+        heads = _heads(path, separators)
+        ranks = {separator: _rank([row for _, row in head], separator) for separator, head in heads.items() if head}
+        if len(ranks) < len(heads):
+            raise ValueError("it is empty.")
+        self.path, self.separator = path, max(ranks, key=ranks.__getitem__)
+        if not is_known and not ranks[self.separator][0]:  # at best, one column of vectors
+            self.separator = ","
+        elif is_known and self.separator == " " and _spaces_lie_within_names([row for _, row in heads[" "]]):
             self.separator = "\n"
-        line_numbers, head = map(list, zip(*splitting.head(path, self.separator), strict=True))
-        tail = [row for row in head[len(head) // 2 :] if not row[0].startswith("# ")] or head
-        counts = sorted(map(count_numbers, tail))
-        self.usual_numbers, self.width = counts[len(counts) * 3 // 4], usual_width(tail)
-        if is_heading:
-            self.usual_numbers = min(map(count_numbers, [row for row in tail if not any(map(is_missing, row))] or tail))
-        elif self.usual_numbers == 0:
+        self.is_quoted = _is_quoted(lines(path), self.separator)
+        numbers, rows = map(list, zip(*heads[self.separator], strict=True))
+        self.width = max(multimode(map(len, _tail(rows))))
+        self.row_size = (min if is_known else max)(map(_count_numbers, _tail(rows)))
+        if not is_known and self.row_size == 0:
+            list(islice(_split(lines(path), ",", True), 100))  # a misplaced quotation mark may be why
             raise ValueError("it has no rows of numbers.")
-        self.promised = None if is_heading else _word2vec_counts(head)
-        start, self.header = self._find_header(head)
-        body = [row for row in head[start:] if self._is_data(row)] or head[start:] or [self.header]
-        self.first_line = line_numbers[start] if start < len(head) else line_numbers[-1] + 1
-        self.width = usual_width(body)
-        self.names = self._names(body)
-        self.lists_words = self.separator == " " and not self.header
-        # A row may end early only where no number is lost, for then nothing can have slid left.
-        ends = [len(list(dropwhile(lambda cell: not count_numbers([cell, ""]), row[::-1]))) for row in body]
-        self.least_width = 0 if is_heading else min(median_low(ends), self.width)
+        self.promised = None if is_known else _word2vec_counts(rows[0], self.width)
+        start, self.header = (1, []) if self.promised else self._find_header(rows, numbers, is_known)
+        self.first_line = [*numbers, numbers[-1] + 1][start]
+        self.names = self._names(rows[start:] or [self.header])
+        self.width, self.lists_words = len(self.names), self.separator == " " and not self.header
+        # A row may end early only where no number is lost, for then none can have slid left.
+        ends = [place + 1 for row in _tail(rows[start:]) for place, value in enumerate(row) if _size(value)]
+        self.least_width = 0 if is_known and self.width <= 2 else min(max(ends, default=0), self.width)
 
-    def _is_data(self, row: list[str]) -> bool:
-        """A row of data, sound or damaged, as opposed to a title, a comment or a header."""
-        numbers, usual = count_numbers(row), self.usual_numbers
-        if self.is_heading and row[0].startswith("#"):
-            return row[0].rstrip() != "#" and not row[0].startswith("# ")
-        if row[0].lstrip().startswith("#"):  # a hashtag, a word of GloVe or a spreadsheet's error, if numbers follow
-            return numbers >= max(usual - 1, 1) and (len(row) < 3 * numbers or numbers >= usual)
-        gaps = sum(is_missing(cell) for cell in row if cell.strip())
-        words = sum(bool(cell.strip()) for cell in row) - gaps - numbers
-        return usual == 0 or numbers + gaps > (0 if self.is_heading else min(words, usual / 2))
+    def _find_header(self, rows: list[list[str]], numbers: list[int], is_known: Any) -> tuple[int, list[str]]:
+        """The place of the first row, and the header."""
+        if is_known and (place := _known_header(rows, self.width, is_known)) is not None:
+            return place + 1, rows[place]
+        needed = [self.row_size if _is_comment(row) else (self.row_size + 2) // 2 for row in rows]
+        first = next((place for place, row in enumerate(rows) if _count_numbers(row) >= needed[place]), 0)
+        # Of equally good lines the first is the header, since the others may be damaged rows.
+        ranks = {place: self._header_rank(row) for place, row in enumerate(rows[:first]) if self.row_size}
+        if any(ranks.values()):
+            place = max(ranks, key=ranks.__getitem__)
+            return place + 1, rows[place]
+        if not is_known and rows[first + 1 :] and self._numbers_the_columns(numbers[first], *rows[first : first + 2]):
+            return first + 1, rows[first]
+        return next((place for place, row in enumerate(rows[:first]) if not _is_comment(row)), first), []
 
-    def _find_header(self, head: list[list[str]]) -> tuple[int, list[str]]:
-        """The place of the first row of data, and the header."""
-        if self.promised:
-            return 1, []
-        for place, row in enumerate(head[:30] if self.is_heading else ()):
-            later = {cell for other in head[place + 1 :] if other != row or len(row) == 1 for cell in other}
-            known = [
-                cell for cell in row if self.is_heading and self.is_heading(cell.strip("# ")) and cell not in later
-            ]
-            is_pandas = row == ["", *map(str, range(max(self.width - 1, 1)))]
-            is_below_names = any(len(set(filter(None, other))) >= max(self.width, 2) for other in head[:place])
-            if (known and len(row) >= self.width) or (is_pandas and not is_below_names):
-                return place + 1, row
-            if self._is_data(row) and len(set(filter(None, row))) >= self.width and (len(row) > 1 or " " not in row[0]):
-                break  # no title looks like this, so no header follows
-        start = next((place for place, row in enumerate(head) if self._is_data(row)), 0)
-        header = max(reversed(head[:start]), key=lambda row: len(set(filter(None, row))), default=[])
-        is_title = len(set(header)) <= len(head[start]) / 2 or header[0].startswith("#")
-        if is_title and not self.is_heading and _numbers_its_columns(head[start], head[start + 1 :]):
-            return start + 1, head[start]
-        return start, header
+    def _header_rank(self, row: list[str]) -> tuple[int, ...]:
+        """Empty for a line that cannot be the header."""
+        names = self._as_names(row)
+        count, is_known = len(set(filter(_is_name, names[1:] or names))), any(map(is_heading, names))
+        if count <= max(self.width - 2, 0) / 2 or len(names) < min(self.width, 2):
+            return ()
+        if (_is_comment(row) or self.separator == " ") and not self.width - 1 <= len(names) <= self.width:
+            return ()
+        if count < 3 and not is_known and any(map(is_number, names)):
+            return ()
+        return abs(len(names) - self.width) <= 1, not _is_comment(row), min(count, self.width - 1), is_known
 
-    def _names(self, body: list[list[str]]) -> list[str]:
-        header, unnamed = self.header, [""] * self.width
-        names = [" ".join(_unquoted(cell.strip()).split()) for cell in header]
-        is_comment = bool(names) and names[0].startswith("#")
-        if is_comment and (names[0] != "#" or self.separator == " "):  # numpy.savetxt's header
-            names = [names[0].lstrip("# "), *names[1:]] if names[0] != "#" else names[1:]
+    def _numbers_the_columns(self, line: int, row: list[str], below: list[str]) -> bool:
+        """Whether a first line of numbers is a header: pandas' 0,1,2,... or wavelengths after "id"."""
+        places, later = ([value.strip() for value in own if is_number(value)] for own in (row, below))
+        is_announced = any(map(is_heading, self._as_names(row))) or (not row[0].strip() and bool(below[0].strip()))
+        plain = [float(value) for value in places if value.replace(".", "", 1).isdecimal()]
+        if is_announced and len(plain) == len(places) >= 8 and (np.diff(plain) > 0).all():
+            return True
+        if not _is_a_run(places) or min(plain) > 1 or (len(plain) == 1 and row != ["", "0"]):
+            return False
+        is_pandas, has_fractions = plain == list(range(len(plain))), not "".join(later).replace("-", "").isdecimal()
+        if is_announced or _is_a_run(later) or len(plain) >= 16 or (is_pandas and has_fractions):
+            return is_announced or not _is_a_run(later)
+        if len(plain) >= 5 and (has_fractions or plain == sorted(plain)):
+            raise ValueError(
+                f"line {line:,} is ambiguous: it may be a row, or number the columns. "
+                "If it is a row, put a header such as f0,f1,... above it; if not, put one in its place."
+            )
+        if is_pandas:
+            note(f"{self.path}: took line {line:,} for a row. If it numbers the columns, remove it.")
+        return False
+
+    def _as_names(self, row: list[str]) -> list[str]:
+        names = [" ".join(value.split()) for value in row]
+        if names and (names[0].startswith("# ") or (names[0] == "#" and self.separator == " ")):  # numpy.savetxt's
+            names[:1] = filter(None, [names[0][2:]])
         while names and not names[-1]:
             names.pop()
-        used = min(max(place for row in body for place, cell in enumerate(row) if cell.strip()) + 1, self.width)
-        if len(names) == used - 1 > 1 and len(header) < self.width and not (is_comment or self.is_heading):
+        return names
+
+    def _names(self, body: list[list[str]]) -> list[str]:
+        names = self._as_names(self.header)
+        used = min(max((p + 1 for row in _tail(body) for p, value in enumerate(row) if value), default=0), self.width)
+        if len(self.header) == len(names) == used - 1 > 1:  # R gives its column of row names no heading
             firsts = [row[0] for row in body]
-            if len(set(firsts)) == len(firsts) and not any("." in cell and is_number(cell) for cell in firsts):
-                names = ["", *names]  # R gives its column of row names no heading
-        is_title = len(set(filter(None, names))) <= used / 2 and not used == len(names) == 2
-        fits = used <= max(len(names), len(header)) and (len(names) <= self.width or self.is_heading)
-        if is_title or (not fits and (is_comment or self.separator == " " or self.is_heading)):
-            self.header = []
-            return unnamed
-        if not fits:
-            raise ValueError(f"its header has {len(names)} names, but line {self.first_line:,} has {used} cells.")
-        self.width = max(self.width, len(names))
-        return names + unnamed[len(names) :]
+            if len(set(firsts)) == len(firsts) and not any("." in value and is_number(value) for value in firsts):
+                names = ["", *names]
+        if names and not (used <= max(len(names), len(self.header)) and len(names) <= max(map(len, body))):
+            raise ValueError(f"its header has {counted(len(names), 'name')}, but line {self.first_line:,} has {used}.")
+        return names + [""] * (self.width - len(names))
 
     def _rows(self) -> Iterator[Row]:
-        held: Row | None = None
-        for number, row in splitting.rows(self.path, self.separator):
-            if number < self.first_line or row == self.header or (row[0][:1] == "#" and not self._is_data(row)):
-                continue
-            if held:
-                yield held
-            held = number, row if len(row) == self.width else self._fitted(number, row)
-        self.ends_in_total = bool(held and len(self.header) > 1 and held[1][0].strip(" :").lower() in _TOTALS)
-        if held and not self.ends_in_total:
-            yield held
+        for number, row in _split(lines(self.path), self.separator, self.is_quoted):
+            if number >= self.first_line:
+                if row == self.header:
+                    raise ValueError(f"line {number:,} repeats the header. Remove it.")
+                self.last_row = row
+                yield number, row if len(row) == self.width else self._fitted(number, row)
 
     def _fitted(self, number: int, row: list[str]) -> list[str]:
         extra = len(row) - self.width
-        if extra > 0 and self.separator == " " and not is_number(row[extra]):  # some of GloVe's words hold spaces
-            return [" ".join(row[: extra + 1]), *row[extra + 1 :]]
-        is_total = row[0].strip(" :").lower() in _TOTALS
-        if any(map(str.strip, row[self.width :])) or (len(row) < self.least_width and not is_total):
-            raise ValueError(f"line {number:,} has {len(row)} cells, but the other lines have {self.width}.")
+        if self.lists_words and extra > 0 and not any(re.match(r"-?\.?\d", part) for part in row[1 : extra + 1]):
+            return [" ".join(row[: extra + 1]), *row[extra + 1 :]]  # some of GloVe's words hold spaces
+        if any(map(str.strip, row[self.width :])) or len(row) < self.least_width:
+            raise ValueError(
+                f"line {number:,} has {counted(len(row), 'value')}, but the other lines have {self.width}. "
+                "Mend or remove it: a title or a comment may stand only above a header."
+            )
         return row[: self.width] + [""] * -extra
 
     def sample(self) -> tuple[list[Column], np.ndarray, int]:
-        drawn, row_numbers, n_rows = reservoir((row for _, row in self._rows()), sample_size(self.usual_numbers))
-        if self.ends_in_total:
-            note(f"{self.path}: left out its last row, a total.")
+        drawn, row_numbers, n_rows = reservoir((row for _, row in self._rows()), self.row_size)
         if self.promised and self.promised[0] != n_rows:
             raise ValueError(f"its first line promises {self.promised[0]:,} vectors, but it has {n_rows:,}.")
-        commas = [cell for row in drawn for cell in row if "," in cell and len(cell) < 40 and is_number(cell)]
-        if commas:
-            self.decimal_mark = decimal_mark(commas) or decimal_mark(cell for row in drawn for cell in row)
-        else:
-            self.decimal_mark = None
-        cells = list(zip(*drawn, strict=True))
-        columns = [
-            column_of(name, own, spells_numbers=True, mark=self.decimal_mark)
-            for name, own in zip(self.names, cells, strict=False)
-        ]
+        commas = [value for row in drawn for value in row if "," in value and len(value) < 40 and is_number(value)]
+        everything = (value for row in drawn for value in row)
+        self.decimal_mark = (decimal_mark(commas) or decimal_mark(everything)) if commas else None
+        values = list(zip(*drawn, strict=True))
+        columns = [column_of(name, own, self) for name, own in zip(self.names, values, strict=False)]
         if self.promised and self.promised[1] == self.width - 1:  # node2vec's words are all numbers
-            columns[0] = Column("id", "text", cells[0])
+            columns[0] = Column("id", "text", values[0])
         return columns, row_numbers, n_rows
 
     def batches(self, places: list[int]) -> Iterator[Batch]:
-        for batch in in_batches(self._rows(), max(self.usual_numbers, self.width)):
-            numbers, rows = zip(*batch, strict=True)
+        for numbers, rows in in_batches(self._rows(), max(self.row_size, self.width)):
             columns = list(zip(*rows, strict=True))
-            if self.separator == " " and self.header:  # R quotes its row names
-                columns[0] = tuple(map(_unquoted, columns[0]))
             yield numbers, [columns[place] for place in places]
 
 
-def _unquoted(cell: str) -> str:
-    return cell[1:-1] if len(cell) > 1 and cell[0] == cell[-1] == '"' else cell
+def _split(source: Iterable[str], separator: str, is_quoted: bool, *, strict: bool = True) -> Iterator[Row]:
+    """The rows that hold anything."""
+    texts = (text.replace("\t", " ").strip(" \n") for text in source) if separator == " " else source
+    dialect = {"delimiter": separator.replace("\n", "\x1f"), "quotechar": '"' if is_quoted else None}
+    reader, number = _csv.reader((line := text for text in texts), skipinitialspace=True, strict=strict, **dialect), 1
+    try:
+        for row in reader:
+            if any(map(str.strip, row)) or line.strip() == '""':  # which is how pandas writes a gap in a lone column
+                yield number, _rejoined(row, separator) if "[" in line or "{" in line or "(" in line else row
+            number = reader.line_num + 1
+    except _csv.Error as error:
+        raise ValueError(f"line {number:,} has a quotation mark that is not closed or is misplaced.") from error
 
 
-def _word2vec_counts(head: list[list[str]]) -> tuple[int, int] | None:
-    """The counts of rows and dimensions in the first line, if that is what it holds."""
-    first, width = " ".join(head[0]).split(), usual_width(head[1:])
-    if len(first) == 2 and all(cell.isdecimal() and len(cell) < 19 for cell in first) and width > 2:
-        return (int(first[0]), int(first[1])) if int(first[1]) in (width, width - 1) else None
+def _rejoined(row: list[str], separator: str) -> list[str]:
+    """With the vectors put together again that stood in brackets without quotes."""
+    for start in (place for place, value in enumerate(row) if _OPENS_VECTOR.fullmatch(value)):
+        end = next((end for end in range(start, len(row)) if row[end].rstrip().endswith(tuple("]})"))), start)
+        if vector_length(vector := separator.join(row[start : end + 1])):
+            return [*row[:start], vector, *_rejoined(row[end + 1 :], separator)]
+    return row
+
+
+def _is_quoted(source: Iterable[str], separator: str) -> bool:
+    stray = _STRAY_QUOTE.get(separator)
+    return stray is None or not any('"' in line and stray.search(line) for line in source)
+
+
+def _heads(path: Path, separators: str) -> dict[str, list[Row]]:
+    """The first rows, as each separator cuts them."""
+    start, size, heads = [], 0, {}
+    for line in lines(path):
+        start.append(line)
+        if (size := size + len(line)) > HEAD_CHARACTERS and len(start) >= 12:
+            break
+    for separator in separators:
+        rows = list(islice(_split(start, separator, _is_quoted(start, separator), strict=False), 100))
+        heads[separator] = rows[:-1] if size > HEAD_CHARACTERS and len(rows) > 2 else rows  # the last may be cut short
+    return heads
+
+
+def _rank(rows: list[list[str]], separator: str) -> tuple[bool, int]:
+    """A separator must cut most rows alike. The best one uncovers numbers, and cuts the most lines alike."""
+    tail = _tail(rows)
+    width = max(multimode(map(len, tail)))
+    cuts = width > 1 and sum(len(row) == width for row in tail) >= len(tail) / 2
+    if not cuts or (separator == ":" and not VECTOR_START.match(tail[-1][-1])):
+        return False, 0
+    return median_high(map(_count_numbers, tail)) > 0, sum(len(row) == width for row in rows)
+
+
+def _known_header(rows: list[list[str]], width: int, is_known: Callable[[str], Any]) -> int | None:
+    """Among text, a header shows only by its names. A name that comes again further down is a value."""
+    is_below_titles = True
+    for place, row in enumerate(rows[:30]):
+        later = {value for other in rows[place + 1 :] if other != row or len(row) == 1 for value in other}
+        known = sum(bool(is_known(value.strip("# "))) and value not in later for value in row)
+        is_pandas = row == ["", *map(str, range(max(width - 1, 1)))]
+        if len(row) >= width and (known > 1 or (is_below_titles and (known or is_pandas))):
+            return place
+        is_below_titles &= sum(map(bool, row)) < width or (len(row) == 1 and " " in row[0]) or _is_comment(row)
     return None
 
 
-def _spaces_lie_within_names(head: list[Row]) -> bool:
+def _tail(rows: list[list[str]]) -> list[list[str]]:
+    """Some of the first rows that lie below any title."""
+    return rows[len(rows) // 2 :][-5:]
+
+
+def _size(value: str) -> int:
+    return is_number(value) or vector_length(value)
+
+
+def _count_numbers(row: list[str]) -> int:
+    return sum(map(_size, row))
+
+
+def _is_name(value: str) -> bool:
+    return bool(_NAME.match(value[:200])) and not (is_missing(value) or is_number(value) or VECTOR_START.match(value))
+
+
+def _is_comment(row: list[str]) -> bool:
+    return row[0].startswith(("# ", "sep=")) or row[0] == "#"
+
+
+def _is_a_run(values: list[str]) -> bool:
+    """Whether they are consecutive whole numbers, in any order."""
+    return bool(values) and all(map(str.isdecimal, values)) and (np.diff(sorted(map(float, values))) == 1).all()
+
+
+def _word2vec_counts(row: list[str], width: int) -> tuple[int, int] | None:
+    """The counts of rows and dimensions in the first line, if that is what it holds."""
+    found = re.fullmatch(r"(\d{1,18}) (\d{1,9})", " ".join(row).strip())
+    return (int(found[1]), int(found[2])) if found and width > 2 and int(found[2]) in (width, width - 1) else None
+
+
+def _spaces_lie_within_names(rows: list[list[str]]) -> bool:
     """Whether the lines are like "ankle boot" or "class 3", and unlike "1 0 2", "a b 1" or "cat.jpg 3"."""
-    rows = [row for _, row in head]
-    width = usual_width(rows)
-    regular = all(len(row) == width for row in rows[len(rows) // 2 :])
+    widths = set(map(len, _tail(rows)))
     number_after_id = len({row[0] for row in rows}) == len(rows) and is_number(rows[-1][-1])
-    return not all(map(is_number, rows[-1])) and not (regular and (width == 3 or number_after_id))
-
-
-def _numbers_its_columns(row: list[str], below: list[list[str]]) -> bool:
-    """A header of numbers: pandas' 0,1,2,... or wavelengths after "id"."""
-    numbers = [cell.strip() for cell in row if is_number(cell)]
-    if row == ["", "0"] or len(numbers) < 2 or not below:
-        return row == ["", "0"] and bool(below)
-    announced = any(is_id_name(cell) or is_label_name(cell) or is_row_name(cell) for cell in map(str.strip, row))
-    announced |= not row[0].strip() and bool(below[0][0].strip())
-    plain = [float(cell) for cell in numbers if cell.replace(".", "", 1).isdecimal()]
-    if announced and len(plain) == len(numbers) >= 8 and (np.diff(plain) > 0).all():
-        return True
-    if not all(map(str.isdecimal, numbers)) or min(plain) > 1 or (np.diff(sorted(plain)) != 1).any():
-        return False
-    later = [[cell.strip() for cell in other if is_number(cell)] for other in below[:5]]
-    if announced or not all(cell.lstrip("-").isdecimal() for other in later for cell in other):
-        return True
-    # Whole numbers all through: it is a header unless the next row also ranks or counts.
-    return len(plain) >= 5 and not (np.diff(sorted(map(float, later[0]))) == 1).all()
+    return not all(map(is_number, rows[-1])) and not (len(widths) == 1 and (widths == {3} or number_after_id))

@@ -7,7 +7,7 @@ from pathlib import Path
 from evohash.files import binary
 from evohash.files.arrow import ARROW_MARKS, ArrowSheet
 from evohash.files.containers import Stored, held, list_arrays
-from evohash.files.json_lines import JsonSheet
+from evohash.files.json_records import JsonSheet
 from evohash.files.opening import JSON_SUFFIXES, MARKED_SUFFIXES, first_bytes, format_suffix
 from evohash.files.sheet import Sheet
 from evohash.files.table import Choices

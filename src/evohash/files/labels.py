@@ -3,6 +3,7 @@
 import os
 import re
 import unicodedata
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,11 +12,11 @@ import numpy as np
 from evohash.files.column_names import is_index_name, is_label_name, names_rows
 from evohash.files.delimited import TextSheet
 from evohash.files.formats import open_file
-from evohash.files.lists import Lists, lists_of_sheet, plain_text, read_lists, rows_of
+from evohash.files.lists import Lists, in_row_order, lists_of_sheet, read_lists
 from evohash.files.opening import reading
 from evohash.files.read import Paths, shard_list
 from evohash.files.sheet import Sheet
-from evohash.files.spelling import is_missing, is_number
+from evohash.files.spelling import is_missing, is_number, plain_text
 from evohash.files.table import Choices, id_array
 from evohash.runtime.wording import listed, note
 
@@ -30,72 +31,57 @@ def read_labels(paths: Paths, *, n_rows: int | None = None, ids: np.ndarray | No
     If some row has several labels, a boolean table of (rows, labels) instead.
     If a file has a column of ids and the vectors have `ids`, labels are matched to rows by id.
     """
-    files = shard_list(paths)
-    parts = _read_parts(files)
-    with reading(files[0]):
-        cells = _joined(parts)
-        is_word = isinstance(cells[0], str) and cells[0].isidentifier() and parts[0].owners is None
-        if len(cells) - 1 == n_rows and is_word and cells[0] not in cells[1:]:
-            note(f"{files[0]}: took {cells[0]!r} for a heading.")
-            cells = cells[1:]
-        return _for_rows(_of_cells(cells), parts[0].owners if len(files) == 1 else None, ids, n_rows)
+    return read_labels_of_sets([(paths, n_rows, ids)])[0]
 
 
-def read_labels_of_sets(sets: list[tuple[Paths, int, np.ndarray | None]]) -> list[np.ndarray]:
-    """For each (file, row count, ids), such as a base's and its queries', the labels, numbered alike in all."""
+def read_labels_of_sets(sets: Sequence[tuple[Paths, int | None, np.ndarray | None]]) -> list[np.ndarray]:
+    """For each (files, row count, ids), such as a base's and its queries', the labels, numbered alike in all."""
     shards = [shard_list(paths) for paths, _, _ in sets]
-    parts, found = _read_parts([path for files in shards for path in files]), []
+    parts: list[_Part] = []
+    for files, (_, n_rows, _) in zip(shards, sets, strict=True):
+        for path in files:
+            with reading(path):
+                parts.append(_read_part(path, n_rows if len(files) == 1 else None, parts[0] if parts else None))
     with reading(shards[0][0]):
-        labels = _of_cells(_joined(parts))
+        columns = [part.values for part in parts]
+        labels = _of_values(np.concatenate(columns, dtype=object if len({own.dtype for own in columns}) > 1 else None))
+    found = []
     for files, (_, n_rows, ids) in zip(shards, sets, strict=True):
         own, parts = parts[: len(files)], parts[len(files) :]
-        piece, labels = np.split(labels, [sum(len(part.cells) for part in own)])
+        piece, labels = np.split(labels, [sum(len(part.values) for part in own)])
         with reading(files[0]):
-            found.append(_for_rows(piece, own[0].owners if len(own) == 1 else None, ids, n_rows))
+            if len(own) == 1 and own[0].owners is not None and len(own[0].owners) == len(piece):
+                piece = in_row_order(piece, own[0].owners, ids, n_rows)
+            if n_rows is not None and len(piece) != n_rows:
+                raise ValueError(
+                    f"it has {len(piece):,} labels, but there are {n_rows:,} vectors. Give one label for each, with -1 "
+                    'for none. A header line should read "label".'
+                )
+        found.append(piece)
     return found
 
 
 class _Part(NamedTuple):
-    cells: np.ndarray
+    values: np.ndarray
     owners: np.ndarray | None = None  # the ids beside them
     headings: tuple[str, ...] = ()  # if there is a named column for each label
 
 
-def _read_parts(files: list[Path]) -> list[_Part]:
-    """With the columns of every file in the order of the first's."""
-    parts: list[_Part] = []
-    for path in files:
-        with reading(path):
-            lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), prefers=is_label_name)
-            part = _label_column(lists)
-            first = parts[0] if parts else part
-            if part.cells.shape[1:] != first.cells.shape[1:]:
-                raise ValueError(f"its labels are not in the same columns as those of {files[0]}.")
-            if part.headings and first.headings and part.headings != first.headings:
-                if odd := sorted({*part.headings} ^ {*first.headings}):
-                    raise ValueError(f"only it or only {files[0]} has the labels {listed(odd)}.")
-                part = part._replace(cells=part.cells[:, list(map(part.headings.index, first.headings))])
-            parts.append(part)
-    return parts
-
-
-def _joined(parts: list[_Part]) -> np.ndarray:
-    columns = [part.cells for part in parts]
-    cells = np.concatenate(columns, dtype=object if len({column.dtype for column in columns}) > 1 else None)
-    if len(cells) == 0:
-        raise ValueError("it has no labels.")
-    return cells
-
-
-def _for_rows(labels: np.ndarray, owners: np.ndarray | None, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
-    if owners is not None and len(owners) == len(labels):
-        labels = in_row_order(labels, owners, ids, n_rows)
-    if n_rows is not None and len(labels) != n_rows:
-        raise ValueError(
-            f"it has {len(labels):,} labels, but there are {n_rows:,} vectors. Give one label for each, with -1 "
-            'for none. A header line should read "label".'
-        )
-    return labels
+def _read_part(path: Path, n_rows: int | None, first: _Part | None) -> _Part:
+    """With its columns in the order of the `first` file's."""
+    lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), is_label_name).as_one()
+    part = _label_column(lists)
+    top = part.values[0] if len(part.values) - 1 == n_rows and part.owners is None else None
+    if isinstance(top, str) and top.isidentifier() and top not in part.values[1:]:
+        note(f"{path}: took {top!r} for a heading.")
+        part = part._replace(values=part.values[1:])
+    if first and part.values.shape[1:] != first.values.shape[1:]:
+        raise ValueError("its labels are not in the same columns as those of the first file.")
+    if first and part.headings and first.headings:
+        if odd := sorted({*part.headings} ^ {*first.headings}):
+            raise ValueError(f"only it or only the first file has the labels {listed(odd)}.")
+        return part._replace(values=part.values[:, list(map(part.headings.index, first.headings))])
+    return part
 
 
 def _label_column(lists: Lists) -> _Part:
@@ -111,8 +97,6 @@ def _label_column(lists: Lists) -> _Part:
         named = [1 - id_places[0]] if len(id_places) == 1 else []
     if len(named) == 1:
         return _Part(lists.load(named[0]), id_array(lists.load(id_places[0])) if id_places else None)
-    if not any(lists.names) and 1 < width <= MAX_COLUMNS and len(lists.load(0)) == 1:
-        return _Part(np.concatenate([lists.load(place) for place in range(width)]))
     found = f"its columns are {listed(lists.names)}" if any(lists.names) else f"it has {width} columns"
     places = [place for place in range(width) if place not in id_places]
     if 1 < len(places) <= MAX_COLUMNS:
@@ -131,25 +115,27 @@ def _label_column(lists: Lists) -> _Part:
 
 def _marks(lists: Lists, place: int) -> np.ndarray:
     """A column that says only whether each row has a label."""
-    cells = lists.load(place).tolist()
-    if any(isinstance(cell, list | dict) for cell in cells[:100]):
+    values = lists.load(place).tolist()
+    if any(isinstance(value, list | dict) for value in values[:100]):
         raise ValueError(f"column {lists.names[place] or place + 1} holds lists")
-    meanings = {cell: _MARKS.get(plain_text(cell).lower()) for cell in dict.fromkeys(cells)}
-    if odd := [plain_text(cell) for cell, meaning in meanings.items() if meaning is None]:
+    meanings = {value: _MARKS.get(plain_text(value).lower()) for value in dict.fromkeys(values)}
+    if odd := [plain_text(value) for value, meaning in meanings.items() if meaning is None]:
         raise ValueError(f"column {lists.names[place] or place + 1} holds {odd[0][:40]!r}")
-    return np.fromiter(map(meanings.__getitem__, cells), bool, len(cells))
+    return np.fromiter(map(meanings.__getitem__, values), bool, len(values))
 
 
 def _classes_if_single(table: np.ndarray) -> np.ndarray:
     return table if table.sum(axis=1).max() > 1 else np.where(table.any(axis=1), table.argmax(axis=1), -1)
 
 
-def _of_cells(cells: np.ndarray) -> np.ndarray:
+def _of_values(values: np.ndarray) -> np.ndarray:
     """Classes, or a table if rows have several labels."""
-    if cells.ndim == 2:
-        return _classes_if_single(cells)
-    if cells.dtype.kind not in "OU" or (rows := _lists_in(cells.tolist())) is None:
-        return _numbered(cells)
+    if len(values) == 0:
+        raise ValueError("it has no labels.")
+    if values.ndim == 2:
+        return _classes_if_single(values)
+    if values.dtype.kind not in "OU" or (rows := _lists_in(values.tolist())) is None:
+        return _numbered(values)
     flat = [label for row in rows for label in row]
     if len(set(map(len, rows))) == 1 and len(rows[0]) > 1 and {*map(plain_text, flat)} <= {"0", "1", "True", "False"}:
         return _classes_if_single(np.isin(list(map(plain_text, flat)), ("1", "True")).reshape(len(rows), -1))
@@ -162,13 +148,13 @@ def _of_cells(cells: np.ndarray) -> np.ndarray:
     return _classes_if_single(table)
 
 
-def _lists_in(cells: list[Any]) -> list[list[Any]] | None:
-    """Each row's labels, if any cell is a list: a real one, or text such as "cat|dog" or "['cat', 'dog']"."""
-    if any(isinstance(cell, list | np.ndarray) for cell in cells):
-        return [list(cell) if isinstance(cell, list | np.ndarray) else [cell] for cell in cells]
+def _lists_in(values: list[Any]) -> list[list[Any]] | None:
+    """Each row's labels, if any value is a list: a real one, or text such as "cat|dog" or "['cat', 'dog']"."""
+    if any(isinstance(value, list | np.ndarray) for value in values):
+        return [list(value) if isinstance(value, list | np.ndarray) else [value] for value in values]
     parts = {
         text: [part.strip(" '\"") for part in re.split("[|;,]", text.removeprefix("[").removesuffix("]"))]
-        for text in {cell for cell in cells if isinstance(cell, str)}
+        for text in {value for value in values if isinstance(value, str)}
     }
     # "Paris, Texas" is one class, unless "Paris" and "Texas" are classes too.
     alone = {own[0] for own in parts.values() if len(own) == 1}
@@ -177,15 +163,15 @@ def _lists_in(cells: list[Any]) -> list[list[Any]] | None:
     if not (lists := [text for text in lists if plain_text(text) == text]):  # "1,0" may be the number 1
         return None
     note(f"Labels such as {min(lists)!r} count as lists of several labels.")
-    return [parts.get(cell, [cell]) for cell in cells]
+    return [parts.get(value, [value]) for value in values]
 
 
 def _numbered(labels: np.ndarray) -> np.ndarray:
     if labels.dtype.kind in "biu":
         return labels.astype(np.int64)
-    if any(isinstance(cell, list | dict) for cell in labels[:100]):
+    if any(isinstance(value, list | dict) for value in labels[:100]):
         raise ValueError("its labels are nested. Give each row a whole number or a name, or one list of them.")
-    spellings = {cell: plain_text(cell) for cell in set(labels.tolist())}
+    spellings = {value: plain_text(value) for value in set(labels.tolist())}
     known = {text for text in spellings.values() if not is_missing(text) and text != "-1"}
     if fractions := sorted(text for text in known if is_number(text) and not re.fullmatch(r"-?[0-9]+", text)):
         raise ValueError(f"it holds {fractions[0]}. Labels are classes: whole numbers or names.")
@@ -196,7 +182,7 @@ def _numbered(labels: np.ndarray) -> np.ndarray:
         numbers = {text: places[_class_name(text)] for text in known}
         if len(places) < len(known):
             note("Labels that differ only in letter case, accents' encoding or a final full stop count as one class.")
-    return np.array([numbers.get(spellings.get(cell, ""), -1) for cell in labels.tolist()], np.int64)
+    return np.array([numbers.get(spellings.get(value, ""), -1) for value in labels.tolist()], np.int64)
 
 
 def _class_name(text: str) -> str:
@@ -205,29 +191,13 @@ def _class_name(text: str) -> str:
     return text.casefold().removesuffix(".") if len(text) > 1 else text
 
 
-def in_row_order(labels: np.ndarray, owners: np.ndarray, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
-    """The labels in the order of the vectors, where the ids beside them say anything about that order."""
-    if len(set(owners.tolist())) < len(owners):
-        raise ValueError("an id has two labels. Give each id one line.")
-    are_numbers = owners.dtype != object
-    if ids is None or (are_numbers and ids.dtype == object and not np.isin(owners.astype(str), ids).any()):
-        if not are_numbers or n_rows is None or owners.min() < 0:
-            return labels
-        if len(owners) == n_rows:  # numbered from 0 or from 1
-            return labels[np.argsort(owners)] if np.ptp(owners) == n_rows - 1 and owners.min() <= 1 else labels
-        ids = np.arange(n_rows)
-    ordered = np.full(len(ids), -1, np.int64) if labels.ndim == 1 else np.zeros((len(ids), labels.shape[1]), bool)
-    ordered[rows_of(owners, ids)] = labels
-    return ordered
-
-
 def read_ground_truth(path: str | os.PathLike[str]) -> np.ndarray:
     """Each query's nearest base rows as int64, of shape (queries, k), numbered as the file numbers them."""
     path = Path(path)
     with reading(path):
         opened = open_file(path, Choices(), lambda: TextSheet(path, names_rows), holds_ids=True)
         if isinstance(opened, Sheet):
-            truth = _truth_of_lists(lists_of_sheet(path, opened, names_rows))
+            truth = _truth_of_lists(lists_of_sheet(opened))
         else:
             names = [name for name in opened if _TRUTH.fullmatch(name) and opened[name].is_numeric] or list(opened)
             if len(names) != 1:

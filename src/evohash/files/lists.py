@@ -1,20 +1,32 @@
-"""Files of a few columns, in any format: what labels, pairs, ground truth and lists of ids are read from."""
+"""Files of a few columns, in any format: lists of ids, of pairs and of training rows."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from evohash.files.containers import Stored
+from evohash.files.column_names import is_id_name, is_index_name, names_rows
 from evohash.files.delimited import TextSheet
 from evohash.files.formats import open_file
-from evohash.files.sheet import Sheet
+from evohash.files.opening import format_suffix, reading
+from evohash.files.sheet import Sheet, as_list
+from evohash.files.spelling import plain_text
 from evohash.files.spreadsheet import from_text
-from evohash.files.table import Choices
-from evohash.runtime.wording import note
+from evohash.files.table import Choices, id_array
+from evohash.runtime.wording import listed, note
+
+_FIRST = re.compile(r"(first|left|source|from|query|anchor|i|a)([ _-]?(id|row))?|(id|row|item)[ _-]?(1|a|i)", re.I)
+_SECOND = re.compile(r"(second|right|target|to|j|b)([ _-]?(id|row))?|(id|row|item)[ _-]?(2|b|j)", re.I)
+_VERDICT = re.compile(r"(is[ _-]?)?(neighbou?r|similar|same|match|duplicate|positive)s?|label|y", re.I)
+_VERDICTS = dict.fromkeys(("1", "true", "yes", "y", "t"), True)
+_VERDICTS |= dict.fromkeys(("0", "-1", "false", "no", "n", "f"), False)
+_TRAIN = re.compile(r"(train(ing)?|is[ _]train)([ _.-]?(rows?|ids?|idx|index|indices|mask))?|rows|indices", re.I)
+_ID = re.compile(r"ids?", re.I)
 
 
 @dataclass
@@ -23,17 +35,57 @@ class Lists:
 
     names: list[str]
     load: Callable[[int], np.ndarray]
+    sheet: Sheet | None = None
 
     def named(self, test: Callable[[str], Any]) -> list[int]:
         return [place for place, name in enumerate(self.names) if name and test(name)]
 
+    def as_one(self) -> "Lists":
+        """Values that all stand on one line are one list."""
+        if len(self.names) > 1 and not any(self.names) and len(self.load(0)) == 1:
+            return _columns_of(np.concatenate([self.load(place) for place in range(len(self.names))]))
+        return self
 
-def plain_text(cell: Any) -> str:
-    """A cell as text, with 3.0, "3,0" and "3e+00" as "3"."""
-    text = "" if cell is None else (cell.decode() if isinstance(cell, bytes) else str(cell)).strip()
-    spelled = re.sub(r",(00?)$", r".\1", text.replace("\u2212", "-"))
-    is_short = re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]{0,20})?([eE][-+]?[01]?[0-9])?", spelled)
-    return str(int(float(spelled))) if is_short and float(spelled) % 1 == 0 and abs(float(spelled)) < 2**53 else text
+
+def read_lists(
+    path: Path, is_known: Callable[[str], Any], prefers: Callable[[str], Any] = bool, separators: str = "\n\t;|, "
+) -> Lists:
+    """`is_known` knows the names by which a header is recognised, and `prefers` those of the matrix to take."""
+    opened = open_file(path, Choices(), lambda: TextSheet(path, is_known, separators))
+    if isinstance(opened, Sheet):
+        return lists_of_sheet(opened)
+    wanted = list(opened) if len(opened) == 1 else list(filter(prefers, opened))
+    if len(wanted) == 1 and (opened[wanted[0]].length is None or not wanted[0]):
+        array = opened[wanted[0]].load()
+        return _columns_of(array if isinstance(array, np.ndarray) else array.toarray())
+    names = [name for name in opened if opened[name].length is not None]
+    return Lists(names, lambda place: np.asarray(opened[names[place]].load()).ravel())
+
+
+def _columns_of(array: np.ndarray) -> Lists:
+    if array.ndim not in (1, 2):
+        raise ValueError(f"it holds an array of the shape {array.shape}, not a list.")
+    array = array[:, None] if array.ndim == 1 else array
+    return Lists([""] * array.shape[1], lambda place: array[:, place])
+
+
+def lists_of_sheet(sheet: Sheet) -> Lists:
+    names, used = list(sheet.names), list(range(len(sheet.names)))
+    lines, first = next(sheet.batches(used), ((), [()] * len(names))) if sheet.spells_values else ((), [])
+
+    def load(place: int) -> np.ndarray:
+        batches = [(lines, [first[used[place]]])] if is_one_line else sheet.batches([used[place]])
+        values = chain.from_iterable(as_list(own) for _, (own,) in batches)
+        texts = (from_text(text.strip() or text.strip(" \t")) for text in values)
+        return np.fromiter(texts if sheet.spells_values else values, object)
+
+    is_one_line = len(lines) == 1 and len(list(islice(sheet.batches([]), 2))) == 1
+    if sheet.spells_values:
+        used = [place for place in used if names[place] or any(map(str.strip, first[place]))]
+        names[0] = names[0] or "index" * any(names)  # pandas gives its index no name
+    elif names == [""]:  # JSON's bare values, or bare lists of them
+        return _columns_of(np.array(load(0).tolist(), object))
+    return Lists([names[place] for place in used], load, sheet)
 
 
 def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
@@ -44,43 +96,138 @@ def rows_of(wanted: np.ndarray, ids: np.ndarray) -> np.ndarray:
         raise ValueError(f"it names the id {error}, which none of the vectors has.") from error
 
 
-def read_lists(
-    path: Path, is_heading: Callable[[str], Any], separators: str = "\n\t;|, ", prefers: Callable[[str], Any] = bool
-) -> Lists:
-    """`is_heading` knows the names by which a header is recognised, and `prefers` those of the matrix to take."""
-    opened = open_file(path, Choices(), lambda: TextSheet(path, is_heading, separators))
-    return lists_of_sheet(path, opened, is_heading) if isinstance(opened, Sheet) else _lists_of_arrays(opened, prefers)
+def in_row_order(labels: np.ndarray, owners: np.ndarray, ids: np.ndarray | None, n_rows: int | None) -> np.ndarray:
+    """The labels in the order of the vectors, where the ids beside them say anything about that order."""
+    if len(set(owners.tolist())) < len(owners):
+        raise ValueError("an id has two labels. Give each id one line.")
+    are_numbers = owners.dtype != object
+    if ids is None or (are_numbers and ids.dtype == object and not np.isin(owners.astype(str), ids).any()):
+        if not are_numbers or n_rows is None or owners.min() < 0:
+            return labels
+        if len(owners) == n_rows:  # numbered from 0 or from 1
+            return labels[np.argsort(owners)] if np.ptp(owners) == n_rows - 1 and owners.min() <= 1 else labels
+        ids = np.arange(n_rows)
+    ordered = np.full(len(ids), -1, np.int64) if labels.ndim == 1 else np.zeros((len(ids), labels.shape[1]), bool)
+    ordered[rows_of(owners, ids)] = labels
+    return ordered
 
 
-def _columns_of(array: np.ndarray) -> Lists:
-    if array.ndim not in (1, 2):
-        raise ValueError(f"it holds an array of the shape {array.shape}, not a list.")
-    array = array[:, None] if array.ndim == 1 else array
-    return Lists([""] * array.shape[1], lambda place: array[:, place])
+def read_ids(path: str | os.PathLike[str], *, are_numbers: bool = False) -> list[str]:
+    """One id a line, or the column "id" of a table. Only if the ids `are_numbers` can any word be their heading."""
+    with reading(path := Path(path)):
+        return id_list(path, lambda _: are_numbers)[0]
 
 
-def _lists_of_arrays(arrays: dict[str, Stored], prefers: Callable[[str], Any]) -> Lists:
-    wanted = list(arrays) if len(arrays) == 1 else list(filter(prefers, arrays))
-    if len(wanted) == 1 and (arrays[wanted[0]].length is None or not wanted[0]):
-        array = arrays[wanted[0]].load()
-        return _columns_of(array if isinstance(array, np.ndarray) else array.toarray())
-    names = [name for name in arrays if arrays[name].length is not None]
-    return Lists(names, lambda place: np.asarray(arrays[names[place]].load()).ravel())
+def id_list(path: Path, has_heading: Callable[[int], bool]) -> tuple[list[str], Lists, str]:
+    """The ids, their file and their column's name. `has_heading` decides on a word above so many numbers."""
+    is_table = format_suffix(path) in (".csv", ".tsv")  # in a plain list, a comma or a space is part of a file's name
+    is_known = names_rows if is_table else _ID.fullmatch
+    lists = read_lists(path, is_known, separators="\n\t;|," if is_table else "\n\t").as_one()
+    places = lists.named(_ID.fullmatch) or lists.named(is_id_name) or range(len(lists.names))
+    if len(places) != 1:
+        raise ValueError(f'it has {len(lists.names)} columns. Give one id a line, or call their column "id".')
+    ids, name = lists.load(places[0]).tolist(), lists.names[places[0]]
+    if lists.sheet and (gaps := [row for row, id in enumerate(ids) if id in ("", None)]):
+        raise ValueError(f"{lists.sheet.where(gaps[0])} has no id. Fill it in or remove the row.")
+    if isinstance(lists.sheet, TextSheet) and lists.names == [name] != [""] and not is_known(name):
+        if not has_heading(len(ids)):
+            return [*lists.sheet.header, *ids], lists, name
+        note(f"{path}: took {name!r} for a heading.")
+    return (ids if all(isinstance(id, str) for id in ids) else list(map(str, id_array(ids)))), lists, name
 
 
-def lists_of_sheet(path: Path, sheet: Sheet, is_heading: Callable[[str], Any]) -> Lists:
-    if not isinstance(sheet, TextSheet):
-        is_bare = sheet.names == [""]  # JSON's bare values, or bare lists of them
-        return _columns_of(np.array(sheet.load(0).tolist(), object)) if is_bare else Lists(sheet.names, sheet.load)
-    names = list(sheet.names)
-    if len(names) == 1 and names[0] and not is_heading(names[0]):
-        note(f"{path}: took {names[0]!r} for a heading.")
-    first = next(sheet.batches(list(range(len(names)))), ((), [()] * len(names)))[1]
-    used = [place for place, name in enumerate(names) if name or any(map(str.strip, first[place]))]
-    if any(names) and not names[0]:  # pandas gives its index no name
-        names[0] = "index"
+def read_pairs(
+    path: str | os.PathLike[str], *, n_rows: int, ids: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """(first rows, second rows, is_neighbor). The file names rows by their `ids`, or else by number from 0."""
+    path = Path(path)
+    with reading(path):
+        lists = read_lists(path, _heads_pairs, lambda name: "pairs" in name.lower())
+        first, second, verdict = map(lists.load, _pair_places(lists))
+        if not len(first) == len(second) == len(verdict) > 0:
+            raise ValueError("it has no pairs, or its three lists differ in length.")
+        words = {value: plain_text(value).lower() for value in set(verdict.tolist())}
+        if strange := sorted(set(words.values()) - set(_VERDICTS)):
+            raise ValueError(f"is_neighbor must be 1 or 0, or true or false, not {strange[0]!r}.")
+        if {"0", "-1"} <= set(words.values()):
+            raise ValueError("is_neighbor holds both 0 and -1. Keep only the pairs that are known, as 1 or 0.")
+        named = np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
+        if named.dtype == object and (gaps := [place for place, value in enumerate(named) if value in ("", None)]):
+            raise ValueError(f"pair {gaps[0] % len(first):,} (counting from 0) lacks one of its rows.")
+        if named.dtype == object and (ids is None or ids.dtype != object):
+            named = np.array(list(map(plain_text, named)), object)
+        rows = _pair_rows(path, id_array(named), n_rows, ids)
+        return rows[: len(first)], rows[len(first) :], np.array([_VERDICTS[words[value]] for value in verdict.tolist()])
 
-    def load(place: int) -> np.ndarray:
-        return np.fromiter((from_text(cell.strip() or cell.strip(" \t")) for cell in sheet.load(used[place])), object)
 
-    return Lists([names[place] for place in used], load)
+def _heads_pairs(name: str) -> bool:
+    return len(name) > 1 and bool(_FIRST.fullmatch(name) or _VERDICT.fullmatch(name))
+
+
+def _pair_places(lists: Lists) -> list[int]:
+    verdicts = lists.named(_VERDICT.fullmatch)[-1:]
+    by_name = lists.named(_FIRST.fullmatch) + lists.named(_SECOND.fullmatch) + verdicts
+    if len(by_name) == 3 and verdicts:
+        return by_name
+    places = [place for place, name in enumerate(lists.names) if not is_index_name(name)]
+    if len(places) != 3:
+        found = listed(lists.names) if any(lists.names) else len(places)
+        raise ValueError(f"pairs need three columns (first, second, is_neighbor), but it has {found}.")
+    return sorted(places, key=lambda place: place in verdicts)
+
+
+def _pair_rows(path: Path, named: np.ndarray, n_rows: int, ids: np.ndarray | None) -> np.ndarray:
+    are_rows = named.dtype != object and named.min() >= 0 and named.max() < n_rows
+    if ids is not None and (not are_rows or set(map(str, named.tolist())) <= set(map(str, ids.tolist()))):
+        rows = rows_of(named, ids)
+        if are_rows and not np.array_equal(rows, named):
+            note(f"{path}: its numbers were taken for ids, not row numbers; --id-column none does the opposite.")
+        return rows
+    if named.dtype == object:
+        word = next((value for value in named if not value.isdecimal()), named[0])
+        raise ValueError(f"it holds {word!r}, but the vectors have no ids, so pairs must name rows by number.")
+    if not are_rows:
+        hint = " It seems to count from 1." if named.min() >= 1 and named.max() == n_rows else ""
+        outside = named.min() if named.min() < 0 else named.max()
+        raise ValueError(f"it names row {outside}, but the rows are numbered 0 to {n_rows - 1}.{hint}")
+    return named
+
+
+def read_row_numbers(
+    path: str | os.PathLike[str], shape: tuple[int, ...], ids: np.ndarray | None = None
+) -> np.ndarray | None:
+    """The row numbers or the mask in a file's one column or line, for vectors of this shape and with these ids.
+
+    None if the file is wide enough to hold vectors instead.
+    """
+    path, (n_rows, n_dimensions) = Path(path), shape
+    with reading(path):
+        lists = read_lists(path, lambda name: _TRAIN.fullmatch(name) or names_rows(name), _TRAIN.fullmatch).as_one()
+        names = lists.names
+        is_series = len(names) == 2 and is_index_name(names[0]) and (names[1] == "0" or names_rows(names[1]))  # pandas'
+        places = lists.named(_TRAIN.fullmatch) or ([1] if is_series else list(range(len(names))))
+        if not places:
+            return None
+        values = lists.load(places[0])
+        if (len(places) > 1 and len(places) >= n_dimensions) or (len(values) and np.ndim(values[0])):
+            return None
+        if len(places) > 1:
+            raise ValueError(
+                f"it has {len(places)} columns, but the vectors have {n_dimensions} dimensions. "
+                'Give one column of row numbers, called "train" if there are others, or the training vectors.'
+            )
+        if values.dtype.kind in "biu" and not any(lists.names):
+            return values
+        texts = [{"true": "1", "false": "0"}.get(text.lower(), text) for text in map(plain_text, values.tolist())]
+        owners = [place for place in lists.named(names_rows) if place not in places]
+        if owners and texts and {*texts} <= {"0", "1", ""}:
+            owner = min(owners, key=lambda place: is_index_name(lists.names[place]))
+            own_ids = None if is_index_name(lists.names[owner]) else ids
+            return in_row_order(np.equal(texts, "1").astype(int), id_array(lists.load(owner)), own_ids, n_rows) == 1
+        texts = list(filter(None, texts))
+        odd = [text for text in texts if not re.fullmatch(r"-?[0-9]{1,18}", text)]
+        if ids is not None and (odd or is_id_name(lists.names[places[0]])):
+            return rows_of(id_array(np.array(texts, object)), ids)
+        if odd:
+            raise ValueError(f"it holds {odd[0]!r}. Give row numbers, counted from 0.")
+        return np.array(list(map(int, texts)), np.int64)

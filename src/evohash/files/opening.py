@@ -35,8 +35,7 @@ def opener(path: Path) -> Any:
     return next((function for mark, function in _OPENERS.items() if start.startswith(mark)), by_name)
 
 
-def lines(path: Path, longest: int | None = None) -> Iterator[tuple[int, str]]:
-    """Each line with its number."""
+def lines(path: Path, longest: int | None = None) -> Iterator[str]:
     longest = longest or MAX_LINE_CHARACTERS
     with opener(path)(path, "rt", encoding="utf-8-sig", errors="surrogateescape") as file:
         for number, line in enumerate(iter(partial(file.readline, longest), ""), 1):
@@ -44,7 +43,7 @@ def lines(path: Path, longest: int | None = None) -> Iterator[tuple[int, str]]:
                 raise ValueError(f"line {number:,} is longer than the limit of {longest:,} characters.")
             if "\0" in line or (not line.isascii() and _NOT_UTF8.search(line)):
                 raise ValueError(f'line {number:,} is not UTF-8 text. Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).')
-            yield number, line
+            yield line
 
 
 def first_bytes(path: Path) -> bytes:

@@ -2,23 +2,27 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from evohash.files import binary
 from evohash.files.arrays import ANN_BENCHMARKS_ARRAYS, table_of_arrays
+from evohash.files.column_names import is_vector_name
 from evohash.files.containers import attribute_text, is_hdf5, open_hdf5
 from evohash.files.delimited import TextSheet
 from evohash.files.features import read_sheet
 from evohash.files.folders import files_below, shards_in
 from evohash.files.formats import open_file
+from evohash.files.lists import id_list
 from evohash.files.opening import first_bytes, format_suffix, reading
 from evohash.files.other_columns import OtherColumns
 from evohash.files.sheet import Sheet
 from evohash.files.stacked import stack_tables
-from evohash.files.table import Choices, VectorTable, id_array, without_repeats
+from evohash.files.table import Choices, VectorTable, id_array
 from evohash.runtime.parameters import check_flag
+from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import as_rows
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
@@ -63,8 +67,10 @@ def read_vectors(
     return read_table(shard_list(paths), choices)
 
 
-def read_table(files: list[Path], choices: Choices, others: OtherColumns | None = None) -> VectorTable:
-    """`others` collects the columns that are neither features nor ids."""
+def read_table(
+    files: list[Path], choices: Choices, others: OtherColumns | None = None, ids: Path | None = None
+) -> VectorTable:
+    """`others` collects the columns that are neither features nor ids, also those of the file of `ids`."""
 
     def read(path: Path) -> VectorTable:
         with reading(path):
@@ -77,15 +83,35 @@ def read_table(files: list[Path], choices: Choices, others: OtherColumns | None 
         return table
 
     table = read(files[0]) if len(files) == 1 else stack_tables(map(read, files), files)
+    if ids is not None:
+        with reading(ids):
+            table = replace(table, ids=_ids_beside(ids, table, others))
     if others:
         others.finish()
     return table
 
 
+def _ids_beside(path: Path, table: VectorTable, others: OtherColumns | None) -> np.ndarray:
+    n_rows = len(table.vectors)
+    ids, lists, name = id_list(path, lambda count: count == n_rows)
+    if len(ids) != n_rows:
+        raise ValueError(
+            f'it has {len(ids):,} ids, but there are {n_rows:,} vectors. Give one id a line. A header should read "id".'
+        )
+    if others and (sheet := lists.sheet) and len(lists.names) > 1:
+        if twice := sorted(set(sheet.names) & set(others.names)):
+            note(f"{path}: left out {listed(twice)}, which the vectors' own file has.")
+        known = {*twice, *(table.columns or ())}
+        known |= {column.name for column in sheet.sample()[0] if column.size and is_vector_name(column.name)}
+        used = [place for place, own in enumerate(sheet.names) if own in known]
+        others.take(path, sheet, used, sheet.names.index(name), first_row=0)
+    return id_array(ids)
+
+
 def _read_file(path: Path, choices: Choices, others: OtherColumns | None) -> VectorTable:
     if format_suffix(path) == ".bin" and binary.WORD2VEC_HEADER.match(first_bytes(path)):
         table = binary.read_word2vec(path)
-        return VectorTable(table.vectors) if choices.no_ids else without_repeats(path, table)
+        return VectorTable(table.vectors) if choices.no_ids else table
     opened = open_file(path, choices, lambda: TextSheet(path))
     if not isinstance(opened, Sheet):
         return table_of_arrays(path, opened, choices)

@@ -29,8 +29,9 @@ class SharedFiles:
                 "With a client, X must be the path of a vector file or a list of such paths, because workers "
                 "read their own rows. Save the vectors where every worker can see them."
             )
-        workers.check_visible(files.paths)
-        return replace(files, paths=tuple(map(os.path.abspath, files.paths)))
+        paths = tuple(os.path.abspath(os.path.expanduser(path)) for path in files.paths)
+        workers.check_visible(paths)
+        return replace(files, paths=paths)
 
     def read(self) -> VectorTable:
         """The table. A process parses the files once for all its tasks."""

@@ -6,19 +6,19 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
-from statistics import median_low
+from statistics import median_high, median_low
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from evohash.files.column_values import whole
-from evohash.files.spelling import hidden_numbers, is_missing, is_number, to_float, vector_length
+from evohash.files.spelling import is_missing, is_number, to_float, vector_length
 
 BATCH_VALUES = 1 << 16
 SAMPLE_VALUES = 300_000
-_BASE64 = re.compile(r"(?=.*[a-z])(?=.*[A-Z])[\w+/-]{22,}={0,2}|(0x)?[0-9a-fA-F]{130,}")
+_PACKED = re.compile(r"(?=.*[+=])[\w+/=-]{22,}|[\w/-]{100,}|(b['\"]|\\x).{16,}")
+_LONE_NUMBER = re.compile(r"(?<![a-z\d.-])-?\d+(\.\d+)?(?:e[-+]?\d+)?(?![a-z\d.-])", re.IGNORECASE)
 
-Batch = tuple[Sequence[int], list[Any]]  # where each row stands in the file, and the cells of each column
+Batch = tuple[Sequence[int], list[Any]]  # where each row stands in the file, and the values of each column
 
 
 class OtherValues(NamedTuple):
@@ -37,7 +37,7 @@ class Column:
     name: str
     kind: Literal["number", "vector", "text", "other"]
     sample: Any = ()  # floats for a number column, with NaN where one is missing
-    size: int = 0  # the numbers that one cell holds, if they are several, whether or not we can read them
+    size: int = 0  # the numbers that one value holds, if they are several, whether or not we can read them
     could_be_ids: bool = False
     is_nested: bool = False  # it lies within a list or a struct, and comes after those that do not
     is_typed: bool = False  # its batches are arrays in the file's own number type
@@ -48,9 +48,9 @@ class Sheet:
     unit = "line {:,}"
     decimal_mark: str | None = "."
     path_in_file = ""  # of a table that lies within a JSON document
-    pads_cells = False  # spaces around a cell are not part of it
-    spells_values = False  # every cell is text, whatever it stands for
+    spells_values = False  # every value is text, whatever it stands for
     lists_words = False  # the first column may be the vocabulary of word2vec or GloVe
+    last_row: Sequence[str] = ()  # of text, once it has been read
 
     def sample(self) -> tuple[list[Column], np.ndarray, int]:
         """The columns, the numbers of the rows that they were judged on, and the count of all rows."""
@@ -58,6 +58,10 @@ class Sheet:
 
     def batches(self, places: list[int]) -> Iterator[Batch]:
         raise NotImplementedError
+
+    def plain_batches(self, places: list[int]) -> Iterator[Batch]:
+        """Batches of Python's own values."""
+        return self.batches(places)
 
     def other_cells(self, *arguments: Any) -> Iterator[Any]:
         return (found[:3] for found in self.other_values(*arguments))
@@ -69,29 +73,28 @@ class Sheet:
             rows = range(start, start := start + len(numbers))
             yield from (OtherValues(names[p], rows, own, numbers) for p, own in zip(places, columns, strict=True))
 
-    def plain_batches(self, places: list[int]) -> Iterator[Batch]:
-        """Batches of Python's own values."""
-        return self.batches(places)
-
-    def load(self, place: int) -> np.ndarray:
-        return np.fromiter(chain.from_iterable(as_list(cells) for _, (cells,) in self.batches([place])), object)
+    def where(self, row: int) -> str:
+        """What a message calls a row, counted from 0."""
+        return self.unit.format(next(islice(chain.from_iterable(own for own, _ in self.batches([0])), row, None)))
 
 
-def as_list(cells: Any) -> Any:
-    return cells.tolist() if isinstance(cells, np.ndarray) else cells
+def as_list(values: Any) -> Any:
+    return values.tolist() if isinstance(values, np.ndarray) else values
 
 
-def in_batches(rows: Iterator[Any], row_size: int) -> Iterator[list[Any]]:
-    return iter(lambda: list(islice(rows, min(BATCH_VALUES // row_size + 1, 8192))), [])
+def in_batches(rows: Iterator[tuple[int, Any]], row_size: int) -> Iterator[tuple[Any, ...]]:
+    """Some line numbers, and their rows."""
+    while batch := list(islice(rows, min(BATCH_VALUES // row_size + 1, 8192))):
+        yield tuple(zip(*batch, strict=True))
 
 
 def sample_size(row_size: int) -> int:
     return min(max(SAMPLE_VALUES // max(row_size, 1), 8), 1000)
 
 
-def reservoir(items: Iterable[Any], size: int) -> tuple[list[Any], np.ndarray, int]:
+def reservoir(items: Iterable[Any], row_size: int) -> tuple[list[Any], np.ndarray, int]:
     """A seeded sample in file order, its row numbers, and the count of all. A prefix would miss sorted labels."""
-    draw, number = random.Random(0).random, -1
+    draw, number, size = random.Random(0).random, -1, sample_size(row_size)
     kept: list[tuple[int, Any]] = []
     for number, item in enumerate(items):
         if number < size:
@@ -103,64 +106,61 @@ def reservoir(items: Iterable[Any], size: int) -> tuple[list[Any], np.ndarray, i
 
 
 def to_floats(rows: Sequence[Any], mark: str | None) -> np.ndarray | None:
-    """All cells at once, or None if one of them needs `to_float`."""
+    """All values at once, or None if one of them needs `to_float`."""
     if mark == ",":
-        rows = [[cell.replace(".", "!").replace(",", ".") for cell in cells] for cells in rows]
+        rows = [[value.replace(".", "!").replace(",", ".") for value in row] for row in rows]
     with suppress(ValueError, TypeError, OverflowError):
         block = np.array(rows, np.float64)
         return block if block.ndim == 2 and np.isfinite(block).all() else None
     return None
 
 
-def list_length(cell: Any) -> int:
-    """How many values the cell holds if it is a vector: a list, or the text of one. Else 0."""
-    if not isinstance(cell, list):
-        return vector_length(cell) if isinstance(cell, str) else 0
-    quoted = len(cell) > 1 and all(isinstance(part, str) and is_number(part) for part in cell)
-    starts_with_number = bool(cell) and type(cell[0]) in (int, float)
-    return len(cell) if quoted or (starts_with_number and not any(type(part) in (list, dict) for part in cell)) else 0
+def whole(values: np.ndarray) -> np.ndarray:
+    """Per column: whether all values that are there are whole numbers."""
+    return ((values == np.round(values)) | np.isnan(values)).all(axis=0)
 
 
-def column_of(name: str, cells: Sequence[Any], *, spells_numbers: bool = False, mark: str | None = ".") -> Column:
-    """A column is what most of its cells are. Only a format that `spells_numbers` has them in text cells."""
-    values = to_floats([cells], mark) if spells_numbers or {int, float} >= set(map(type, cells)) else None
-    if values is not None and cells:
-        return _number_column(name, cells, values[0])
-    filled = [cell for cell in cells if cell is not None and not (isinstance(cell, str) and is_missing(cell))]
-    if not filled and (name or not any(cell and cell.strip() for cell in cells)):
-        return Column(name, "other")
-    if filled and (length := median_low(map(list_length, filled[:20]))):
-        return Column(name, "vector", size=length)
-    numbers = sum(is_number(cell) if spells_numbers else type(cell) in (int, float) for cell in filled)
-    if numbers > len(filled) / 2 or not filled:
-        return _number_column(name, cells, np.array([_float_or_nan(cell, mark) for cell in cells]))
-    size = _unreadable_size(filled[:20])
-    if not any(isinstance(cell, str) for cell in filled):
-        return Column(name, "other", size=size)
-    texts = [cell.strip(" \t") if isinstance(cell, str) else "" for cell in cells]
-    return Column(name, "text", texts, size, all(texts) and len(set(texts)) == len(texts))
+def list_length(value: Any) -> int:
+    """How many numbers the value holds if it is a vector: a list, or the text of one. Else 0."""
+    if not isinstance(value, list):
+        return vector_length(value) if isinstance(value, str) else 0
+    if value and type(value[0]) in (int, float):
+        return len(value) * {list, dict}.isdisjoint(map(type, value))
+    return len(value) * (len(value) > 1 and all(isinstance(part, str) and is_number(part) for part in value))
 
 
-def _number_column(name: str, cells: Sequence[Any], values: np.ndarray) -> Column:
-    # The cells are compared, not their floats, in which large ids fall together.
-    could_be_ids = bool(whole(values)) and not np.isnan(values).any() and len(set(cells)) == len(cells)
-    return Column(name, "number", values, could_be_ids=could_be_ids)
+def column_of(name: str, values: Sequence[Any], sheet: Sheet) -> Column:
+    """A column is what most of its values are."""
+    may_be_numbers = values and (sheet.spells_values or {int, float} >= set(map(type, values)))
+    numbers = to_floats([values], sheet.decimal_mark) if may_be_numbers else None
+    if numbers is None:
+        filled = [value for value in values if value is not None and not (isinstance(value, str) and is_missing(value))]
+        if not filled and (name or not any(value and value.strip() for value in values)):
+            return Column(name, "other")
+        if filled and (length := median_high(map(list_length, filled[:20]))):
+            return Column(name, "vector", size=length)
+        count = sum(is_number(value) if sheet.spells_values else type(value) in (int, float) for value in filled)
+        if filled and count <= len(filled) / 2:
+            texts = [value.strip(" \t") if isinstance(value, str) else "" for value in values]
+            all_differ = all(texts) and len(set(texts)) == len(texts)
+            return Column(name, "text" if any(texts) else "other", texts, _unread_size(filled[:20]), all_differ)
+        numbers = np.full((1, len(values)), np.nan)
+        for row, value in enumerate(values):
+            with suppress(ValueError):
+                numbers[0, row] = to_float(str(value), sheet.decimal_mark)
+    # The values are compared, not their floats, in which large ids fall together.
+    could_be_ids = bool(whole(numbers[0])) and not np.isnan(numbers).any() and len(set(values)) == len(values)
+    return Column(name, "number", numbers[0], could_be_ids=could_be_ids)
 
 
-def _float_or_nan(cell: Any, mark: str | None) -> float:
-    with suppress(ValueError):
-        return to_float(str(cell), mark)
-    return np.nan
-
-
-def _unreadable_size(cells: list[Any]) -> int:
-    """Packed vectors are bytes, or base64, of one length."""
-    packed = [cell for cell in cells if isinstance(cell, bytes) or (isinstance(cell, str) and _BASE64.fullmatch(cell))]
-    if len(packed) == len(cells) and len(set(map(len, packed))) == 1 and len(packed[0]) > 16:
-        is_plain_text = isinstance(packed[0], str) and len(packed[0]) < 100 and not set("+=") & set(str(packed))
-        return 0 if is_plain_text else len(packed[0]) // 5
-    if any(isinstance(cell, bytes) for cell in cells):
-        return 0
-    return max(
-        median_low(hidden_numbers(str(cell)) for cell in cells), sorted(map(list_length, cells))[-len(cells) // 4]
-    )
+def _unread_size(values: list[Any]) -> int:
+    """How many numbers each value holds if it is a vector in a form that we do not read. A date has none."""
+    if all(isinstance(value, bytes) for value in values):
+        return len(values[0]) // 5 if len(set(map(len, values))) == 1 and len(values[0]) > 16 else 0
+    sizes = []
+    for text in (str(value)[:2000] for value in values):
+        fractions = _LONE_NUMBER.findall(text)
+        is_mostly_digits = sum(map(str.isalpha, text)) < 3 * sum(map(str.isdigit, text))
+        are_several = is_mostly_digits and (len(fractions) >= 8 or sum(map(bool, fractions)) >= 2)
+        sizes.append(len(text) // 5 if _PACKED.fullmatch(text) else len(fractions) * are_several)
+    return max(median_low(sizes), sorted(map(list_length, values))[-len(values) // 4])

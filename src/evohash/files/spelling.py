@@ -1,7 +1,8 @@
-"""What one cell of text holds: a number in any country's spelling, a vector, or numbers that we cannot read."""
+"""What a value of text holds: nothing, a number in any country's spelling, or a vector."""
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 _MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?"}
 _DIGITS = r"[0-9]+(?:[.,' \xa0\u202f][0-9]{3})*(?:[.,][0-9]*)?|[.,][0-9]+"
@@ -13,34 +14,33 @@ _BARE_VECTOR_START = re.compile(r"(?:(?:[-+.\deE]+, ?){3}|(?:[-+.\deE]+ +){3}|(?
 _INNER_LISTS = re.compile(r"[\d\]], ?\[|\]\s*\[")  # a matrix, or Spark's (size, [places], [values])
 _WRAPPING = re.compile(r"^(?:array\(|tensor\()|np\.\w+\(|,\s*dtype=[\w.]+")
 _PUNCTUATION = str.maketrans("[](){},;|", " " * 9)
-_LONE_NUMBER = re.compile(r"(?<![a-z\d.-])-?\d+(\.\d+)?(?:e[-+]?\d+)?(?![a-z\d.-])", re.IGNORECASE)
 
 
-def is_number(cell: str) -> bool:
-    return _NUMBER.fullmatch(cell.strip()) is not None
+def is_number(value: str) -> bool:
+    return _NUMBER.fullmatch(value.strip()) is not None
 
 
-def is_missing(cell: str) -> bool:
-    return cell.strip().lower() in _MISSING
+def is_missing(value: str) -> bool:
+    return value.strip().lower() in _MISSING
 
 
-def _shown_mark(cell: str) -> str | None:
-    """The decimal mark that the cell proves. "1,234" and "1.234" prove none."""
-    marks = re.findall(r"[.,]", cell)
-    if not marks or (len(marks) == 1 and _THOUSANDS.fullmatch(cell.strip().replace("\u2212", "-"))):
+def _shown_mark(value: str) -> str | None:
+    """The decimal mark that the value proves. "1,234" and "1.234" prove none."""
+    marks = re.findall(r"[.,]", value)
+    if not marks or (len(marks) == 1 and _THOUSANDS.fullmatch(value.strip().replace("\u2212", "-"))):
         return None
     return marks[-1] if marks.count(marks[-1]) == 1 else ".,".replace(marks[-1], "")
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
-    """The mark that most cells prove, or None."""
-    marks = [_shown_mark(cell) for cell in cells if is_number(cell)]
+def decimal_mark(values: Iterable[str]) -> str | None:
+    """The mark that most values prove, or None."""
+    marks = [_shown_mark(value) for value in values if is_number(value)]
     return max(".,", key=marks.count) if any(marks) else None
 
 
-def to_float(cell: str, mark: str | None) -> float:
+def to_float(value: str, mark: str | None) -> float:
     """Never a guess between a decimal comma and one between thousands. The error completes "line 3, column 2 ..."."""
-    text = cell.strip().replace("\u2212", "-")
+    text = value.strip().replace("\u2212", "-")
     if text == "...":
         raise ValueError('holds "...": the vector was shortened when it was printed. Save it as a list.')
     if is_missing(text):
@@ -58,34 +58,33 @@ def to_float(cell: str, mark: str | None) -> float:
     return float(f"{units}.{fraction}" if point else units)
 
 
-def vector_cells(cell: str) -> list[str]:
+def vector_parts(value: str) -> list[str]:
     """The parts of "[1, 2]", "{1,2}", "1|2" or NumPy's "[1. 2.]"."""
-    if "(" in cell:
-        cell = _WRAPPING.sub("", cell.strip())
-    if ";" in cell or "|" in cell:  # the commas are then decimal commas
-        cell = cell.replace(",", ".")
-    return cell.translate(_PUNCTUATION).split()
+    if "(" in value:
+        value = _WRAPPING.sub("", value.strip())
+    if ";" in value or "|" in value:  # the commas are then decimal commas
+        value = value.replace(",", ".")
+    return value.translate(_PUNCTUATION).split()
 
 
-def vector_length(cell: str) -> int:
-    """How many values the cell holds if it is a vector, else 0."""
-    cell = cell.strip()
-    bracketed = VECTOR_START.match(cell) and cell[-1] in "])}"
-    if cell.count("[") > 1 and _INNER_LISTS.search(cell):
+def vector_length(value: str) -> int:
+    """How many values the value holds if it is a vector, else 0."""
+    value = value.strip()
+    bracketed = VECTOR_START.match(value) and value[-1] in "])}"
+    if value.count("[") > 1 and _INNER_LISTS.search(value):
         return 0
-    if not bracketed and (not _BARE_VECTOR_START.match(cell) or is_number(cell)):
+    if not bracketed and (not _BARE_VECTOR_START.match(value) or is_number(value)):
         return 0
-    parts = vector_cells(cell)
-    if len(parts) == 1 and cell[0] != "[":  # (5) is an accountant's negative number
+    parts = vector_parts(value)
+    if len(parts) == 1 and value[0] != "[":  # (5) is an accountant's negative number
         return 0
     checked = parts[:8] if bracketed else parts  # without brackets, it may be the part of a line before a word
     return len(parts) if all(is_number(part) or part == "..." for part in checked) else 0
 
 
-def hidden_numbers(cell: str) -> int:
-    """How many numbers there are in a cell that is mostly numbers, however they are arranged. A date has none."""
-    cell = cell[:2000]
-    fractions = _LONE_NUMBER.findall(cell)
-    if len(fractions) < 8 and sum(map(bool, fractions)) < 2:
-        return len(cell) // 16 if cell.startswith(("b'", 'b"', "\\x")) else 0
-    return len(fractions) if sum(map(str.isalpha, cell)) < 3 * sum(map(str.isdigit, cell)) else 0
+def plain_text(value: Any) -> str:
+    """A value as text, with 3.0, "3,0" and "3e+00" as "3"."""
+    text = "" if value is None else (value.decode() if isinstance(value, bytes) else str(value)).strip()
+    spelled = re.sub(r",(00?)$", r".\1", text.replace("\u2212", "-"))
+    is_short = re.fullmatch(r"[-+]?[0-9]{1,15}(\.[0-9]{0,20})?([eE][-+]?[01]?[0-9])?", spelled)
+    return str(int(float(spelled))) if is_short and float(spelled) % 1 == 0 and abs(float(spelled)) < 2**53 else text

@@ -1,6 +1,7 @@
 """What a reader is asked for, and what it returns."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.spill import spill_blocks
 from evohash.runtime.wording import listed, note
 from evohash.vectors.rows import LazyRows
 
@@ -62,17 +62,17 @@ def named_rows(table: VectorTable) -> Any:
     return table.vectors if table.columns is None else NamedRows(table.vectors, table.columns)
 
 
-def id_array(cells: Sequence[Any] | np.ndarray) -> np.ndarray:
+def id_array(values: Sequence[Any] | np.ndarray) -> np.ndarray:
     """int64 if every id is a whole number, else an object array of strings."""
-    if isinstance(cells, np.ndarray) and cells.dtype.kind in "iu" and cells.max(initial=0) < 2**63:
-        return cells.astype(np.int64)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iu" and values.max(initial=0) < 2**63:
+        return values.astype(np.int64)
     texts = []
-    for row, cell in enumerate(cells):
-        if cell is None or cell == "" or cell != cell:
+    for row, value in enumerate(values):
+        if value is None or value == "" or value != value:
             raise ValueError(f"row {row:,} (counting from 0) has no id. Fill it in, or pass --id-column none.")
-        if isinstance(cell, float | np.floating) and abs(cell) > 2 ** (np.finfo(type(cell)).nmant + 1):
-            raise ValueError(_ROUNDED.format(cell))
-        texts.append(cell.decode() if isinstance(cell, bytes) else str(cell))
+        if isinstance(value, float | np.floating) and abs(value) > 2 ** (np.finfo(type(value)).nmant + 1):
+            raise ValueError(_ROUNDED.format(value))
+        texts.append(value.decode() if isinstance(value, bytes) else str(value))
     if all(map(_WHOLE.fullmatch, texts)) and all(-(2**63) <= int(text) < 2**63 for text in texts if len(text) > 18):
         return np.array(texts, np.int64)
     if all(map(_WHOLE_AS_FLOAT.fullmatch, texts)):  # as numpy.savetxt and MATLAB store ids
@@ -84,13 +84,14 @@ def id_array(cells: Sequence[Any] | np.ndarray) -> np.ndarray:
     return np.array(texts, object)
 
 
-def without_repeats(path: Path, table: VectorTable) -> VectorTable:
-    """Published word vectors list some words twice. The first of each stays, as in gensim."""
-    if table.ids is None or len(set(words := table.ids.tolist())) == len(words):
-        return table
-    firsts = {word: row for row, word in reversed(list(enumerate(words)))}
-    repeated = list(dict.fromkeys(repr(word) for row, word in enumerate(words) if firsts[word] != row))
-    note(f"{path}: of each repeated word, only the first row was kept: {listed(repeated)}.")
-    kept = np.sort(list(firsts.values()))
-    blocks = (table.vectors[rows] for rows in np.array_split(kept, len(kept) // 4096 + 1))
-    return VectorTable(spill_blocks(blocks), table.ids[kept], table.columns)
+def numbering_repeats(path: Path, words: list[str]) -> list[str]:
+    """Published word vectors list some words twice. The first keeps its name, as in gensim, and no row is lost."""
+    if len(set(words)) == len(words):
+        return words
+    seen: Counter[str] = Counter()
+    named = []
+    for word in words:
+        seen[word] += 1
+        named.append(f"{word}#{seen[word]}" if seen[word] > 1 else word)
+    note(f"{path}: numbered the repeats of a word: {listed(sorted(set(named) - set(seen)))}.")
+    return named
