@@ -17,8 +17,7 @@ from evohash.files.folders import files_below, shards_in
 from evohash.files.formats import open_file
 from evohash.files.lists import id_list
 from evohash.files.opening import first_bytes, format_suffix, reading
-from evohash.files.other_columns import OtherColumns
-from evohash.files.sheet import Sheet
+from evohash.files.sheet import Collector, Sheet
 from evohash.files.stacked import stack_tables
 from evohash.files.table import Choices, VectorTable, id_array
 from evohash.runtime.parameters import check_flag
@@ -68,7 +67,7 @@ def read_vectors(
 
 
 def read_table(
-    files: list[Path], choices: Choices, others: OtherColumns | None = None, ids: Path | None = None
+    files: list[Path], choices: Choices, others: Collector | None = None, ids: Path | None = None
 ) -> VectorTable:
     """`others` collects the columns that are neither features nor ids, also those of the file of `ids`."""
 
@@ -91,7 +90,7 @@ def read_table(
     return table
 
 
-def _ids_beside(path: Path, table: VectorTable, others: OtherColumns | None) -> np.ndarray:
+def _ids_beside(path: Path, table: VectorTable, others: Collector | None) -> np.ndarray:
     n_rows = len(table.vectors)
     ids, lists, name = id_list(path, lambda count: count == n_rows)
     if len(ids) != n_rows:
@@ -108,7 +107,7 @@ def _ids_beside(path: Path, table: VectorTable, others: OtherColumns | None) -> 
     return id_array(ids)
 
 
-def _read_file(path: Path, choices: Choices, others: OtherColumns | None) -> VectorTable:
+def _read_file(path: Path, choices: Choices, others: Collector | None) -> VectorTable:
     if format_suffix(path) == ".bin" and binary.WORD2VEC_HEADER.match(first_bytes(path)):
         table = binary.read_word2vec(path)
         return VectorTable(table.vectors) if choices.no_ids else table
