@@ -3,17 +3,21 @@
 import json
 import os
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import date
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from evohash.api import Collection
-from evohash.collection.collection import store_of
+from evohash.collection.collection import fields_in, rows_of, snapshot_of
+from evohash.collection.filters import Lenient
 from evohash.collection.storage.catalog import is_collection
-from evohash.collection.stored_fields import fields_of
-from evohash.files.fields import check_field_name, plain_value
+from evohash.collection.storage.field_table import date_text, text_date
+from evohash.files.fields import check_field_name, leaves, plain_value
+from evohash.runtime.atomic import as_path
 from evohash.runtime.extras import require
 from evohash.runtime.parameters import ArgumentError
 
@@ -22,12 +26,15 @@ if not TYPE_CHECKING:
 
 from langchain_core.documents import Document
 from langchain_core.embeddings import Embeddings
+from langchain_core.runnables import run_in_executor
 from langchain_core.vectorstores import VectorStore
 from langchain_core.vectorstores.utils import maximal_marginal_relevance
 
 __all__ = ["EvohashVectorStore"]
 
-_TEXT, _OTHER_METADATA = "page_content", "metadata_json"
+_TEXT, _AS_JSON, _OLD_JSON = "page_content", "metadata_as_json", "metadata_json"
+_DATE, _PATH = "$evohash.date", "$evohash.path"
+_LENGTH_TOLERANCE = 0.01
 _WAIT_SECONDS = 600
 
 Filter = dict[str, Any] | None
@@ -42,11 +49,26 @@ class EvohashVectorStore(VectorStore):
     """
 
     def __init__(self, path: str | os.PathLike[str], embedding: Embeddings, *, metric: str | None = None) -> None:
-        if not is_collection(path):
-            Collection.create(path, metric=metric or "cosine").close()
+        if not is_collection(path := as_path(path)):
+            try:
+                Collection.create(path, metric=metric or "cosine").close()
+            except FileExistsError:
+                if not is_collection(path):  # else another store was quicker
+                    raise
         self._db, self._embedding = Collection.open(path), embedding
-        if metric not in (None, self._metric):
-            raise ValueError(f"{path} was created for the metric {self._metric!r}, not {metric!r}.")
+        if metric not in (None, own := self._metric):
+            self.close()
+            raise ValueError(f"{path} was created for the metric {own!r}, not {metric!r}.")
+
+    def close(self) -> None:
+        """Let go of the collection's files. Leaving a `with` block does the same."""
+        self._db.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     @classmethod
     def from_texts(
@@ -61,6 +83,7 @@ class EvohashVectorStore(VectorStore):
         """A store with these texts added. Pass the collection's `path`, and its `metric` if you wish."""
         if "path" not in kwargs:
             raise ValueError('Say where the collection is to lie, as in path="db".')
+        kwargs.pop("batch_size", None)  # the embedding makes its own batches
         store = cls(embedding=embedding, **kwargs)
         store.add_texts(texts, metadatas, ids=ids)
         return store
@@ -72,7 +95,7 @@ class EvohashVectorStore(VectorStore):
 
     @property
     def _metric(self) -> str:
-        return store_of(self._db).snapshot().metric.name
+        return snapshot_of(self._db).metric.name
 
     def _writer(self) -> Collection:
         return Collection.open(self._db.path, writable=True, timeout=_WAIT_SECONDS)
@@ -80,28 +103,37 @@ class EvohashVectorStore(VectorStore):
     def add_texts(
         self, texts: Iterable[str], metadatas: list[dict] | None = None, *, ids: list[str] | None = None, **kwargs: Any
     ) -> list[str]:
-        """Embed and store the texts, and return their ids. A text whose id exists replaces the old one."""
+        """Embed and store the texts, and return their ids. A text replaces an earlier one with its id."""
         texts = list(texts)
         for name, given in (("metadatas", metadatas), ("ids", ids)):
-            if given is not None and len(given) != len(texts):
+            if given is not None and len(given) not in (0, len(texts)):
                 raise ValueError(f"There are {len(given):,} {name} for {len(texts):,} texts. Give one for each.")
-        named: Sequence[str | None] = [None] * len(texts) if ids is None else ids
-        ids = [str(uuid.uuid4() if id is None else id) for id in named]
-        records = list(map(_record, texts, metadatas or [{}] * len(texts)))
-        if texts:
-            vectors = np.array(self._embedding.embed_documents(texts), np.float32)
+        named: Sequence[str | None] = ids if ids is not None and len(ids) else [None] * len(texts)
+        ids = [str(uuid.uuid4() if id in (None, "") else id) for id in named]
+        records = {
+            id: {_TEXT: text} | _fields(metadata or {})
+            for id, text, metadata in zip(ids, texts, metadatas or [{}] * len(texts), strict=True)
+        }
+        if records:
+            vectors = np.array(self._embedding.embed_documents([each[_TEXT] for each in records.values()]), np.float32)
             with self._writer() as db:
-                db.add(vectors, ids, fields=records, replace=True)
+                db.add(vectors, list(records), fields=list(records.values()), replace=True)
         return ids
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
-        """Remove the documents with these ids, or those that match `filter`. Unknown ids are passed over."""
+        """Remove the documents with these ids, or those that match `filter`. Unknown ids and fields match nothing."""
         where = kwargs.pop("filter", None)
         _refuse_others(kwargs)
         if ids is None and where is None:
             raise ValueError("Name the documents to delete: give ids, or a filter.")
-        with self._writer() as db:
-            db.remove(ids, where=where, missing_ok=True)
+        if isinstance(where, dict):
+            self._unpack_old_metadata()
+            where = Lenient(where)
+        try:
+            with self._writer() as db:
+                db.remove(ids, where=where, missing_ok=True)
+        except ArgumentError as error:
+            raise error.renamed({"where": "filter"}) from error
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
@@ -109,12 +141,32 @@ class EvohashVectorStore(VectorStore):
         return [document for document in self._documents(ids) if document is not None]
 
     def _documents(self, ids: Any) -> list[Document | None]:
-        records = fields_of(store_of(self._db), ids := list(ids), missing_ok=True)
+        records = fields_in(self._db, ids := list(ids), missing_ok=True)
         return [None if record is None else _document(id, record) for id, record in zip(ids, records, strict=True)]
+
+    def _vectors(self, ids: Iterable[Any]) -> dict[Any, list[float]]:
+        vectors = {}
+        for id in ids:
+            with suppress(KeyError):  # deleted since
+                vectors[id] = self._db.get(id).tolist()
+        return vectors
+
+    def _unpack_old_metadata(self) -> None:
+        """Earlier releases kept lists and dicts only as JSON, where a filter would pass over them."""
+        if _OLD_JSON in snapshot_of(self._db).manifest.fields.numbers and len(self._with_old_metadata()):
+            with self._writer() as db:
+                ids = self._with_old_metadata()
+                db.update(ids, [_fields(each.metadata) | {_OLD_JSON: None} for each in self.get_by_ids(ids)])
+
+    def _with_old_metadata(self) -> Any:
+        state, rows = rows_of(self._db, {_OLD_JSON: {"$exists": True}})
+        return state.ids_at(rows.positions)
 
     def _nearest(self, vector: list[float], k: int, filter: Filter, options: dict[str, Any]) -> tuple[list, list]:
         recall = options.pop("recall", None)
         _refuse_others(options)
+        if filter:
+            self._unpack_old_metadata()
         try:
             distances, ids = self._db.search(np.array(vector, np.float32), k, where=filter, recall=recall)
         except ArgumentError as error:
@@ -156,17 +208,31 @@ class EvohashVectorStore(VectorStore):
     ) -> list[Document]:
         """The same for a vector."""
         _, ids = self._nearest(embedding, max(fetch_k, k), kwargs.pop("filter", None), kwargs)
-        vectors = {}
-        for id in ids:
-            with suppress(KeyError):  # deleted since
-                vectors[id] = self._db.get(id).tolist()
+        vectors = self._vectors(ids)
         chosen = maximal_marginal_relevance(np.array(embedding), list(vectors.values()), lambda_mult, k)
         return self.get_by_ids([list(vectors)[number] for number in chosen])
 
-    def _select_relevance_score_fn(self) -> Callable[[float], float]:
-        """For vectors of length 1, each gives their cosine, but no less than 0."""
-        cosine = {"cosine": lambda d: 1 - d, "dot": lambda d: -d, "euclidean": lambda d: 1 - d * d / 2}[self._metric]
-        return lambda distance: min(max(cosine(distance), 0.0), 1.0)
+    def _similarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        """The cosine, but no less than 0. Other metrics rank as it does only if the vectors have length 1."""
+        vector, metric = self._embedding.embed_query(query), self._metric
+        kwargs.pop("score_threshold", None)
+        found = self._scored(vector, k, kwargs.pop("filter", None), kwargs)
+        if metric != "cosine":
+            lengths = np.linalg.norm([vector, *self._vectors(document.id for document, _ in found).values()], axis=1)
+            if abs(length := lengths[np.abs(lengths - 1).argmax()] - 1) > _LENGTH_TOLERANCE:
+                raise ValueError(
+                    f"Relevance by the metric {metric!r} needs embeddings of length 1, and one has {length + 1:.3g}. "
+                    'Normalise them, use a store with metric="cosine", or take similarity_search_with_score.'
+                )
+        cosine = {"cosine": lambda d: 1 - d, "dot": lambda d: -d, "euclidean": lambda d: 1 - d * d / 2}[metric]
+        return [(document, min(max(cosine(distance), 0.0), 1.0)) for document, distance in found]
+
+    async def _asimilarity_search_with_relevance_scores(
+        self, query: str, k: int = 4, **kwargs: Any
+    ) -> list[tuple[Document, float]]:
+        return await run_in_executor(None, self._similarity_search_with_relevance_scores, query, k, **kwargs)
 
 
 def _refuse_others(options: dict[str, Any]) -> None:
@@ -175,20 +241,46 @@ def _refuse_others(options: dict[str, Any]) -> None:
         raise ValueError(f"EvohashVectorStore has no option {unknown[0]!r}. Give a filter as filter=.")
 
 
-def _record(text: str, metadata: dict | None) -> dict[str, Any]:
-    """Metadata that no field can hold, such as a list, is kept together as JSON."""
-    record: dict[str, Any] = {_TEXT: text}
-    others = dict(metadata or {})
-    for name in [name for name in others if name not in (_TEXT, _OTHER_METADATA)]:
-        with suppress(ValueError):
-            record[check_field_name(name)] = plain_value(others[name])
-            del others[name]
+def _field(name: Any, value: Any) -> dict[str, Any]:
+    """Empty if no field can hold it."""
+    with suppress(ValueError):
+        if check_field_name(name) not in (_TEXT, _AS_JSON, _OLD_JSON):
+            return {name: plain_value(value)}
+    return {}
+
+
+def _fields(metadata: dict) -> dict[str, Any]:
+    """What filters see. Whatever those fields would not give back as it was is kept together as JSON too."""
+    fields: dict[str, Any] = {}
+    for name, value in _leaves(metadata):
+        fields |= _field(name, value)
+    rest = {name: value for name, value in metadata.items() if isinstance(value, PurePath) or not _field(name, value)}
+    rest |= {name: metadata[name] for name, _ in _leaves(rest) if name in metadata}
     try:
-        return record | ({_OTHER_METADATA: json.dumps(others)} if others else {})
-    except TypeError as error:
-        raise ValueError(f"Metadata must be made of JSON's types: {error}.") from error
+        return fields | ({_AS_JSON: json.dumps(rest, default=_to_json)} if rest else {})
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"Metadata must be made of JSON's types, dates and paths, but it {error}") from error
+
+
+def _leaves(metadata: dict) -> Iterator[tuple[Any, Any]]:
+    for name, value in metadata.items():
+        with suppress(ValueError):  # a name that no field can have
+            yield from leaves({name: value})
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, PurePath):
+        return {_PATH: str(value)}
+    return {_DATE: date_text(plain)} if isinstance(plain := plain_value(value), date) else plain
+
+
+def _from_json(item: dict[str, Any]) -> Any:
+    return Path(item[_PATH]) if _PATH in item else text_date(item[_DATE]) if _DATE in item else item
 
 
 def _document(id: str, record: dict[str, Any]) -> Document:
-    text, others = record.pop(_TEXT, None), record.pop(_OTHER_METADATA, None)
-    return Document(id=id, page_content=text or "", metadata=record | json.loads(others or "{}"))
+    text, as_json, old_json = (record.pop(name, None) for name in (_TEXT, _AS_JSON, _OLD_JSON))
+    rest = json.loads(as_json or old_json or "{}", object_hook=_from_json)
+    for name, _ in _leaves(rest) if as_json else ():
+        record.pop(name, None)
+    return Document(id=id, page_content=text or "", metadata=record | rest)

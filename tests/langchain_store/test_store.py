@@ -1,9 +1,18 @@
 """What LangChain's own tests leave out: filters, scores, metadata and sharing."""
 
+import asyncio
+import json
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, date, datetime
+from pathlib import Path
+
+import numpy as np
 import pytest
 from langchain_core.documents import Document
-from langchain_core.embeddings import Embeddings
+from langchain_core.embeddings import DeterministicFakeEmbedding, Embeddings
+from langchain_core.vectorstores import InMemoryVectorStore
 
+from evohash import Collection
 from evohash.langchain import EvohashVectorStore
 
 VECTORS = {"east": [1.0, 0.0], "nearly east": [0.96, 0.28], "north-east": [0.6, -0.8], "west": [-1.0, 0.0]}
@@ -70,6 +79,65 @@ def test_nothing_wrong_passes_in_silence(store, tmp_path):
 
 def test_any_metadata_comes_back_and_another_store_sees_it(store, tmp_path):
     metadata = {"tags": ["a", 1], "source": {"page": 3}, "page_content": "other", "$ref": 1, "none": None, "year": 1}
+    metadata |= {"at": datetime(2024, 1, 1, tzinfo=UTC), "file": Path("a.txt"), "source.page": 4, "empty": {}}
+    metadata |= {"links": [{"seen": date(2024, 1, 1), "$date": 1}], "metadata_json": "x"}
     other = EvohashVectorStore(tmp_path / "db", Compass())
     [id] = other.add_documents([Document("west", metadata=metadata)])
     assert store.similarity_search("east", filter={"year": 1}) == [Document("west", id=id, metadata=metadata)]
+
+
+@pytest.mark.parametrize("is_old", [False, True], ids=["new", "stored as JSON alone"])
+def test_filters_see_lists_and_nested_dicts(store, tmp_path, is_old):
+    metadata = {"tags": ["red", "blue"], "info": {"lang": "en"}}
+    store.add_texts(["east", "west"], [{"tags": "red"}, metadata], ids=["x", "y"])
+    if is_old:
+        with Collection.open(tmp_path / "db", writable=True) as db:
+            old = {"page_content": "west", "metadata_json": json.dumps(metadata)}
+            db.add(np.float32(VECTORS["west"]), ["y"], fields=old, replace=True)
+    assert ids_of(store.similarity_search("east", filter={"tags": {"$in": ["red"]}})) == "xy"
+    assert store.similarity_search("east", filter={"info.lang": "en"}) == [Document("west", id="y", metadata=metadata)]
+    store.delete(filter={"tags": "red"})
+    assert ids_of(store.get_by_ids(list("axy"))) == "a"
+
+
+def test_delete_by_a_field_that_no_document_has_deletes_none(store):
+    with pytest.warns(UserWarning, match="No row has the field 'source'"):
+        store.delete(filter={"source": "a.txt"})
+    for where in ({"$not": {"source": "a.txt"}}, {"source": {"$exists": False}}):
+        with pytest.raises(ValueError, match="filter names the unknown field"):
+            store.delete(filter=where)
+    assert len(store.similarity_search("east")) == 4
+
+
+@pytest.mark.parametrize("options", [{"ids": ["f", "b", "f"]}, {"ids": ["", "b", ""]}, {"metadatas": [], "ids": []}])
+def test_odd_batches_as_in_langchains_own_store(tmp_path, options):
+    def texts(kind, **more):
+        store = kind.from_texts(["east", "north-east", "west"], Compass(), batch_size=2, **options, **more)
+        return [document.page_content for document in store.similarity_search("east")]
+
+    assert texts(EvohashVectorStore, path=tmp_path / "db") == texts(InMemoryVectorStore)
+
+
+@pytest.mark.parametrize("metric", ["dot", "euclidean"])
+def test_relevance_is_refused_where_it_would_be_no_cosine(tmp_path, metric):
+    store = EvohashVectorStore.from_texts(
+        ["a"], DeterministicFakeEmbedding(size=9), path=tmp_path / "db", metric=metric
+    )
+    with pytest.raises(ValueError, match="length 1"):
+        store.similarity_search_with_relevance_scores("q")
+    with pytest.raises(ValueError, match="length 1"):
+        asyncio.run(store.asimilarity_search_with_relevance_scores("q"))
+
+
+def test_stores_that_open_one_new_path_at_once(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+
+    def add(id):
+        with EvohashVectorStore("~/db", Compass()) as store:
+            store.add_texts(["east"], ids=[id])
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(add, "abcd"))
+    with Collection.open(tmp_path / "db") as db:
+        assert sorted(db) == list("abcd")

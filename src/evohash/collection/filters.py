@@ -10,6 +10,7 @@ from evohash.collection.storage.manifest import FieldsEntry
 from evohash.files.fields import Kind, kind_of, plain_value
 from evohash.files.written_values import UnreadableError, is_first_way, readings
 from evohash.runtime.parameters import ArgumentError, did_you_mean
+from evohash.runtime.wording import note
 
 MAX_DEPTH = 32
 MAX_TESTS = 10_000
@@ -23,6 +24,10 @@ _PERIOD = re.compile(r"([0-9]{4})(?:-?([0-9]{2})([0-9]{2})?)?")
 
 class Typed(str):
     """Text from a command line, which stands for a value of whatever kind the field holds."""
+
+
+class Lenient(dict):
+    """A `where` in which an unknown field matches nothing, with a note. A test that would then match all is refused."""
 
 
 class Test(NamedTuple):
@@ -62,7 +67,7 @@ def field_number(fields: FieldsEntry, name: Any, argument: str) -> int:
 
 def parse_filter(where: Any, fields: FieldsEntry | None, *, removes: bool = False) -> Filter:
     """Without `fields`, any name passes for a field that no row has. One that `removes` excludes no empty list."""
-    return _Parser(fields, removes).conditions(where, 1, False)
+    return _Parser(fields, removes, isinstance(where, Lenient)).conditions(where, 1, False)
 
 
 def meaning(text: str, name: str) -> Any:
@@ -89,8 +94,8 @@ def _is_list(value: Any) -> bool:
 
 
 class _Parser:
-    def __init__(self, fields: FieldsEntry | None, removes: bool) -> None:
-        self.fields, self.removes, self.n_tests, self.n_values = fields, removes, 0, 0
+    def __init__(self, fields: FieldsEntry | None, removes: bool, is_lenient: bool) -> None:
+        self.fields, self.removes, self.is_lenient, self.n_tests, self.n_values = fields, removes, is_lenient, 0, 0
 
     def conditions(self, where: Any, depth: int, is_negated: bool) -> Filter:
         if depth > MAX_DEPTH:
@@ -127,6 +132,10 @@ class _Parser:
         values = self._values(name, operator, given)
         if self.removes and not values and operator == ("$in" if is_negated else "$nin"):
             raise refusal(f"excludes an empty list, which would remove every row with the field {name!r}.")
+        is_unknown = self.fields is not None and name not in self.fields.numbers
+        if self.is_lenient and is_unknown and is_negated == (operator == "$exists" and not values[0]):
+            note(f"No row has the field {name!r}, so its test matches none.")
+            return _not(Group("$or", ())) if is_negated else Group("$or", ())
         number = field_number(self.fields, name, "where") if self.fields else 0
         held = self.fields.kinds[number][1] if self.fields else ()
         exists = _group("$or", [Test(number, kind, "$exists") for kind in held])
