@@ -118,6 +118,13 @@ def test_update_sets_only_what_it_names(db, digits):
     db.verify()
 
 
+def test_a_single_row_takes_lists_as_it_gives_them(db, digits):
+    db.add(digits[0][:1], fields={"year": 1})
+    for tags in (["a", "b"], ["a"], []):
+        db.update(0, {"tags": tags, "year": [2]})
+        assert db.fields(0) == {"year": 2, "tags": tags}
+
+
 def test_a_field_that_comes_to_mix_kinds_says_so(db, digits):
     db.add(digits[0][:2], fields={"zip": [8001, 1.5]})
     with pytest.warns(UserWarning, match="'zip' now mixes number and text"):

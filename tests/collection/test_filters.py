@@ -12,7 +12,7 @@ from scipy.spatial.distance import cdist
 
 from evohash import Collection
 from evohash.collection import filters
-from evohash.collection.collection import store_of
+from evohash.collection.collection import snapshot_of
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_what_filters_keep_in_memory_is_bounded_by_the_live_values(db):
 
 
 def kept_values(db):
-    return sum(len(column.distinct) for era in store_of(db).field_columns.values() for column in era.values())
+    return sum(len(column.distinct) for column in snapshot_of(db).field_columns.values())
 
 
 def test_a_filter_is_not_taken_for_ids(papers):
@@ -179,7 +179,7 @@ def test_a_filter_keeps_the_recall_wherever_its_rows_lie(tmp_path, metric):
     far = np.argsort(cdist(centres[:1], centres, metric)[0])[-4:]
     with Collection.create(tmp_path / "db", metric=metric) as db:
         db.add(rows, fields={"topic": topics, "price": prices})
-        assert "cells" in store_of(db).snapshot().segments[0].indexes
+        assert "cells" in snapshot_of(db).segments[0].indexes
         cases = [({"price": {"$lt": n}}, prices < n) for n in (36_000, 4000, 400, 10)]
         cases += [({"topic": {"$ne": 0}}, topics != 0), ({"topic": {"$in": far}}, np.isin(topics, far))]
         for where, mask in cases:

@@ -39,9 +39,9 @@ _TEST = re.compile(rf"(.+?)({'|'.join(_OPERATORS)})(.*)", re.DOTALL)
 
 
 def _kinds(db: "evohash.Collection") -> dict[str, Any]:
-    from evohash.collection.collection import store_of
+    from evohash.collection.collection import snapshot_of
 
-    return dict(store_of(db).snapshot().manifest.fields.kinds)
+    return dict(snapshot_of(db).manifest.fields.kinds)
 
 
 def _listed_names(text: str, flag: str) -> list[str]:
@@ -86,7 +86,7 @@ def _field_called(name: str, kinds: dict[str, Any]) -> str:
 
 
 def shown_fields(db: "evohash.Collection", show: str | None) -> list[str]:
-    from evohash.collection.collection import store_of
+    from evohash.collection.collection import snapshot_of
     from evohash.collection.stored_fields import check_shown
 
     if show is None:
@@ -95,33 +95,32 @@ def shown_fields(db: "evohash.Collection", show: str | None) -> list[str]:
     if show.strip().lower() == "all" and show not in kinds:
         return list(kinds)
     names = [show] if show in kinds else [_field_called(name, kinds) for name in _listed_names(show, "--show")]
-    check_shown(store_of(db).snapshot(), names, "--show")
+    check_shown(snapshot_of(db), names, "--show")
     return names
 
 
 def with_fields(db: "evohash.Collection", rows: list[Any], id_at: int, names: Sequence[str]) -> list[Any]:
     """Each row of output, followed by the fields of the id in it."""
-    from evohash.collection.collection import store_of
-    from evohash.collection.stored_fields import field_columns
+    from evohash.collection.collection import fields_in
 
     if not names or not rows:
         return rows
-    columns = field_columns(store_of(db), [row[id_at] for row in rows], names)
-    return [(*row, *values) for row, *values in zip(rows, *columns, strict=True)]
+    records = fields_in(db, [row[id_at] for row in rows], names, missing_ok=True)  # None for one removed since
+    return [(*row, *map((record or {}).get, names)) for row, record in zip(rows, records, strict=True)]
 
 
 def filter_of(db: "evohash.Collection", tests: Sequence[str] | None, *, removes: bool = False) -> Any:
     """The `where` that all of the --where stand for, checked; None if there are none."""
-    from evohash.collection.collection import store_of
-    from evohash.collection.selecting import filter_for, select
+    from evohash.collection.collection import rows_of, snapshot_of
+    from evohash.collection.selecting import filter_for
 
     if not tests:
         return None
     parts = [_condition(test.strip(), _kinds(db)) for test in tests]
     where = parts[0] if len(parts) == 1 else {"$and": parts}
     try:
-        filter_for(store_of(db).snapshot(), where, removes=removes)
-        select(store_of(db), where)  # the values may refuse a test too
+        filter_for(snapshot_of(db), where, removes=removes)
+        rows_of(db, where)  # the values may refuse a test too
     except ArgumentError as error:
         raise error.renamed({"where": "--where"}) from error
     return where

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.distributing import encode_on_workers
-from evohash.collection.selecting import filter_for, matching
+from evohash.collection.matching import matching
+from evohash.collection.selecting import filter_for
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.compaction import free_space, merge_tail
 from evohash.collection.storage.field_table import drop_fields, note_mixed_kinds, put_fields
@@ -120,7 +121,7 @@ def remove_rows(
             positions = np.unique(positions[positions >= 0] if missing_ok else require_found(ids, positions))
         if where is None:
             return positions
-        mask = matching(store, state, filter_for(state, where, removes=True))
+        mask = matching(catalog, state, filter_for(state, where, removes=True))
         return state.only(mask).positions if ids is None else positions[mask[positions]]
 
     with store.turn:

@@ -29,11 +29,11 @@ _NO_ZONE = "has no time zone. Compare it with a date or time that has none eithe
 _PLAIN_NUMBER = Style("number")
 
 
-def matching(catalog: Catalog, state: Snapshot, tree: Filter, kept: dict) -> np.ndarray:
+def matching(catalog: Catalog, state: Snapshot, tree: Filter) -> np.ndarray:
     """A new bool for each position, of which those of removed rows mean nothing."""
     if isinstance(tree, Test):
-        return _Field(catalog, state, tree.field, kept).passing(tree)
-    masks = (matching(catalog, state, part, kept) for part in tree.parts)
+        return _Field(catalog, state, tree.field).passing(tree)
+    masks = (matching(catalog, state, part) for part in tree.parts)
     mask = next(masks) if tree.parts else np.zeros(state.n_positions, bool)
     for other in masks:
         (np.logical_and if tree.operator == "$and" else np.logical_or)(mask, other, out=mask)
@@ -84,8 +84,8 @@ def _sorts_by_code_point(styles: Iterable[Style], bound: str) -> bool:
 
 
 class _Field:
-    def __init__(self, catalog: Catalog, state: Snapshot, number: int, kept: dict) -> None:
-        self.catalog, self.state, self.number, self.kept = catalog, state, number, kept
+    def __init__(self, catalog: Catalog, state: Snapshot, number: int) -> None:
+        self.catalog, self.state, self.number, self.kept = catalog, state, number, state.field_columns
         self.name, self.kinds = state.manifest.fields.kinds[number]
         self.texts, self.styles = View(number, "text"), View(number, "text", style_of)
 

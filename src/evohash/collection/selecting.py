@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.filters import Filter, parse_filter
-from evohash.collection.matching import matching as evaluated
+from evohash.collection.matching import matching
+from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.id_sets import rows_among
 from evohash.collection.storage.ids import as_ids, of_kind
 from evohash.collection.storage.snapshot import Snapshot
@@ -21,27 +22,29 @@ _ROWS_PER_LOOKUP = 256
 def select(store: Store, where: Any = None, among: Any = None) -> tuple[Snapshot, Selection]:
     """The latest state, and its live rows that both allow. An empty `where` allows all."""
     has_filter = where is not None and not (isinstance(where, Mapping) and not where)
-    if among is None:
-        state = store.snapshot()
-        if not has_filter:
-            return state, state.live
-        tree = filter_for(state, where)
-        if rows := state.filtered.get(tree):
-            return state, rows
-    else:
+    state = store.snapshot()
+    tree = filter_for(state, where) if has_filter else None
+    if among is not None:
         among = _ids_or_mask(among)
-    with store.reading() as latest:
-        if has_filter and (among is not None or latest is not state):
-            tree = filter_for(latest, where)
-        state = latest
-        mask = matching(store, state, tree) if has_filter else None
+    elif tree is None:
+        return state, state.live
+    elif rows := state.filtered.get(tree):
+        return state, rows
+
+    def read(latest: Snapshot, catalog: Catalog) -> tuple[Snapshot, Selection]:
+        own = tree if tree is None or latest is state else filter_for(latest, where)
+        if own is None:
+            return latest, latest.only(_among(catalog, latest, among))
+        mask = matching(catalog, latest, own)
         if among is not None:
-            allowed = _among(store, state, among)
-            return state, state.only(allowed if mask is None else np.logical_and(mask, allowed, out=mask))
-        assert mask is not None
-        if len(state.filtered) >= max(2, min(MOST_KEPT_FILTERS, KEPT_FILTER_BYTES // max(state.n_positions, 1))):
-            del state.filtered[next(iter(state.filtered))]
-        return state, state.filtered.setdefault(tree, state.only(mask))
+            return latest, latest.only(np.logical_and(mask, _among(catalog, latest, among), out=mask))
+        most = max(2, min(MOST_KEPT_FILTERS, KEPT_FILTER_BYTES // max(latest.n_positions, 1)))
+        if len(latest.filtered) >= most:
+            for old in list(latest.filtered)[: 1 - most]:
+                latest.filtered.pop(old, None)
+        return latest, latest.filtered.setdefault(own, latest.only(mask))
+
+    return store.read(read)
 
 
 def filter_for(state: Snapshot, where: Any, *, removes: bool = False) -> Filter:
@@ -50,17 +53,8 @@ def filter_for(state: Snapshot, where: Any, *, removes: bool = False) -> Filter:
     return parse_filter(where, fields if len(state) or fields.kinds else None, removes=removes)
 
 
-def matching(store: Store, state: Snapshot, tree: Filter, **_: Any) -> np.ndarray:
-    era = store.catalog.n_connections, state.serials.entry.n_dropped
-    if era not in store.field_columns:
-        store.field_columns = {era: {}}
-    return evaluated(store.catalog, state, tree, store.field_columns[era])
-
-
 def _ids_or_mask(among: Any) -> np.ndarray:
-    if isinstance(among, Mapping):
-        raise ValueError("among takes ids or booleans, not a dict. A filter goes in where.")
-    if np.iterable(among) and not isinstance(among, str | bytes | range):
+    if np.iterable(among) and not isinstance(among, str | bytes | range | Mapping):
         among = np.asarray(among) if hasattr(among, "__array__") else list(among)
         if isinstance(among, np.ndarray) and among.dtype == bool and among.ndim == 1:
             return among
@@ -71,7 +65,7 @@ def _ids_or_mask(among: Any) -> np.ndarray:
     return as_ids(among, "among")
 
 
-def _among(store: Store, state: Snapshot, among: np.ndarray) -> np.ndarray:
+def _among(catalog: Catalog, state: Snapshot, among: np.ndarray) -> np.ndarray:
     mask = np.zeros(state.n_positions, bool)
     if among.dtype == bool:
         if len(among) != len(state):
@@ -83,6 +77,6 @@ def _among(store: Store, state: Snapshot, among: np.ndarray) -> np.ndarray:
     ids = of_kind(among, state.id_kind, "among")
     if state.id_kind == "int" and len(ids) * _ROWS_PER_LOOKUP > state.n_positions > 0:
         return rows_among([segment.ids for segment in state.segments], ids)
-    positions = state.find(store.catalog, ids)
+    positions = state.find(catalog, ids)
     mask[positions[positions >= 0]] = True
     return mask

@@ -1,7 +1,8 @@
 """Reading and updating the fields of rows that are known by their ids."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from evohash.collection.changes import ordered_ids, require_found
@@ -12,10 +13,7 @@ from evohash.collection.storage.ids import as_ids, of_kind
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
-from evohash.files.fields import Value, as_fields
-from evohash.runtime.threads import spans
-
-_IDS_AT_ONCE = 4096
+from evohash.files.fields import Kind, as_fields, leaves
 
 
 def check_shown(state: Snapshot, names: Sequence[str], argument: str = "show") -> None:
@@ -38,20 +36,21 @@ def fields_of(store: Store, ids: Any, names: Sequence[str] | None = None, *, mis
     return store.read(read)
 
 
-def field_columns(store: Store, ids: Any, names: Sequence[str]) -> Iterator[list[Value]]:
-    """For each name a value for each id: None where the row lacks it, or has been removed since it was found."""
-    records = [
-        record or {}
-        for span in spans(len(ids), _IDS_AT_ONCE)
-        for record in fields_of(store, ids[span], names, missing_ok=True)
-    ]
-    return ([record.get(name) for record in records] for name in names)
+def _as_column(value: Any, kinds: Sequence[Kind]) -> Any:
+    """For a single id a list is the value, but one of a single item is a column, unless the field holds lists."""
+    if not isinstance(value, list | tuple):
+        return value
+    is_column = len(value) == 1 and ("list" not in kinds or isinstance(value[0], list | tuple))
+    return value if is_column else [value]
 
 
 @change
 def update_fields(store: Store, ids: Any, fields: Any) -> None:
     if fields is None:
         raise ValueError("fields must be a table, a dict of columns or a list of dicts, not None.")
+    if isinstance(ids, str | Integral) and isinstance(fields, Mapping):
+        kinds = dict(store.snapshot().manifest.fields.kinds)
+        fields = {name: _as_column(value, kinds.get(name, ())) for name, value in leaves(fields)}
     ids = ordered_ids(ids)
     given = as_fields(fields, len(ids))
 

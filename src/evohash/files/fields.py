@@ -251,6 +251,3 @@ def headings(names: Sequence[str], taken: Iterable[str]) -> list[str]:
         used.add(name.lower())
         called.append(name)
     return called
-
-
-Cells, as_cells = FieldValues, as_fields
