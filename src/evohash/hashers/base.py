@@ -216,7 +216,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
                 if is_own_method(method_of(self)):
                     check_learned(fresh, names_before, train.rows[:100])
                 fresh._place_queries(train)
-                fresh._calibrate(train, np.random.default_rng([train.seed, 0, 1]))
+                fresh._fit_finer_ranks(train, np.random.default_rng([train.seed, 0, 1]))
                 warn_if_collapsed(train, fresh._codes, fresh.n_bits, type(self).__name__)
         except BaseException:
             train.checkpoint.write()
@@ -270,10 +270,10 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     @property
     def _has_own_votes(self) -> bool:
-        """Whether `_learn` sets `vote_matrix_`, of rank="asymmetric". Such a method overrides `_votes`."""
+        """Whether `_learn` sets `vote_matrix_`, of rank="asymmetric". Such a method overrides `_query_votes`."""
         return False
 
-    def _calibrate(self, train: TrainingSet, rng: np.random.Generator) -> None:
+    def _fit_finer_ranks(self, train: TrainingSet, rng: np.random.Generator) -> None:
         """Once the bits are learned, fit what ranks codes more finely than Hamming distance does."""
         rows, scaling = calibration.sample_of(train.rows), self._scaling
         queries, textbook = sample_queries(train, scaling), sample_queries(train, scaling, textbook=True)
@@ -366,10 +366,10 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         return Queries(codes, np.tile(self.bit_weights_.astype(np.float32), (len(codes), 1)))
 
     def _asymmetric_queries(self, X: Any) -> Queries | CellQueries:
-        votes = self._apply(X, self._votes, self.n_bits, np.float32, are_queries=True)
+        votes = self._apply(X, self._query_votes, self.n_bits, np.float32, are_queries=True)
         return Queries(np.packbits(votes > 0, axis=1), np.abs(votes))
 
-    def _votes(self, queries: np.ndarray) -> np.ndarray:
+    def _query_votes(self, queries: np.ndarray) -> np.ndarray:
         """For scaled queries, the bit that each wants (the sign) and how much it cares (the size)."""
         return project(calibration.vote_inputs(queries, self._values(queries), self.value_spreads_), self.vote_matrix_)
 

@@ -76,7 +76,7 @@ class CellHash(Hasher):
         decoders /= np.where(self.steps_ > 0, self.steps_, 1)[:, :, None]
         self.decoders_ = np.rint(decoders, out=decoders).astype(np.int8)
 
-    def _calibrate(self, train: TrainingSet, rng: np.random.Generator) -> None:
+    def _fit_finer_ranks(self, train: TrainingSet, rng: np.random.Generator) -> None:
         bits = code_bits(self._codebook, train.rows[: min(20_000, 2**22 // self.n_bits)])
         self.balances_ = bits.mean(axis=0)
         self.bit_weights_ = np.ones(self.n_bits, np.float32)

@@ -1,7 +1,6 @@
 """The model file: one safetensors file, described in docs/reference/stored-formats.md."""
 
 import hashlib
-import inspect
 import json
 import os
 from dataclasses import dataclass
@@ -93,12 +92,11 @@ def fingerprint(hasher: Any, learned: dict[str, Any]) -> str:
 
     Parameters at their defaults are left out, since a later release may bring more of them.
     """
-    usual = defaults(type(hasher))
+    usual = {name: _text(value) for name, value in defaults(type(hasher)).items()}
     params = {
         name: text
         for name, value in hasher.get_params(deep=False).items()
-        if name not in _NO_PART_OF_THE_CODES
-        and (text := _text(value)) != _text(usual.get(name, inspect.Parameter.empty))
+        if name not in _NO_PART_OF_THE_CODES and (text := _text(value)) != usual.get(name)
     }
     arrays = _arrays_of(learned)
     others = {name: _text(value) for name, value in learned.items() if name not in arrays}

@@ -49,24 +49,22 @@ def method_of_class(kind: type) -> str:
     for method, name in CLASS_NAMES.items():
         if (kind.__name__, kind.__module__) == (name, CLASS_MODULES[name]):
             return method
-    return class_path(kind)
+    return f"{kind.__module__}:{kind.__qualname__}"
 
 
 def is_own_method(method: str) -> bool:
     return ":" in method
 
 
-def class_path(kind: type) -> str:
-    """The name of a user's own method. Only the user names a module to import: a model file never does."""
-    return f"{kind.__module__}:{kind.__qualname__}"
-
-
 def remember_class(kind: type) -> None:
-    _defined[class_path(kind)] = kind
+    _defined[method_of_class(kind)] = kind
 
 
 def defined_class(path: str) -> type:
-    """The class of a stored model. A script's class is in `__main__` only while the script is the one that runs."""
+    """The class of a stored model. Only the user names a module to import, never the model.
+
+    A script's class is in `__main__` only while the script is the one that runs.
+    """
     if path not in _defined:
         for module in os.environ.get(IMPORT_VARIABLE, "").replace(",", " ").split():
             _import(module)

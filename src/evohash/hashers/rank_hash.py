@@ -122,8 +122,10 @@ class RankHash(Hasher):
         """Votes that were learned on rows do not serve the queries of the inner product, which are too unlike them."""
         return self._has_query_bits or not self._scaling.metric.is_inner_product
 
-    def _votes(self, queries: np.ndarray) -> np.ndarray:
-        return self._network.votes_of(project(queries, self.axes_)) if self._has_own_votes else super()._votes(queries)
+    def _query_votes(self, queries: np.ndarray) -> np.ndarray:
+        if not self._has_own_votes:
+            return super()._query_votes(queries)
+        return self._network.votes_of(project(queries, self.axes_))
 
 
 class Tuner:
