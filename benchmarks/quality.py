@@ -10,8 +10,8 @@ import numpy as np
 from common import Split, fitted, split_of
 
 import evohash
-from evohash.hashers.ranking import CODE_RANKS, prepare_queries
-from evohash.search.lookup import nearest
+from evohash.hashers.traits import CODE_RANKS, prepare_queries
+from evohash.search.indexes import nearest
 from evohash.search.queries import Queries
 from evohash.search.segments import Selection
 

@@ -12,9 +12,9 @@ from common import Split, fitted, load, seconds, split_of
 from quality import row
 
 import evohash
-from evohash.hashers.ranking import prepare_queries
+from evohash.hashers.traits import prepare_queries
 from evohash.metrics.neighbors import exact_neighbors
-from evohash.search.lookup import nearest
+from evohash.search.indexes import nearest
 from evohash.search.queries import Queries
 from evohash.search.segments import Selection
 

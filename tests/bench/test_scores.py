@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 import evohash
 from evohash import benchmark
 from evohash.bench.experiment import RowsWithout
-from evohash.hashers.ranking import prepare_queries
+from evohash.hashers.traits import prepare_queries
 
 
 @pytest.fixture(scope="module")

@@ -3,8 +3,8 @@
 from hashers.quick_params import QUICK_PARAMS
 
 import evohash
-from evohash.hashers.ranking import prepare_queries
-from evohash.search.lookup import nearest
+from evohash.hashers.traits import prepare_queries
+from evohash.search.indexes import nearest
 from evohash.search.segments import Selection
 
 EVOLUTION = {"population_size": 20, "n_generations": 2}

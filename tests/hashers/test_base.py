@@ -15,10 +15,10 @@ from sklearn.preprocessing import StandardScaler
 
 import evohash
 from evohash.hashers.model_file import StoredModel, read_model, write_model
-from evohash.hashers.ranking import prepare_queries
+from evohash.hashers.traits import prepare_queries
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.runtime.progress import reporting_to
-from evohash.search.lookup import nearest
+from evohash.search.indexes import nearest
 from evohash.search.segments import Selection
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -210,3 +210,14 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(digits, itq, tmp_path):
     with pytest.raises(ValueError, match="not a checkpoint"):
         evohash.LSH().fit(digits[0], checkpoint=tmp_path / "model")
     assert evohash.load_hasher(tmp_path / "model").n_bits == 16
+
+
+def test_a_tilde_is_the_home_folder(digits, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    (tmp_path / "kept").write_text("no checkpoint")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        evohash.LSH(8).fit(digits[0][:50], checkpoint="~/kept")
+    evohash.LSH(8).fit(digits[0][:50]).save("~/model")
+    evohash.load_hasher("~/model").export("~/encode.py")
+    assert {path.name for path in tmp_path.iterdir()} == {"kept", "model", "encode.py"}

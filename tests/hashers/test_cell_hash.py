@@ -15,9 +15,9 @@ from sklearn.metrics import average_precision_score
 
 import evohash
 from evohash.hashers.model_file import read_model, write_model
-from evohash.hashers.ranking import prepare_queries
+from evohash.hashers.traits import prepare_queries
 from evohash.search.cell_codes.searching import scorer
-from evohash.search.lookup import nearest
+from evohash.search.indexes import nearest
 from evohash.search.segments import Selection
 from evohash.simd.code_blocks import dot, spread_signs, sums_reaching, times_square
 

@@ -10,7 +10,7 @@ from hashers.small_hashers import ranking, small_hasher
 import evohash
 from evohash.cli.app import run
 from evohash.hashers.description import Description
-from evohash.hashers.ranking import CODE_RANKS, prepare_queries
+from evohash.hashers.traits import CODE_RANKS, prepare_queries
 from evohash.learning.scaling import Scaling
 from evohash.metrics.precision import mean_average_precision
 from evohash.vectors.metric import Metric, unit_rows

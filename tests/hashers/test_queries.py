@@ -16,7 +16,7 @@ from evohash.cli.app import run
 from evohash.gp.evolution import Settings
 from evohash.gp.expressions import Forest
 from evohash.hashers.rank_ece import RankBooster
-from evohash.hashers.ranking import prepare_queries
+from evohash.hashers.traits import prepare_queries
 from evohash.learning.neighborhoods import NearestShare
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.metrics.precision import mean_average_precision

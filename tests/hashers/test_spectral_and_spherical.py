@@ -1,8 +1,8 @@
 import numpy as np
 
 from evohash import SpectralHash, SphericalHash
-from evohash.hashers.ranking import prepare_queries
-from evohash.search.lookup import nearest
+from evohash.hashers.traits import prepare_queries
+from evohash.search.indexes import nearest
 from evohash.search.segments import Selection
 
 

@@ -30,6 +30,7 @@ from evohash.files.shared import SharedFiles
 from evohash.files.writing import write_npy
 from evohash.learning.supervision import is_labelled
 from evohash.metrics.precision import nearest_two_percent
+from evohash.runtime.atomic import as_path
 from evohash.runtime.executor import Executor, executor_of, map_here
 from evohash.runtime.parameters import check_flag, check_integer, check_number
 from evohash.runtime.threads import thread_count
@@ -118,7 +119,7 @@ def benchmark(
     force, workers = check_flag("force", force), executor_of(client)
     if workers and n_jobs == -1:
         n_jobs = 1  # a cluster gives each of a worker's threads a task
-    folder = None if output is None else Path(os.path.expanduser(output))
+    folder = None if output is None else as_path(output)
     if folder is not None:
         report.check_folder(folder, force)
 

@@ -18,6 +18,7 @@ from evohash.files.row_numbers import read_row_numbers
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.learning.supervision import check_labels, holds_label_sets, label_table
+from evohash.runtime.atomic import as_path
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, as_rows, check_finite, column_names
 
@@ -111,7 +112,7 @@ def _read_training_set(train: Any, inputs: Inputs, columns: list[str] | None, id
     if isinstance(train, SharedFiles) and len(train.paths) == 1 and not train.key:
         numbers = read_row_numbers(train.paths[0], inputs.rows.shape, ids)
     elif isinstance(train, str | os.PathLike):
-        numbers = read_row_numbers(train, inputs.rows.shape, ids)
+        numbers = read_row_numbers(as_path(train), inputs.rows.shape, ids)
     elif not (isinstance(train, SharedFiles) or names_files(train)):
         train = sorted(train) if isinstance(train, set) else train
         numbers = np.ravel(train) if np.shape(train)[1:] in ((), (1,)) else None

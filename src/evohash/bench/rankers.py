@@ -11,12 +11,11 @@ from numba.core.event import install_timer
 
 from evohash.bench.experiment import Split
 from evohash.hashers.base import Hasher
-from evohash.hashers.ranking import prepare_queries
 from evohash.hashers.registry import make_hasher
-from evohash.hashers.traits import has_query_bits, packed_codes, rows_learned_from
+from evohash.hashers.traits import has_query_bits, packed_codes, prepare_queries, rows_learned_from
 from evohash.metrics.rankings import spherical_distances, weighted_distances
 from evohash.search.cell_codes.searching import CellQueries, scorer
-from evohash.search.lookup import nearest
+from evohash.search.indexes import nearest
 from evohash.search.queries import Queries
 from evohash.search.segments import Selection
 from evohash.vectors.rows import Rows

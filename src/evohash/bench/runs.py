@@ -21,8 +21,14 @@ from evohash.bench.rankers import EncodedBase, code_with_hasher, split_codes, ti
 from evohash.bench.references import REFERENCE_RANKS, code_with_faiss, import_faiss
 from evohash.bench.scoring import score
 from evohash.hashers.base import Hasher
-from evohash.hashers.ranking import CODE_RANKS, warn_if_hamming_misleads
-from evohash.hashers.traits import check_params, published_params, takes_any_row_count, uses_labels
+from evohash.hashers.traits import (
+    CODE_RANKS,
+    check_params,
+    published_params,
+    takes_any_row_count,
+    uses_labels,
+    warn_if_hamming_misleads,
+)
 from evohash.runtime.json_text import to_json
 from evohash.runtime.parameters import check_choice, check_integer, check_name
 from evohash.runtime.progress import task

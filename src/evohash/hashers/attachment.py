@@ -9,9 +9,16 @@ from sklearn.base import clone
 
 from evohash.hashers.base import Hasher
 from evohash.hashers.loading import load_hasher
-from evohash.hashers.ranking import codebook_of, prepare_queries, warn_if_hamming_misleads
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher, method_of
-from evohash.hashers.traits import check_fitted, packed_codes, sample_size, scaled_rows
+from evohash.hashers.traits import (
+    check_fitted,
+    codebook_of,
+    packed_codes,
+    prepare_queries,
+    sample_size,
+    scaled_rows,
+    warn_if_hamming_misleads,
+)
 from evohash.runtime.wording import note
 
 

@@ -4,7 +4,6 @@ import inspect
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
-from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -33,6 +32,7 @@ from evohash.learning.training import (
     draw_training_set,
 )
 from evohash.metrics.precision import map_among
+from evohash.runtime.atomic import as_path
 from evohash.runtime.executor import cluster_support
 from evohash.runtime.extras import import_late
 from evohash.runtime.json_text import to_json
@@ -208,7 +208,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         if queries is not None:
             fresh._take_queries(queries, train)
         if checkpoint is not None:
-            train.checkpoint = Checkpoint(Path(checkpoint), fresh._checkpoint_key(train))
+            train.checkpoint = Checkpoint(as_path(checkpoint), fresh._checkpoint_key(train))
         try:
             with serial_blas():
                 names_before = set(vars(fresh))
@@ -421,7 +421,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         """
         self._check_fitted()
         export_model = import_late("evohash.export.formats").export_model  # that package builds on this one
-        export_model(self, Path(path), format, table=table, force=check_flag("force", force))
+        export_model(self, as_path(path), format, table=table, force=check_flag("force", force))
 
     @property
     def fingerprint_(self) -> str:

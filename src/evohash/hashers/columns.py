@@ -6,15 +6,8 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from evohash.runtime.parameters import ArgumentError
-from evohash.vectors.rows import LazyRows, Rows, as_rows, column_names, spelled_as
-
-
-class _ReorderedColumns(LazyRows):
-    def __init__(self, source: Rows, order: list[int]) -> None:
-        self.source, self.order, self.shape, self.dtype = source, order, source.shape, source.dtype
-
-    def __getitem__(self, rows: Any, /) -> np.ndarray:
-        return self.source[rows].take(self.order, axis=-1)
+from evohash.vectors.columns import in_order
+from evohash.vectors.rows import Rows, as_rows
 
 
 def check_input_features(hasher: BaseEstimator, names: Any) -> None:
@@ -29,17 +22,7 @@ def check_input_features(hasher: BaseEstimator, names: Any) -> None:
 
 def in_model_order(hasher: BaseEstimator, X: Any, name: str = "X") -> Rows:
     """`X` as rows of the model's width. Named columns are matched by name if the model has names too."""
-    rows, names = as_rows(X, name), column_names(X)
-    expected = list(getattr(hasher, "feature_names_in_", ()))
-    if names and expected and names != expected:
-        places = {column: place for place, column in enumerate(spelled_as(expected, names))}
-        if set(expected) != set(places) or not len(names) == len(expected) == len(places):
-            missing, unknown = sorted(set(expected) - set(places)), sorted(set(places) - set(expected))
-            raise ValueError(
-                "The feature names should match those that were passed during fit. "
-                f"Missing: {missing[:5]}. Unknown: {unknown[:5]}. Give the model's columns and no others, each once."
-            )
-        return _ReorderedColumns(rows, [places[column] for column in expected])
+    rows = in_order(as_rows(X, name), X, list(getattr(hasher, "feature_names_in_", ())))
     if rows.shape[1] != hasher.n_features_in_:
         raise ArgumentError(
             "",

@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -13,7 +12,7 @@ import safetensors.numpy
 from safetensors import SafetensorError, safe_open
 
 from evohash.hashers.parameters import defaults
-from evohash.runtime.atomic import atomic_path
+from evohash.runtime.atomic import as_path, atomic_path
 from evohash.runtime.json_text import to_json
 
 FORMAT = "evohash-model"
@@ -63,9 +62,9 @@ def _with_sorted_header(content: bytes) -> bytes:
 
 
 def read_model(path: str | os.PathLike[str]) -> StoredModel:
-    if not Path(path).exists():
+    if not (path := as_path(path)).exists():
         raise FileNotFoundError(f"There is no model file {path}.")
-    if Path(path).is_dir():
+    if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder, not a model file.")
     damaged = f"{path} is damaged or is not an evohash model"
     try:

@@ -6,6 +6,8 @@ from functools import reduce
 from importlib import import_module, invalidate_caches
 from pathlib import Path
 
+from evohash.runtime.atomic import as_path
+
 # A method lives in the module of its own name.
 CLASS_NAMES = {
     "rank-hash": "RankHash",
@@ -98,7 +100,7 @@ def import_class(path: str) -> type:
 
 def _import(module: str) -> object:
     """Looks in the current folder too, which Python does not do for a command."""
-    file = Path(os.path.expanduser(module)).absolute() if module.endswith(".py") else None
+    file = as_path(module) if module.endswith(".py") else None
     name, folder = (file.stem, str(file.parent)) if file else (module, os.getcwd())
     if not all(part.isidentifier() for part in name.split(".")):
         raise ValueError(f"{module!r} is not the name of a module. Name a class as module:Class.")

@@ -5,6 +5,14 @@ from typing import Any
 import numpy as np
 
 from evohash.hashers.base import Hasher
+from evohash.hashers.cell_hash import HAMMING_MISLEADS, CellHash
+from evohash.runtime.parameters import check_choice
+from evohash.runtime.wording import note
+from evohash.search.cell_codes.codebook import Codebook
+from evohash.search.cell_codes.searching import CellQueries
+from evohash.search.queries import Queries
+
+CODE_RANKS = ("hamming", "weighted", "asymmetric")
 
 
 def check_params(hasher: Hasher) -> None:
@@ -59,3 +67,23 @@ def published_params(kind: type[Hasher]) -> dict[str, Any]:
 def packed_codes(hasher: Hasher, X: Any, *, are_queries: bool = False) -> np.ndarray:
     """An array of packed codes, whatever `packed` and `set_output` say."""
     return hasher._encode(X, are_queries=are_queries)
+
+
+def codebook_of(hasher: Hasher) -> Codebook | None:
+    """None for a method whose codes stand for no reconstruction."""
+    return hasher._codebook if isinstance(hasher, CellHash) else None
+
+
+def warn_if_hamming_misleads(hasher: Hasher, remedy: str) -> None:
+    """For wherever codes are compared bit by bit, or leave for a tool that will do so."""
+    if isinstance(hasher, CellHash):
+        note(f"{HAMMING_MISLEADS} {remedy}")
+
+
+def prepare_queries(hasher: Hasher, X: Any, rank: str) -> Queries | CellQueries:
+    """Real queries as a search over codes needs them, for this rank."""
+    check_choice("rank", rank, CODE_RANKS)
+    if rank == "asymmetric":
+        return hasher._asymmetric_queries(X)
+    codes = hasher._encode(X, are_queries=True)
+    return Queries(codes) if rank == "hamming" else hasher._weighted_queries(codes)

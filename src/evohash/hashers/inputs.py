@@ -1,1 +1,0 @@
-from evohash.hashers.columns import in_model_order as in_model_order
