@@ -21,9 +21,9 @@ from PIL import Image
 
 import evohash
 from evohash.hashers.registry import DEFAULT_METHOD
+from evohash.pictures.describing import VERSIONS, describer_of, make_recipe
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.loading import load_picture
-from evohash.pictures.recipes import VERSIONS, describer_of, make_recipe
 
 PEERS = {"pHash": imagehash.phash, "dHash": imagehash.dhash}
 

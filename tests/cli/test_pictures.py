@@ -13,7 +13,7 @@ from sample_pictures import photo, save_photos
 
 import evohash
 from evohash.cli.app import run
-from evohash.pictures import thumbnail_page
+from evohash.pictures import galleries
 
 # As they lie on disk, and as they are shown.
 AWKWARD_NAMES = {
@@ -151,11 +151,9 @@ def test_each_format_says_what_kind_of_copy_it_is(cli, album):
     assert printed.out.count("same picture") == 6 and f"would free {6 * size / 1000:.1f} kB" in printed.err
 
 
-def test_the_limits_of_release_0_1_narrow_the_groups(cli, album):
-    assert len(rows(cli("duplicates", album.with_name("db"), "--threshold", 1e-7, "--format", "json"))) == 6
-    assert (
-        len(rows(cli("duplicates", album.with_name("db"), "--threshold", 2, "--radius", 64, "--format", "json"))) == 7
-    )
+def test_the_limits_for_vectors_are_refused(cli, album):
+    for flag in ("--threshold", "--radius"):
+        assert flag in cli("duplicates", album.with_name("db"), flag, 1, status=1).err
 
 
 def test_search_finds_a_turned_copy(cli, album, tmp_path):
@@ -238,7 +236,7 @@ def test_pictures_without_a_thumbnail_are_still_listed(cli, album, visit, tmp_pa
     cli("build", folder, "-o", tmp_path / "db", "--model", album.with_name("db"))
     (folder / "a.jpg").unlink()
     (folder / "b.jpg").write_text("overwritten")
-    monkeypatch.setattr(thumbnail_page, "MAX_THUMBNAILS", 2)
+    monkeypatch.setattr(galleries, "MAX_THUMBNAILS", 2)
 
     assert "2 of these pictures" in cli("duplicates", tmp_path / "db", "--html", tmp_path / "page.html").err
     page = visit(tmp_path / "page.html")

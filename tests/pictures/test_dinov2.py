@@ -10,7 +10,7 @@ from sample_pictures import photo, save_photos
 import evohash
 from evohash.cli.app import run
 from evohash.pictures import dinov2
-from evohash.pictures.recipes import describer_of, make_recipe
+from evohash.pictures.describing import describer_of, make_recipe
 from evohash.runtime.extras import MissingExtraError
 
 

@@ -15,13 +15,11 @@ from PIL import Image, ImageCms, ImageDraw, ImageEnhance, ImageFilter, ImageFont
 from sample_pictures import photo, save_photos, save_raw, whole_photo
 
 import evohash
-from evohash.pictures import confirming, describing, duplicates, loading, raw, remembering
-from evohash.pictures.describing import describe_listing
+from evohash.pictures import confirming, describing, duplicates, loading, remembering
+from evohash.pictures.describing import describe_listing, make_recipe
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import list_files
-from evohash.pictures.glances import Glance, layout_turns
-from evohash.pictures.recipes import make_recipe
-from evohash.pictures.turns import TURNS, turned
+from evohash.pictures.glances import TURNS, Glance, layout_turns, turned
 
 
 @pytest.fixture(scope="module")
@@ -331,7 +329,7 @@ def test_a_file_with_more_than_its_picture_stays(advice, folder):
 def test_a_raw_file_is_developed_and_never_gives_way_to_a_jpeg(advice, folder):
     save_raw(folder / "shot.dng", whole_photo(0))
     picture = loading.load_picture(folder / "shot.dng", 1000)
-    assert (picture.width, picture.height, picture.extra) == (640, 427, raw.EXTRA)
+    assert (picture.width, picture.height, picture.extra) == (640, 427, loading.RAW)
     picture.image.resize((1280, 854)).save(folder / "export.jpg", quality=95)
     found = advice()
     assert (found["shot.dng"].kind, len(found), dropped(found)) == ("best", 2, [])

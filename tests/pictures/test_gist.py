@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 from sample_pictures import photo
 
+from evohash.pictures.describing import describer_of, make_recipe
 from evohash.pictures.gist import describe, gist
 from evohash.pictures.loading import load_picture
-from evohash.pictures.recipes import describer_of, make_recipe
 
 
 def plain_gist(pixels):

@@ -184,8 +184,8 @@ import cv2, numpy
 from PIL import Image
 from evohash.pictures.describing import describe_listing
 from evohash.pictures.folders import list_files
-from evohash.pictures.recipes import make_recipe
-from evohash.pictures.sift import sift_of_listing
+from evohash.pictures.describing import make_recipe
+from evohash.pictures.features import sift_of_listing
 
 Image.init()
 Image.MAX_IMAGE_PIXELS = 1234
@@ -196,7 +196,7 @@ sys.modules["pillow_heif"] = None
 table = describe_listing(listing, make_recipe())
 assert len(table.ids) == 1 and "HEIC needs pillow_heif" in table.skipped.popitem()[1]
 del sys.modules["pillow_heif"]
-assert len(describe_listing(listing, make_recipe()).ids) == len(sift_of_listing(listing).row_counts) == 2
+assert len(describe_listing(listing, make_recipe()).ids) == len(sift_of_listing(listing)[1]) == 2
 assert settings() == before
 """
 

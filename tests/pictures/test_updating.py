@@ -7,15 +7,13 @@ from PIL import Image
 from sample_pictures import photo, save_photos
 
 import evohash
-from evohash.collection.changes import add_rows, remove_rows
-from evohash.collection.collection import store_of
+from evohash.collection.collection import add_with_notes, remove_with_notes
 from evohash.pictures import describing
 from evohash.pictures import updating as pictures
-from evohash.pictures.describing import describe_listing
+from evohash.pictures.describing import describe_listing, make_recipe
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import list_files
 from evohash.pictures.gist import describe
-from evohash.pictures.recipes import make_recipe
 from evohash.pictures.updating import remembered_folders, update_pictures
 
 
@@ -183,7 +181,7 @@ def test_what_release_0_1_could_not_read_is_tried_again(db, tmp_path):
     path.write_bytes(path.read_bytes()[:-2])
     stamp = [path.stat().st_size, path.stat().st_mtime_ns]
     note = {"stamp": stamp, "problem": "damaged picture", "reader": Image.__version__}
-    remove_rows(store_of(db), notes={f"skipped:{path}": note})
+    remove_with_notes(db, None, {f"skipped:{path}": note})
     assert update_pictures(db, [path.parent]).new == 1
 
 
@@ -203,8 +201,6 @@ def test_a_model_of_vectors_refuses_pictures(digits, tmp_path):
 def test_the_notes_of_format_1_are_understood(db, tmp_path, decoded):
     path = save_photos(tmp_path / "photos", [0]) / "0.jpg"
     facts = {"stamp": [path.stat().st_size, path.stat().st_mtime_ns], "width": 210, "height": 203}
-    add_rows(
-        store_of(db), [describe(photo(0))], [str(path)], notes={f"folder:{path.parent}": True, f"picture:{path}": facts}
-    )
+    add_with_notes(db, [describe(photo(0))], [str(path)], {f"folder:{path.parent}": True, f"picture:{path}": facts})
     assert (update_pictures(db, remembered_folders(db)).unchanged, decoded) == (1, [])
     assert pictures.stored_pictures(db)[str(path)].width == 210

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,8 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 import evohash
-from evohash.cli.inputs import expand
-from evohash.cli.options import Force, Jobs
+from evohash.cli.options import Force, Jobs, expand
 from evohash.cli.output import check_output, note, print_rows, say
 from evohash.runtime.wording import counted
 
@@ -79,10 +79,9 @@ def _holds_shards(folder: Path) -> bool:
 
 
 def _is_picture(path: Path) -> bool:
-    from evohash.pictures import raw
-    from evohash.pictures.folders import PICTURE_SUFFIX
+    from evohash.pictures.folders import PICTURE_SUFFIX, RAW_SUFFIX
 
-    if PICTURE_SUFFIX.fullmatch(path.suffix) or raw.SUFFIX.fullmatch(path.suffix):
+    if PICTURE_SUFFIX.fullmatch(path.suffix) or RAW_SUFFIX.fullmatch(path.suffix):
         return True
     if not path.is_file():
         return False
@@ -101,14 +100,10 @@ def _picture_paths(sources: Sources) -> list[Path]:
 
 def our_pixel_limit() -> AbstractContextManager[None]:
     """TIFF's and WebP's decoders heed Pillow's own limit, which the library leaves to its host. Here that is us."""
-    from evohash.pictures.loading import MAX_PIXELS, pillow
-    from evohash.runtime.threads import borrowed
+    from evohash.pictures.loading import MAX_PIXELS, borrowed_setting, pillow
 
-    def change() -> Any:
-        before, pillow().MAX_IMAGE_PIXELS = pillow().MAX_IMAGE_PIXELS, MAX_PIXELS
-        return lambda: setattr(pillow(), "MAX_IMAGE_PIXELS", before)
-
-    return borrowed("pixels", change)
+    limit = pillow(), "MAX_IMAGE_PIXELS"
+    return borrowed_setting("pixels", partial(getattr, *limit), partial(setattr, *limit), MAX_PIXELS)
 
 
 def read_pictures(
@@ -120,9 +115,8 @@ def read_pictures(
     **options: Any,
 ) -> "PictureTable":
     """Describe pictures by a model's `recipe` or, with no model yet, by `features`."""
-    from evohash.pictures.describing import describe_listing
+    from evohash.pictures.describing import describe_listing, make_recipe
     from evohash.pictures.folders import list_files
-    from evohash.pictures.recipes import make_recipe
 
     listing = list_files(_picture_paths(sources))
     with our_pixel_limit():
@@ -152,13 +146,15 @@ def print_copies(db: "evohash.Collection", format: str, details: bool, html: Pat
     from evohash.pictures.duplicates import find_copies
     from evohash.pictures.galleries import summary_of, write_duplicates_gallery
 
+    if flags := [f"--{name}" for name in ("radius", "threshold") if limits.get(name) is not None]:
+        raise ValueError(f"{flags[0]} is for vectors. Pictures are compared by a look at the files, so leave it out.")
     with our_pixel_limit():
-        findings = find_copies(db, **limits)
+        findings = find_copies(db, limits["where"])
         if html:
             write_duplicates_gallery(html, findings)
             say(f"Wrote {html}.")
 
-    def cells(copy: "Copy") -> tuple[Any, ...]:
+    def details_of(copy: "Copy") -> tuple[Any, ...]:
         changes, reason = ", ".join(copy.changes), copy.kept_because
         if format == "table":
             remarks = filter(None, [changes, reason and f"kept because {reason}"])
@@ -171,7 +167,7 @@ def print_copies(db: "evohash.Collection", format: str, details: bool, html: Pat
         ["kind", "frees", "remarks"] if format == "table" else ["kind", "copy_of", "changes", "kept_because", "frees"]
     )
     groups = findings.groups
-    rows = [(number, copy.id, copy.keep, *cells(copy)) for number, group in enumerate(groups, 1) for copy in group]
+    rows = [(number, copy.id, copy.keep, *details_of(copy)) for number, group in enumerate(groups, 1) for copy in group]
     print_rows(["group", "id", "keep", *more * (details or format != "csv")], [rows], format)
     say(summary_of(findings, f"{counted(len(groups), 'group')} of {counted(len(rows), 'row')} in all."))
 
@@ -185,7 +181,7 @@ def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int) ->
 
 
 def features(
-    pictures: Annotated[list[str], Argument(metavar="PICTURES...", help="Folders of pictures, or picture files.")],
+    pictures: Annotated[list[str], Argument(metavar="PICTURES", help="Folders of pictures, or picture files.")],
     output: Annotated[
         Path, Option("-o", "--output", metavar="VECTORS", help="A .npy, .npz, .csv, .fvecs or .bvecs file to write.")
     ],
@@ -196,20 +192,17 @@ def features(
     force: Force = False,
 ) -> None:
     """Write the feature vectors of pictures to a file."""
+    from evohash.pictures.features import row_list_path, sift_of_listing, write_features
     from evohash.pictures.folders import list_files
-    from evohash.pictures.sift import sift_of_listing
-    from evohash.pictures.writing import check_format, row_list_path, write_features
 
     is_sift = features.lower() == "sift"
-    check_format(output, is_sift)
     row_list = row_list_path(output, is_sift)
     for path in filter(None, (output, row_list)):
         check_output(path, force)
     if is_sift:
         with our_pixel_limit():
-            local = sift_of_listing(list_files(_picture_paths(pictures)), jobs)
-        vectors, row_counts = local.vectors, local.row_counts
-        _report_skipped(pictures, local.skipped, len(row_counts))
+            vectors, row_counts, skipped = sift_of_listing(list_files(_picture_paths(pictures)), jobs)
+        _report_skipped(pictures, skipped, len(row_counts))
         if not len(vectors):
             raise ValueError("SIFT found no keypoints: the pictures are too small or too plain.")
     else:

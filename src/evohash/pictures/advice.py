@@ -8,12 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evohash.pictures import raw
 from evohash.pictures.companions import Companions
 from evohash.pictures.comparing import Verdict
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.folders import is_in_a_bin, picture_path
 from evohash.pictures.holdings import Holdings
+from evohash.pictures.loading import RAW
 from evohash.pictures.remembering import Content
 
 BEST, LINK, SAME_BYTES, SAME_PICTURE, EDITED = "best", "link", "same bytes", "same picture", "edited"
@@ -100,7 +100,7 @@ def advise(
         """The first, unless a look shows it to be derived from another."""
         best = rivals[0]
         for rival in rivals[1:]:
-            is_rival = rival.is_secure >= best.is_secure and best.content.extra != raw.EXTRA
+            is_rival = rival.is_secure >= best.is_secure and best.content.extra != RAW
             if is_rival and (not among_equals or rival.content.pixels == best.content.pixels):
                 best = rival if _is_derived(best, rival, verdict(best, rival)) else best
         return best
@@ -178,7 +178,7 @@ def _by_merit(files: list[Stored]) -> list[Stored]:
         content, size = file.content, file.facts.st_size
         # An edit often makes a file a little larger than its original, so only a clear gap in size counts.
         share = min(size / largest[content.pixels], 0.8)
-        merits = content.extra != raw.EXTRA, -content.pixels, not content.extra, not content.taken, -len(file.holdings)
+        merits = content.extra != RAW, -content.pixels, not content.extra, not content.taken, -len(file.holdings)
         return not file.is_secure, *merits, -share, file.facts.st_mtime_ns, -size, len(file.id), file.id
 
     return sorted(files, key=flaws)
@@ -193,7 +193,7 @@ def _reason_to_keep(file: Stored, keeper: Stored, verdict: Verdict) -> str | Non
     may_be_first = verdict.lesser != 1 and (verdict.is_independent[1] or is_less_compressed or seems_first)
     reasons = {
         f"it has {own.extra}": own.extra,
-        "the other is a raw file": other.extra == raw.EXTRA,
+        "the other is a raw file": other.extra == RAW,
         "it has more pixels": own.pixels > other.pixels,
         "it has finer detail": verdict.lesser == 0,
         "it has the camera's data": own.taken and not other.taken,

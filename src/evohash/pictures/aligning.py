@@ -3,22 +3,19 @@
 A *placement* is a 3 x 3 matrix. It takes a point (x, y, 1) of the part to the holder, each being the unit square.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from functools import cache, partial
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from evohash.pictures.glances import SIDE, Glance
-from evohash.pictures.turns import TURNS, turn_matrix, turned
+from evohash.pictures.glances import SIDE, TURNS, Glance, turn_matrix, turned
 from evohash.runtime.extras import require
-from evohash.runtime.threads import borrowed
 
 # Correlations of two glances: as they are, at the best window, and once they are aligned.
 _SURE_PLAIN_LIKENESS, _LEAST_PLAIN_LIKENESS, _LEAST_ROUGH_LIKENESS, _LEAST_LIKENESS = 0.98, 0.65, 0.77, 0.7
 _LEAST_FRAME_LIKENESS = 0.9
-_CELLS = 8
+_GRID = 8
 _RIM = 0.05
 _PROBE = (0.1, 0.8)  # the start and length of the part's middle, which is looked for in the holder
 _WINDOW_LENGTHS = (0.45, 0.5, 0.56, 0.63, 0.71, 0.8, 0.9)
@@ -27,17 +24,6 @@ _WINDOW_LENGTHS = (0.45, 0.5, 0.56, 0.63, 0.71, 0.8, 0.9)
 @cache
 def opencv() -> Any:
     return require("cv2", "images", "Comparing pictures")
-
-
-def serial_opencv() -> AbstractContextManager[None]:
-    """Pairs run in parallel instead."""
-
-    def change() -> Callable[[], object]:
-        undo = partial(opencv().setNumThreads, opencv().getNumThreads())
-        opencv().setNumThreads(1)
-        return undo
-
-    return borrowed("opencv", change)
 
 
 def likely_placements(holder: Glance, parts: Sequence[Glance]) -> list[tuple[float, np.ndarray] | None]:
@@ -193,10 +179,10 @@ def _windows() -> tuple[tuple[float, float], ...]:
 
 @cache
 def _samplers(windows: tuple[tuple[float, float], ...]) -> tuple[np.ndarray, np.ndarray]:
-    """Matrices that take a line of pixels to the means of each window's cells, and to the steps between those."""
+    """Matrices that take a line of pixels to the means of each window's parts, and to the steps between those."""
     starts, lengths = np.array(windows).T[..., None, None]
-    centres = starts + lengths * (np.arange(_CELLS)[:, None] + 0.5) / _CELLS
-    weights = np.exp(-2 * (((np.arange(SIDE) + 0.5) / SIDE - centres) * _CELLS / lengths) ** 2)
+    centres = starts + lengths * (np.arange(_GRID)[:, None] + 0.5) / _GRID
+    weights = np.exp(-2 * (((np.arange(SIDE) + 0.5) / SIDE - centres) * _GRID / lengths) ** 2)
     weights = np.where(weights < 1e-6, 0, weights / weights.sum(axis=2, keepdims=True)).astype(np.float32)
     return weights.reshape(-1, SIDE), np.diff(weights, axis=1).reshape(-1, SIDE)
 
@@ -205,9 +191,9 @@ def _slopes(pixels: np.ndarray, windows: tuple[tuple[float, float], ...]) -> np.
     """From (pictures, y, x) to a unit vector for each picture and each pair of windows."""
     (means, steps), values, count = _samplers(windows), pixels.astype(np.float32), len(windows)
     down, across = steps @ values @ means.T, means @ values @ steps.T
-    slopes = np.empty((len(pixels), count, count, 2, _CELLS - 1, _CELLS), np.float32)
-    slopes[:, :, :, 0] = down.reshape(-1, count, _CELLS - 1, count, _CELLS).transpose(0, 1, 3, 2, 4)
-    slopes[:, :, :, 1] = across.reshape(-1, count, _CELLS, count, _CELLS - 1).transpose(0, 1, 3, 4, 2)
+    slopes = np.empty((len(pixels), count, count, 2, _GRID - 1, _GRID), np.float32)
+    slopes[:, :, :, 0] = down.reshape(-1, count, _GRID - 1, count, _GRID).transpose(0, 1, 3, 2, 4)
+    slopes[:, :, :, 1] = across.reshape(-1, count, _GRID, count, _GRID - 1).transpose(0, 1, 3, 4, 2)
     vectors = slopes.reshape(len(pixels), count * count, -1)
     vectors /= np.sqrt(np.einsum("pwd,pwd->pw", vectors, vectors) + 1e-2)[..., None]
     return vectors

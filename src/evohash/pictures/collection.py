@@ -8,19 +8,19 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from evohash.collection.collection import BaseCollection, check_hasher, store_of
+from evohash.collection.collection import BaseCollection, check_writable, snapshot_of
 from evohash.collection.storage.replacing import check_target, new_collection_folder
+from evohash.hashers.attachment import check_hasher
 from evohash.hashers.base import Hasher
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
 from evohash.hashers.traits import check_params
 from evohash.pictures.advice import Copy
-from evohash.pictures.describing import describe_listing
+from evohash.pictures.describing import describe_listing, describer_of, make_recipe
 from evohash.pictures.duplicates import find_copies
 from evohash.pictures.fitting import fit_on_features, recipe_of
 from evohash.pictures.folders import id_of, list_files, picture_path
 from evohash.pictures.loading import UnreadablePictureError, load_picture, picture_of, pillow
-from evohash.pictures.recipes import describer_of, make_recipe
-from evohash.pictures.searching import describe_turns, search_turns, turned_limit
+from evohash.pictures.searching import search_turns, turned_limit
 from evohash.pictures.updating import Update, forget_pictures, remembered_folders, store_pictures, update_pictures
 from evohash.runtime.parameters import check_flag, check_integer
 from evohash.runtime.threads import serial_blas, thread_count, thread_map
@@ -39,8 +39,8 @@ class PictureCollection:
     def __init__(self, db: BaseCollection) -> None:
         if not isinstance(db, BaseCollection):
             raise TypeError("Use PictureCollection.open(path) or PictureCollection.create(path, pictures).")
-        self._db, self._store = db, store_of(db)
-        recipe_of(self._store.snapshot().model)
+        state = snapshot_of(db)
+        self._db, self._recipe, self._n_jobs = db, recipe_of(state.schema), state.n_threads
 
     @classmethod
     def create(
@@ -84,7 +84,7 @@ class PictureCollection:
         cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
     ) -> Self:
         """Open a collection of pictures. Only `update` and `remove` need it `writable`, which one program can have."""
-        db = BaseCollection.open(Path(path).expanduser(), writable=writable, n_jobs=n_jobs, timeout=timeout)
+        db = BaseCollection.open(path, writable=writable, n_jobs=n_jobs, timeout=timeout)
         try:
             return cls(db)
         except ValueError:
@@ -127,9 +127,8 @@ class PictureCollection:
         `turned=True` ranks every picture by its nearest turn, with any features, and False takes the queries only as
         they are. `where` is that of `Collection.search`.
         """
-        k, state = check_integer("k", k, 1), self._store.snapshot()
-        describer = describer_of(recipe_of(state.model))
-        limit = turned_limit(state.model, None if turned is None else check_flag("turned", turned), state.keeps_vectors)
+        k, schema, describer = check_integer("k", k, 1), snapshot_of(self._db).schema, describer_of(self._recipe)
+        limit = turned_limit(schema, None if turned is None else check_flag("turned", turned), schema.keeps_vectors)
         is_one = isinstance(queries, str | bytes | np.ndarray) or not isinstance(queries, Iterable)
         pictures = [queries] if is_one else list(queries)
         if not pictures:
@@ -139,29 +138,25 @@ class PictureCollection:
                 picture.load()  # here, since one image may be given twice and loading is not safe on threads
 
         def describe(query: Any) -> np.ndarray:
-            return describe_turns(describer, _image_of(query, describer.least_side), limit is not None)
+            return describer.turns(_image_of(query, describer.least_side), limit is not None)
 
         def find(rows: np.ndarray) -> list[Any]:
             return list(zip(*self._db.search(rows, k, where=where), strict=True))
 
         with serial_blas():
-            vectors = np.array(thread_map(describe, pictures, self._store.n_jobs))
+            vectors = np.array(thread_map(describe, pictures, self._n_jobs))
         distances, ids = zip(*search_turns(vectors, find, k, limit), strict=True)
         return np.array(distances), np.array(ids)
 
-    def duplicates(
-        self, *, radius: int | None = None, threshold: float | None = None, where: Any = None
-    ) -> list[list[Copy]]:
+    def duplicates(self, *, where: Any = None) -> list[list[Copy]]:
         """Groups of copies, each confirmed by a look at the files as they are now. The best of a group is first.
 
         Each file has an `id`, its `kind` ("best", "link", "same bytes", "same picture" or "edited"), the id that it
         is a `copy_of`, its `changes`, and the advice: `keep`, `kept_because`, and the bytes that dropping it `frees`.
-        A group may have several files to keep. See docs/reference/pictures.md.
-
-        `radius` and `threshold` narrow the search to the groups that `Collection.duplicates` finds with them, and
-        `where` to the pictures whose fields match.
+        A group may have several files to keep. With `where`, only the pictures whose fields match are compared.
+        See docs/reference/pictures.md.
         """
-        return find_copies(self._db, radius, threshold, where).groups
+        return find_copies(self._db, where).groups
 
     def update(self, pictures: Paths | None = None, *, prune: bool = False) -> Update:
         """Take in the new, changed and moved pictures of some folders and files: by default, of all folders so far.
@@ -169,9 +164,9 @@ class PictureCollection:
         With `prune`, the deleted pictures of those folders are forgotten. The result counts the pictures that are
         `new`, `changed`, `unchanged`, `moved` and `gone`, and its `skipped` gives the reason for each other file.
         """
-        with self._store.working():  # refuses a reader before any work
-            paths = self._present_folders() if pictures is None else _paths(pictures)
-        return update_pictures(self._db, paths, prune=check_flag("prune", prune), n_jobs=self._store.n_jobs)
+        check_writable(self._db)
+        paths = self._present_folders() if pictures is None else _paths(pictures)
+        return update_pictures(self._db, paths, prune=check_flag("prune", prune), n_jobs=self._n_jobs)
 
     def remove(self, pictures: Paths, *, missing_ok: bool = False) -> int:
         """Forget one picture or several, and return how many. Their files stay, so `update` may find them again."""

@@ -1,7 +1,6 @@
 """What belongs to a picture but lies outside it: a Live Photo's film, a sidecar of edits or tags, a raw file."""
 
 import glob
-import hashlib
 import os
 import re
 from bisect import bisect_left
@@ -10,7 +9,7 @@ from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
-from evohash.pictures.folders import PICTURE_SUFFIX, picture_id
+from evohash.pictures.folders import PICTURE_SUFFIX, picture_id, sha256_of
 
 _FOLDER_NOTES = (".picasa.ini", "picasa.ini", "descript.ion", ".bridgelabelsandratings")  # with a line for each picture
 _SIDECAR_FOLDERS = {".comments": "{}.xml", "@eadir": "{}@SynoEAStream", "captureone": "Settings*/{}.cos"}
@@ -77,12 +76,7 @@ def _attributes(path: Path) -> set[tuple[str, bytes]]:
 
 def _is_equal(one: Path, other: Path) -> bool:
     """Not filecmp, which remembers its answers."""
-
-    def digest(path: Path) -> bytes:
-        with open(path, "rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-
     # The notes of a folder may say different things of the two pictures.
     if one.name.lower() in _FOLDER_NOTES or one.suffix.lower() != other.suffix.lower():
         return False
-    return one.samefile(other) or (one.stat().st_size == other.stat().st_size and digest(one) == digest(other))
+    return one.samefile(other) or (one.stat().st_size == other.stat().st_size and sha256_of(one) == sha256_of(other))

@@ -5,11 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from evohash.pictures import raw
 from evohash.pictures.aligning import blurred, covered, opencv, refined, resized, warped
-from evohash.pictures.detail import compare_detail
-from evohash.pictures.glances import inside_borders
-from evohash.pictures.loading import Picture
+from evohash.pictures.glances import TURNS, inside_borders, turn_matrix, turned
+from evohash.pictures.loading import RAW, Picture
 from evohash.pictures.origins import (
     bears_traces_of,
     blockiness,
@@ -20,8 +18,7 @@ from evohash.pictures.origins import (
     sharpness,
     surplus_detail,
 )
-from evohash.pictures.sameness import differ_in_saturation, differ_in_tone, show_the_same
-from evohash.pictures.turns import TURNS, turn_matrix, turned
+from evohash.pictures.sameness import compare_detail, differ_in_saturation, differ_in_tone, show_the_same
 from evohash.runtime.locks import cached
 
 LEAST_SIDE = 1000  # a larger picture is reduced, but no further than this
@@ -61,12 +58,8 @@ class Shown:
     def __init__(self, load: Callable[[int], Picture], least_side: int = LEAST_SIDE) -> None:
         picture, self._load = load(least_side), load
         self.pixels, self.size, self.taken = np.asarray(picture.image), (picture.width, picture.height), picture.taken
-        self.steps, self.is_lossless, self._is_raw = picture.steps, picture.is_lossless, picture.extra == raw.EXTRA
+        self.steps, self.is_lossless, self._is_raw = picture.steps, picture.is_lossless, picture.extra == RAW
         self.grey = opencv().cvtColor(self.pixels, opencv().COLOR_RGB2GRAY)
-
-    @property
-    def pixels_held(self) -> int:
-        return self.grey.size
 
     @property
     def is_reduced(self) -> bool:

@@ -1,7 +1,8 @@
 """The second step of finding duplicates: looking at the candidates themselves, and no more of them than needed."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -9,9 +10,11 @@ from evohash.pictures.aligning import likely_placements
 from evohash.pictures.comparing import Shown, Verdict, compare, may_be_a_copy
 from evohash.pictures.folders import picture_path, reason_of, version_of
 from evohash.pictures.holdings import Holdings
-from evohash.pictures.loading import Picture, UnreadablePictureError, load_holdings, load_picture
+from evohash.pictures.loading import UnreadablePictureError, load_holdings, load_picture
 from evohash.pictures.remembering import Memory
 from evohash.runtime.extras import MissingExtraError
+
+Result = TypeVar("Result")
 
 MOST_REFUSALS = 3
 
@@ -27,9 +30,8 @@ class Examiner:
 
     def __init__(self, memory: Memory, files: Mapping[int, tuple[str, str]]) -> None:
         self._memory, self._files = memory, files
-        candidates = (each for number in files for each in memory.candidates(number) if each.second in files)
-        ranked = sorted(candidates, key=lambda each: (-each.likeness, each.first, each.second))
-        self._placements = {(each.first, each.second): each.placement for each in ranked}
+        ranked = sorted(each for number in files for each in memory.candidates(number) if each[2] in files)
+        self._placements = {(first, second): placement for _, first, second, placement in ranked}
         self._verdicts = {pair: verdict for number in files for pair, verdict in memory.verdicts(number).items()}
         self._decoded: OrderedDict[int, Shown] = OrderedDict()
         self.unreadable: dict[str, str] = {}
@@ -65,19 +67,16 @@ class Examiner:
                 self._verdicts[first, second] = self._look(first, second)
             except _UnreadableError:
                 return None
-            self._memory.note_verdict((first, second), self._verdicts[first, second])
+            self._memory.put_verdict((first, second), self._verdicts[first, second])
         return self._verdicts[first, second]
 
     def holdings(self, number: int) -> Holdings:
         if (holdings := self._memory.holdings(number)) is None:
-            id, version = self._files[number]
             try:
-                holdings = load_holdings(picture_path(id))
-                if version_of(picture_path(id).stat()) != version:
-                    raise OSError("changed while it was read")
-            except Exception:  # decoders meet damage with exceptions of every kind
-                return {id: "parts that cannot be read"}
-            self._memory.note_holdings(number, holdings)
+                holdings = self._read(number, load_holdings)
+            except _UnreadableError:
+                return {str(number): "parts that cannot be read"}
+            self._memory.put_holdings(number, holdings)
         return holdings
 
     def release_pictures(self) -> None:
@@ -97,22 +96,20 @@ class Examiner:
         return compare(self._shown(first), self._shown(second), placement)
 
     def _shown(self, number: int) -> Shown:
-        shown = self._decoded.pop(number, None) or Shown(lambda side: self._load(number, side))
+        shown = self._decoded.pop(number, None) or Shown(lambda side: self._read(number, load_picture, side))
         self._decoded[number] = shown
-        while sum(each.pixels_held for each in self._decoded.values()) > _DECODED_PIXELS and len(self._decoded) > 2:
+        while sum(each.grey.size for each in self._decoded.values()) > _DECODED_PIXELS and len(self._decoded) > 2:
             self._decoded.popitem(last=False)
         return shown
 
-    def _load(self, number: int, least_side: int) -> Picture:
+    def _read(self, number: int, read: Callable[..., Result], *arguments: int) -> Result:
         id, version = self._files[number]
         if id not in self.unreadable:
             try:
-                picture = load_picture(picture_path(id), least_side)
+                result = read(picture_path(id), *arguments)
                 if version_of(picture_path(id).stat()) == version:
-                    return picture
+                    return result
                 self.unreadable[id] = "changed while it was read"
-            except (UnreadablePictureError, MissingExtraError) as error:
-                self.unreadable[id] = str(error)
-            except OSError as error:
+            except (UnreadablePictureError, MissingExtraError, OSError) as error:
                 self.unreadable[id] = reason_of(error)
         raise _UnreadableError

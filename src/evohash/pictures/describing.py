@@ -1,25 +1,74 @@
-"""Files to vectors, on all cores."""
+"""Files to vectors, on all cores. A *recipe* is the record, stored with a collection or a model, of how."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
 from evohash.files.spill import spill_blocks
 from evohash.files.table import VectorTable
+from evohash.pictures import dinov2, gist
 from evohash.pictures.folders import File, Listing, digest_of, picture_path, reason_of
-from evohash.pictures.loading import Picture, UnreadablePictureError, load_picture, pillow
-from evohash.pictures.recipes import Recipe, describer_of
-from evohash.pictures.remembering import Memory, Sight
-from evohash.pictures.searching import describe_turns
-from evohash.pictures.turns import TURNS
+from evohash.pictures.glances import TURNS
+from evohash.pictures.loading import Image, Picture, UnreadablePictureError, load_picture, pillow
+from evohash.pictures.remembering import Memory, Sight, sight_of
 from evohash.runtime.extras import MissingExtraError
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, thread_imap
 
 Result = TypeVar("Result")
+Recipe = dict[str, Any]
+
+# A version covers all that decides a vector, loading included. Old versions must stay computable.
+VERSIONS = {"gist": 1, "dinov2": 1}
+
+
+@dataclass(frozen=True)
+class Describer:
+    """`describe` turns an RGB image, reduced to no less than `least_side` pixels, into a vector."""
+
+    describe: Callable[[Image], np.ndarray]
+    dimensions: int
+    least_side: int
+
+    def turns(self, image: Image, with_turns: bool) -> np.ndarray:
+        """A row for the picture as it is, and perhaps one for each other turn."""
+        images = image, *map(image.transpose, pillow().Transpose if with_turns else ())
+        return np.array([self.describe(each) for each in images], np.float32)
+
+
+def make_recipe(features: str | None = None) -> Recipe:
+    """The recipe for "gist" (the default), "dinov2" or "dinov2:FOLDER"."""
+    name, _, folder = (features or "gist").partition(":")
+    name = name.lower()
+    if name not in VERSIONS or (folder and name != "dinov2"):
+        hint = " SIFT gives many vectors a picture, so only `evohash features` writes it." if name == "sift" else ""
+        raise ValueError(f"Unknown features {features!r}. Choose gist, dinov2 or dinov2:FOLDER.{hint}")
+    recipe: Recipe = {"name": name, "version": VERSIONS[name]}
+    if name == "dinov2":
+        network = (
+            dinov2.HUB_MODEL if folder in ("", dinov2.HUB_MODEL) else str(Path(os.path.expanduser(folder)).resolve())
+        )
+        recipe |= {"network": network, "revision": dinov2.locate(network)[1]}
+    return recipe
+
+
+def describer_of(recipe: Recipe) -> Describer:
+    name, version = recipe.get("name"), recipe.get("version")
+    if name not in VERSIONS or version != VERSIONS[name]:
+        raise ValueError(
+            f"The model describes pictures with {name} version {version}, which this release does not know. "
+            "Upgrade evohash."
+        )
+    if name == "gist":
+        return Describer(gist.describe, gist.DIMENSIONS, least_side=2 * gist.SIDE)
+    network = dinov2.load_network(dinov2.locate(recipe["network"], recipe["revision"])[0])
+    return Describer(partial(dinov2.describe, network), network.config.hidden_size, least_side=256)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +81,6 @@ class ReadFile:
     digest: str | None = None
     problem: str | None = None
     lasting: bool = True
-
-
-Batch = tuple[
-    list[ReadFile], np.ndarray
-]  # the records of some files, and the vectors of those with no problem, by turn
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -64,12 +108,8 @@ def read_files(
         try:
             picture = load_picture(picture_path(file.id), least_side)
             return ReadFile(file, picture.width, picture.height), use(file, picture)
-        except UnreadablePictureError as error:
-            return ReadFile(file, problem=str(error)), None
-        except MissingExtraError as error:
-            return ReadFile(file, problem=str(error), lasting=False), None
-        except OSError as error:
-            return ReadFile(file, problem=reason_of(error), lasting=False), None
+        except (UnreadablePictureError, MissingExtraError, OSError) as error:
+            return ReadFile(file, problem=reason_of(error), lasting=isinstance(error, UnreadablePictureError)), None
 
     pillow()
     with serial_blas(), task("Reading pictures", len(files)) as advance:
@@ -86,22 +126,24 @@ def describe_files(
     n_jobs: int | None,
     *,
     with_turns: bool = False,
-) -> Iterator[Batch]:
-    """A `memory` gets a glance at each picture, which spares `duplicates` from decoding it again."""
+) -> Iterator[tuple[list[ReadFile], np.ndarray]]:
+    """The records of each batch, and the vectors of those with no problem, by turn.
+
+    A `memory` gets a glance at each picture, which spares `duplicates` from decoding it again.
+    """
     describer = describer_of(recipe)
     shape = -1, len(TURNS) if with_turns else 1, describer.dimensions
 
-    def use(file: File, picture: Picture) -> tuple[np.ndarray, str, Sight | None]:
-        sight = Sight.of(file, picture) if memory else None
-        return describe_turns(describer, picture.image, with_turns), sight.digest if sight else digest_of(file), sight
+    def use(file: File, picture: Picture) -> tuple[np.ndarray, Sight]:
+        return describer.turns(picture.image, with_turns), sight_of(file, picture) if memory else (digest_of(file), [])
 
     read = read_files(files, use, describer.least_side, n_jobs)
     while batch := list(islice(read, batch_size)):
         results = [result for _, result in batch if result]
         if memory:
-            memory.put_sights(sight for _, _, sight in results if sight)
-        vectors = np.array([vector for vector, _, _ in results], np.float32).reshape(shape)
-        yield [replace(record, digest=result[1]) if result else record for record, result in batch], vectors
+            memory.put(*(statement for _, (_, statements) in results for statement in statements))
+        vectors = np.array([vector for vector, _ in results], np.float32).reshape(shape)
+        yield [replace(record, digest=result[1][0]) if result else record for record, result in batch], vectors
 
 
 def describe_listing(

@@ -4,19 +4,14 @@ Stored collections depend on how a picture is prepared: any change to that is a 
 """
 
 import hashlib
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from evohash.pictures.loading import pillow
+from evohash.pictures.loading import Image, borrowed_setting, pillow
 from evohash.runtime.extras import require
-from evohash.runtime.threads import borrowed
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 HUB_MODEL = "facebook/dinov2-small"
 PATCHES = 256
@@ -89,20 +84,13 @@ def load_network(folder: Path) -> Any:
     return network.float().eval()
 
 
-def describe(network: Any, image: "Image") -> np.ndarray:
+def describe(network: Any, image: Image) -> np.ndarray:
     """The network sees the whole picture, in its own proportions up to 4:1, as about 256 patches."""
     torch = _require("torch")
     stretch = float(np.clip(image.width / image.height, 1 / 4, 4)) ** 0.5
     size = [network.config.patch_size * round(PATCHES**0.5 * factor) for factor in (stretch, 1 / stretch)]
     pixels = np.asarray(image.resize((size[0], size[1]), pillow().Resampling.BICUBIC), np.float32)
     batch = ((pixels / 255 - _IMAGENET_MEAN) / _IMAGENET_SPREAD).transpose(2, 0, 1)[None]
-    with borrowed("torch", _one_torch_thread), torch.inference_mode():
+    # Pictures run in parallel instead, so a vector does not depend on the thread count.
+    with borrowed_setting("torch", torch.get_num_threads, torch.set_num_threads, 1), torch.inference_mode():
         return network(pixel_values=torch.from_numpy(batch)).pooler_output[0].numpy().copy()
-
-
-def _one_torch_thread() -> Callable[[], object]:
-    """Pictures run in parallel instead, so a vector does not depend on the thread count."""
-    torch = _require("torch")
-    undo = partial(torch.set_num_threads, torch.get_num_threads())
-    torch.set_num_threads(1)
-    return undo

@@ -12,6 +12,10 @@ from pathlib import Path
 PICTURE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|hei[cf]|hif|avif|gif|tiff?|bmp|jp2|j2k|p[bgnp]m|psd|qoi|ico|tga)", re.IGNORECASE
 )
+RAW_SUFFIX = re.compile(
+    r"\.(3fr|arw|cr[23w]|dc[rs]|dng|erf|fff|iiq|k25|kdc|mef|mos|mrw|nef|nrw|orf|pef|raf|rw[2l]|sr[2fw]|x3f)",
+    re.IGNORECASE,
+)
 _ESCAPED = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]|\\(?=x[0-9a-f]{2})")
 
 # Whatever lies in these is about to go, or is made from a picture elsewhere, so it must never be the copy to keep.
@@ -100,9 +104,21 @@ def shows_every_change(facts: os.stat_result) -> bool:
     return os.name != "nt" and facts.st_ctime_ns % 10**7 != 0
 
 
+def sha256_of(path: Path) -> str:
+    with open(path, "rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest()
+
+
+def digest_if_readable(file: File) -> str:
+    """Else empty: decoding it will name the cause."""
+    try:
+        return digest_of(file)
+    except OSError:
+        return ""
+
+
 def digest_of(file: File) -> str:
-    with open(picture_path(file.id), "rb") as stream:
-        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+    digest = sha256_of(picture_path(file.id))
     if not file.is_current():
         raise OSError("changed while it was read")
     return digest
@@ -172,5 +188,5 @@ def _list_file(path: Path, listing: Listing) -> None:
         listing.skipped[id] = "not a regular file"
 
 
-def reason_of(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()
+def reason_of(error: Exception) -> str:
+    return (error.strerror or str(error)).lower() if isinstance(error, OSError) else str(error)

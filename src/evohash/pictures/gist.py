@@ -4,15 +4,11 @@ Stored collections depend on these numbers: any change to them is a new version 
 """
 
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.fft
 
-from evohash.pictures.loading import pillow
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from evohash.pictures.loading import Image, pillow
 
 SIDE = 32
 GRID = 4
@@ -21,9 +17,10 @@ DIMENSIONS = 3 * sum(ORIENTATIONS) * GRID * GRID
 
 _MARGIN = 5
 _CUTOFF_CYCLES = 4
+_GRID_MEANS = np.repeat(np.eye(GRID, dtype=np.float32), SIDE // GRID, axis=0) * (GRID / SIDE)
 
 
-def describe(image: "Image") -> np.ndarray:
+def describe(image: Image) -> np.ndarray:
     """The 960 values of an RGB image of any size."""
     return gist(np.asarray(image.resize((SIDE, SIDE), pillow().Resampling.BILINEAR)))
 
@@ -39,8 +36,7 @@ def gist_of_channels(channels: np.ndarray) -> np.ndarray:
     """The same from (channels, 32, 32) values."""
     spectra = scipy.fft.fft2(_normalise_contrast(channels.astype(np.float32, order="C")))
     magnitudes = np.abs(scipy.fft.ifft2(spectra[:, None] * _gabor_bank(), overwrite_x=True))
-    cells = _cell_means()
-    return (cells.T @ (magnitudes.reshape(-1, SIDE) @ cells).reshape(-1, SIDE, GRID)).ravel()
+    return (_GRID_MEANS.T @ (magnitudes.reshape(-1, SIDE) @ _GRID_MEANS).reshape(-1, SIDE, GRID)).ravel()
 
 
 def _blank(colour: np.ndarray) -> np.ndarray:
@@ -82,8 +78,3 @@ def _gabor_bank() -> np.ndarray:
     gains = np.array(bank)
     gains[gains < 1e-9] = 0  # products with these would be denormal, which is slow
     return gains.astype(np.complex64)
-
-
-@cache
-def _cell_means() -> np.ndarray:
-    return np.repeat(np.eye(GRID, dtype=np.float32), SIDE // GRID, axis=0) * (GRID / SIDE)

@@ -2,18 +2,14 @@
 
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from evohash.pictures import gist
-from evohash.pictures.loading import pillow
-from evohash.pictures.turns import TURNS, turned
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from evohash.pictures.loading import Image, pillow
 
 SIDE = 64
+TURNS = range(8)  # bit 0 of a turn swaps the axes, then bit 1 flips x and bit 2 flips y
 LAYOUT_DIMENSIONS = gist.DIMENSIONS // 3
 VIEWS = INSIDE, MIDDLE, FRAME = range(3)
 
@@ -35,7 +31,7 @@ class Glance:
     frame: np.ndarray
 
     @classmethod
-    def at(cls, image: "Image") -> "Glance":
+    def at(cls, image: Image) -> "Glance":
         grey = image.convert("L")
         box = inside_borders(np.asarray(grey))
         shares = np.divide(box, image.size * 2, dtype=np.float32)
@@ -63,20 +59,35 @@ class Glance:
         return roots / np.maximum(np.linalg.norm(roots, axis=1, keepdims=True), 1e-9)
 
 
-def _squeezed(grey: "Image", side: int, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
+def _squeezed(grey: Image, side: int, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
     return np.asarray(grey.resize((side, side), pillow().Resampling.BILINEAR, box))
+
+
+def turned(pixels: np.ndarray, turn: int) -> np.ndarray:
+    """A view of an array whose first axes are y and x."""
+    pixels = pixels.swapaxes(0, 1) if turn & 1 else pixels
+    return pixels[:: -1 if turn & 4 else 1, :: -1 if turn & 2 else 1]
+
+
+def turn_matrix(turn: int) -> np.ndarray:
+    """Where a point (x, y, 1) of the unit square goes."""
+    matrix = np.eye(3)[[1, 0, 2] if turn & 1 else [0, 1, 2]]
+    for axis in (0, 1):
+        if turn & 2 << axis:
+            matrix[axis] = matrix[2] - matrix[axis]
+    return matrix
 
 
 @cache
 def layout_turns() -> np.ndarray:
     """For each turn, the order of a layout's values that gives the layout of the turned picture."""
-    orders, cells = [], np.arange(gist.GRID**2).reshape(gist.GRID, gist.GRID)
+    orders, areas = [], np.arange(gist.GRID**2).reshape(gist.GRID, gist.GRID)
     for turn in TURNS:
         filters: list[int] = []
         for count in gist.ORIENTATIONS:
             angles = np.arange(count) * (-1 if turn >> 1 in (1, 2) else 1)
             filters.extend(len(filters) + (count // 2 - angles if turn & 1 else angles) % count)
-        orders.append((np.array(filters)[:, None] * cells.size + turned(cells, turn).ravel()).ravel())
+        orders.append((np.array(filters)[:, None] * areas.size + turned(areas, turn).ravel()).ravel())
     return np.array(orders)
 
 

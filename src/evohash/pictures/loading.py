@@ -5,29 +5,40 @@ import os
 import re
 import struct
 import zlib
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
-from evohash.pictures import raw
+from evohash.pictures.folders import RAW_SUFFIX
 from evohash.pictures.holdings import Holdings, holdings_of
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.locks import fork_safe_lock
+from evohash.runtime.threads import borrowed
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL.Image import Image as Image
+else:
+    Image = Any  # Pillow is an extra
 
 MAX_PIXELS = 250_000_000
+RAW = "raw data"  # the `extra` of a camera's raw file
 
 # Pillow knows more, but hands some to other programs (EPS) and takes data files for others (HDF5).
 _FORMATS = ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "JPEG2000", "PPM", "PSD", "QOI", "ICO", "TGA")
+# Raw files: Canon's three kinds, Fujifilm, Olympus and Panasonic. Most others begin as any TIFF does.
+_RAW_START = re.compile(rb"II\*\0....CR|....ftypcrx |II....HEAPCCDR|FUJIFILMCCD|IIR[OS]|MMOR|IIU\0", re.DOTALL)
+_OTHER_START = re.compile(rb"\xff\xd8\xff|\x89PNG|$")
+_DNG_VERSION_TAG = re.compile(rb"II\*\0.*\x12\xc6\x01\0\x04\0\0\0\x01|MM\0\*.*\xc6\x12\0\x01\0\0\0\x04\x01", re.DOTALL)
 _HEIF_START = re.compile(rb"....ftyp(hei[cxms]|hev[cxms]|mif1|msf1)", re.DOTALL)
 _LOSSLESS_FORMATS = ("PNG", "TIFF", "BMP", "PPM", "QOI", "TGA")
 _EXIF, _TIME, _SUBSECOND, _BITS_PER_SAMPLE, _PHOTOSHOP_LAYERS = 0x8769, 0x9003, 0x9291, 258, 37724
 _NO_PART_OF_A_SCAN = re.compile(rb"\xff[^\x00\xc4\xd0-\xd7\xda\xdb\xdd\xff]")
+_FLIPS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}  # by EXIF's orientation
+_SWAPS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 
 # Pictures past this size are decoded one at a time, so that memory does not grow with the threads.
 _HUGE_PIXELS = 50_000_000
@@ -46,7 +57,7 @@ class Picture:
     and `steps` a JPEG's quantisation of brightness.
     """
 
-    image: "Image"
+    image: Image
     width: int
     height: int
     extra: str = ""
@@ -63,7 +74,18 @@ def pillow() -> Any:
     return module
 
 
-def _open(file: BinaryIO) -> "Image":
+def borrowed_setting(name: str, get: Callable[[], int], put: Callable[[int], None], value: int) -> Any:
+    """Change a library's setting for a block."""
+
+    def change() -> Callable[[], object]:
+        undo = partial(put, get())
+        put(value)
+        return undo
+
+    return borrowed(name, change)
+
+
+def _open(file: BinaryIO) -> Image:
     """As `Image.open`, but with neither its limit on pixels nor a plugin for HEIC, which are both process-wide."""
     module, start = pillow(), file.read(16)
     for factory, accepts in (module.OPEN[name] for name in _FORMATS if name in module.OPEN):
@@ -77,23 +99,12 @@ def _open(file: BinaryIO) -> "Image":
     raise UnreadablePictureError("not a picture" if start else "empty file")
 
 
-def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
-    """The first frame, reduced where that saves time, but not below `least_side` pixels on either side."""
+@contextmanager
+def _opened(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     module = pillow()
     with open(path, "rb") as file:
         try:
-            if raw.is_raw(path, file):
-                with raw.opened(file) as (pixels, develop), _within_limits(pixels):
-                    developed, size = develop()
-                return Picture(_reduced(module.fromarray(developed), least_side), *size, extra=raw.EXTRA)
-            image = _open(file)
-            with _within_limits(image.width * image.height):
-                try:
-                    return _decode(image, least_side)
-                except OSError as error:
-                    if error.errno or not (mended := _with_end_marker(file, image, least_side)):
-                        raise
-                    return mended
+            yield file
         except module.DecompressionBombError as error:  # a few decoders check for themselves
             raise OSError(f"too many pixels for Pillow's limit of {2 * module.MAX_IMAGE_PIXELS:,}") from error
         except (UnreadablePictureError, MissingExtraError):
@@ -104,16 +115,44 @@ def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
             raise UnreadablePictureError(f"damaged picture: {str(error).strip()}") from error
 
 
+def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
+    """The first frame, reduced where that saves time, but not below `least_side` pixels on either side."""
+    with _opened(path) as file:
+        # The name counts too, since Pillow would take many raw files for a TIFF and read their thumbnail.
+        start = file.read(4096)
+        is_named_raw = RAW_SUFFIX.fullmatch(os.path.splitext(path)[1]) and not _OTHER_START.match(start)
+        file.seek(0)
+        if is_named_raw or _RAW_START.match(start) or _DNG_VERSION_TAG.match(start):
+            return _developed(file, least_side)
+        image = _open(file)
+        with _within_limits(image.width * image.height):
+            try:
+                return _decode(image, least_side)
+            except OSError as error:
+                if error.errno or not (mended := _with_end_marker(file, image, least_side)):
+                    raise
+                return mended
+
+
+def _developed(file: BinaryIO, least_side: int) -> Picture:
+    """By LibRaw, upright and at half size."""
+    with require("rawpy", "raw", "Reading camera raw files").RawPy() as shot:
+        shot.open_buffer(file)
+        size = (shot.sizes.width, shot.sizes.height)[:: -1 if shot.sizes.flip & 4 else 1]
+        with _within_limits(size[0] * size[1]):
+            image = pillow().fromarray(shot.postprocess(half_size=True, use_camera_wb=True))
+    return Picture(_reduced(image, least_side), size[0], size[1], RAW)
+
+
 def load_holdings(path: str | os.PathLike[str]) -> Holdings:
-    """For a file that `load_picture` has read, and that is not raw."""
-    with open(path, "rb") as file:
-        data = file.read()
-    image = _open(io.BytesIO(data))
-    with _within_limits(image.width * image.height):
-        return holdings_of(data, image)
+    """For a file that is not raw."""
+    with _opened(path) as file:
+        image = _open(io.BytesIO(data := file.read()))
+        with _within_limits(image.width * image.height):
+            return holdings_of(data, image)
 
 
-def picture_of(image: "Image", least_side: int) -> Picture:
+def picture_of(image: Image, least_side: int) -> Picture:
     """The same for an image of the caller's, which is left as it is."""
     if not image.width or not image.height:
         raise ValueError("The image has no pixels.")
@@ -127,7 +166,7 @@ def _within_limits(pixels: int) -> AbstractContextManager[Any]:
     return _huge_picture_lock if pixels > _HUGE_PIXELS else nullcontext()
 
 
-def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture | None:
+def _with_end_marker(file: BinaryIO, image: Image, least_side: int) -> Picture | None:
     """A JPEG that lacks only its end marker looks the same whatever is put before one. A truncated one does not."""
     if image.format not in ("JPEG", "MPO"):
         return None
@@ -144,7 +183,7 @@ def _with_end_marker(file: BinaryIO, image: "Image", least_side: int) -> Picture
     return _decode(_open(io.BytesIO(mended[0])), least_side) if first == second else None
 
 
-def _decode(image: "Image", least_side: int) -> Picture:
+def _decode(image: Image, least_side: int) -> Picture:
     size, extra, is_lossless = image.size, _extra_of(image), _is_lossless(image)
     draft = image.draft(None, (least_side, least_side)) if image.format in ("JPEG", "MPO") else None
     image.load()
@@ -187,46 +226,33 @@ def _time_taken(image: Any) -> str:
         return ""
 
 
-def _as_shown(image: "Image", size: tuple[int, int], drafted: Any, least_side: int) -> Picture:
+def _as_shown(image: Image, size: tuple[int, int], drafted: Any, least_side: int) -> Picture:
     module, turn = pillow(), _upright_turn(image)
     image = _opaque_rgb(image)
     if drafted and drafted[2:] != image.size:
         # A reduced JPEG ends in a row and a column that are only partly picture.
         image = image.resize(image.size, module.Resampling.BICUBIC, drafted)
     if turn:
-        image = image.transpose(module.Transpose[turn])
-        if turn in ("TRANSPOSE", "ROTATE_270", "TRANSVERSE", "ROTATE_90"):
-            size = size[::-1]
+        image, size = image.transpose(module.Transpose[turn]), size[::-1] if turn in _SWAPS.values() else size
     return Picture(_reduced(image, least_side), *size)
 
 
-def _reduced(image: "Image", least_side: int) -> "Image":
+def _reduced(image: Image, least_side: int) -> Image:
     factor = min(image.size) // least_side
     if factor <= 2:
         return image
     return image.resize((image.width // factor, image.height // factor), pillow().Resampling.BOX, reducing_gap=2)
 
 
-_TURNS = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
-
-
-def _upright_turn(image: "Image") -> str | None:
+def _upright_turn(image: Image) -> str | None:
     """Not ImageOps.exif_transpose, which also rewrites the metadata and fails on odd tags."""
     try:
-        return _TURNS.get(image.getexif().get(0x0112, 1))
+        return (_FLIPS | _SWAPS).get(image.getexif().get(0x0112, 1))
     except Exception:  # viewers show a picture whose EXIF block is damaged
         return None
 
 
-def _opaque_rgb(image: "Image") -> "Image":
+def _opaque_rgb(image: Image) -> Image:
     if image.mode.startswith(("I", "F")):
         image = _eight_bit(image)
     if not image.has_transparency_data:
@@ -237,13 +263,13 @@ def _opaque_rgb(image: "Image") -> "Image":
     return flat if min(band[0] for band in flat.getextrema()) < 208 else _on_background(image, 64)
 
 
-def _on_background(image: "Image", grey: int) -> Any:
+def _on_background(image: Image, grey: int) -> Any:
     flat = pillow().new("RGB", image.size, (grey, grey, grey))
     flat.paste(image, mask=image)
     return flat
 
 
-def _eight_bit(image: "Image") -> "Image":
+def _eight_bit(image: Image) -> Image:
     """Scale deep grey values, which Pillow would clip. White is the least usual full scale that holds them."""
     values = np.nan_to_num(np.array(image, np.float32), copy=False, posinf=0, neginf=0)
     visible = values != image.info["transparency"] if "transparency" in image.info else None

@@ -23,10 +23,14 @@ def propose(layouts: np.ndarray, new: np.ndarray, n_jobs: int | None) -> np.ndar
     hasher = make_hasher("lsh", n_bits=BITS, random_state=0).fit(np.vstack([sample, np.eye(2, LAYOUT_DIMENSIONS)]))
     indexes = [HammingIndex(BITS, n_jobs=thread_count(n_jobs)) for _ in VIEWS]
     for view, index in enumerate(indexes):
-        index.add(np.vstack([packed_codes(hasher, _floats(layouts[span, view])) for span in spans(len(layouts), 4096)]))
+        index.add(
+            np.vstack(
+                [packed_codes(hasher, layouts[span, view].astype(np.float32)) for span in spans(len(layouts), 4096)]
+            )
+        )
 
     def nearest(rows: np.ndarray, own_view: int, views: tuple[int, ...], most: int = PROPOSALS) -> np.ndarray:
-        queries = _floats(layouts[rows, own_view])[:, layout_turns()]
+        queries = np.asarray(layouts[rows, own_view], np.float32)[:, layout_turns()]
         codes = packed_codes(hasher, queries.reshape(-1, LAYOUT_DIMENSIONS))
         found = [indexes[view].search(codes, SHORTLIST)[1].reshape(*queries.shape[:2], -1) for view in views]
         likeness = [
@@ -51,7 +55,3 @@ def propose(layouts: np.ndarray, new: np.ndarray, n_jobs: int | None) -> np.ndar
                 pairs.append(nearest(new[span], MIDDLE, (INSIDE,))[:, ::-1])
             advance(span.stop - span.start)
     return np.unique(np.vstack(pairs), axis=0)
-
-
-def _floats(values: np.ndarray) -> np.ndarray:
-    return np.asarray(values, np.float32)

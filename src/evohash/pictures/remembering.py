@@ -6,10 +6,9 @@ All of it follows from the pictures' bytes, so the file may be deleted at any ti
 import json
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import astuple, dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +26,10 @@ from evohash.runtime.wording import note
 
 VERSION = 4  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
 
-_BATCH = 256
+Statement = tuple[Any, ...]  # SQL, and its arguments
+Sight = tuple[str, list[Statement]]
+
+_BATCH = 1024
 _SCHEMA = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS files (id TEXT PRIMARY KEY, version TEXT, digest TEXT) WITHOUT ROWID;
@@ -58,46 +60,27 @@ class Content:
         return self.width * self.height
 
 
-@dataclass(frozen=True, slots=True)
-class Candidate:
-    """Two contents that look alike at a glance, the lower number first, and where the second lies in the first."""
-
-    first: int
-    second: int
-    likeness: float
-    placement: np.ndarray
-
-    @classmethod
-    def of(cls, holder: int, part: int, likeness: float, placement: np.ndarray) -> "Candidate":
-        if holder < part:
-            return cls(holder, part, likeness, placement)
-        return cls(part, holder, likeness, np.linalg.inv(placement))
-
-
-@dataclass(frozen=True, slots=True)
-class Sight:
-    """All that is remembered of a file that was decoded."""
-
-    id: str
-    version: str
-    digest: str
-    facts: tuple[Any, ...]
-    layouts: bytes
-    glance: bytes
-
-    @classmethod
-    def of(cls, file: File, picture: Picture) -> "Sight":
-        version, digest, glance = version_of(picture_path(file.id).stat()), digest_of(file), Glance.at(picture.image)
-        facts = picture.width, picture.height, picture.extra, picture.taken, picture.is_lossless
-        return cls(file.id, version, digest, facts, glance.layouts().astype("<f2").tobytes(), glance.to_bytes())
+def sight_of(file: File, picture: Picture) -> Sight:
+    """The digest of a file that was decoded, and the statements that remember it."""
+    version, digest, glance = version_of(picture_path(file.id).stat()), digest_of(file), Glance.at(picture.image)
+    facts = picture.width, picture.height, picture.extra, picture.taken, picture.is_lossless
+    views = glance.layouts().astype("<f2").tobytes(), glance.to_bytes()
+    return digest, [
+        ("REPLACE INTO files VALUES (?, ?, ?)", file.id, version, digest),
+        ("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?, NULL)", digest, *facts),
+        ("INSERT OR IGNORE INTO glances SELECT number, ?, ? FROM contents WHERE digest = ?", *views, digest),
+    ]
 
 
 class Memory:
-    """Threads may share it. Without a connection it lies in a nameless temporary file."""
+    """Threads may share it. What is put into it is written in batches, or by `flush`.
+
+    Without a connection it lies in a nameless temporary file.
+    """
 
     def __init__(self, sql: sqlite3.Connection | None = None) -> None:
         self._sql, self._lock = sql or _connect(""), threading.Lock()
-        self._notes: list[tuple[str, tuple[Any, ...]]] = []
+        self._unwritten: list[Statement] = []
         if not self._rows("PRAGMA user_version")[0][0]:
             self._sql.executescript(_SCHEMA)
 
@@ -107,6 +90,7 @@ class Memory:
     __del__ = close
 
     def save_in(self, folder: Path) -> None:
+        self.flush()
         with closing(_connect(f"{file_uri(folder / CACHE_NAME)}?mode=rwc")) as copy:
             self._sql.backup(copy)
 
@@ -114,31 +98,24 @@ class Memory:
         with self._lock:
             return self._sql.execute(query, arguments).fetchall()
 
-    @contextmanager
-    def _writing(self) -> Iterator[sqlite3.Connection]:
+    def put(self, *statements: Statement) -> None:
+        with self._lock:
+            self._unwritten += statements
+        if len(self._unwritten) >= _BATCH:
+            self.flush()
+
+    def flush(self) -> None:
         with self._lock, self._sql:
-            self._sql.execute("BEGIN IMMEDIATE")
-            yield self._sql
+            statements, self._unwritten = self._unwritten, []
+            for statement, *arguments in [("BEGIN IMMEDIATE",), *statements] if statements else ():
+                self._sql.execute(statement, arguments)
 
-    def put_sights(self, sights: Iterable[Sight]) -> None:
-        sights = iter(sights)
-        while batch := list(islice(sights, _BATCH)):
-            with self._writing() as sql:
-                for sight in batch:
-                    sql.execute("REPLACE INTO files VALUES (?, ?, ?)", (sight.id, sight.version, sight.digest))
-                    row = sight.digest, *sight.facts
-                    added = sql.execute("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?, NULL)", row)
-                    if added.rowcount:
-                        row = added.lastrowid, sight.layouts, sight.glance
-                        sql.execute("INSERT INTO glances VALUES (?, ?, ?)", row)
-
-    def put_files(self, files: Iterable[tuple[str, str, str]]) -> None:
-        """Each is an id, a version and a digest."""
-        with self._writing() as sql:
-            sql.executemany("REPLACE INTO files VALUES (?, ?, ?)", files)
+    def put_file(self, id: str, version: str, digest: str) -> None:
+        self.put(("REPLACE INTO files VALUES (?, ?, ?)", id, version, digest))
 
     def files(self) -> dict[str, tuple[str, int]]:
         """The version of each file when it was last read, and the number of its content."""
+        self.flush()
         rows = self._rows("SELECT id, version, number FROM files JOIN contents USING (digest)")
         return {id: (version, number) for id, version, number in rows}
 
@@ -166,52 +143,43 @@ class Memory:
         blobs = (self._rows("SELECT layouts FROM glances WHERE number = ?", int(number))[0][0] for number in numbers)
         return spill_blocks(np.frombuffer(blob, "<f2").reshape(1, -1, LAYOUT_DIMENSIONS) for blob in blobs)
 
-    def put_candidates(self, candidates: Iterable[Candidate], of: Sequence[int]) -> None:
-        """All that were found for the contents `of`. Of two for one pair, the more alike stays."""
-        rows = ((each.first, each.second, each.likeness, each.placement.astype("<f8").tobytes()) for each in candidates)
-        while batch := list(islice(rows, 16 * _BATCH)):
-            with self._writing() as sql:
-                sql.executemany(
-                    "INSERT INTO candidates VALUES (?, ?, ?, ?) ON CONFLICT (first, second) DO UPDATE SET "
-                    "likeness = excluded.likeness, placement = excluded.placement WHERE excluded.likeness > likeness",
-                    batch,
-                )
-        with self._writing() as sql:
-            sql.executemany("UPDATE contents SET is_new = 0 WHERE number = ?", zip(of))
+    def put_candidate(self, holder: int, part: int, likeness: float, placement: np.ndarray) -> None:
+        """Two contents that look alike at a glance. Of two placements for one pair, the more alike stays."""
+        placement = placement if holder < part else np.linalg.inv(placement)
+        statement = (
+            "INSERT INTO candidates VALUES (?, ?, ?, ?) ON CONFLICT (first, second) DO UPDATE SET "
+            "likeness = excluded.likeness, placement = excluded.placement WHERE excluded.likeness > likeness"
+        )
+        self.put((statement, *sorted((holder, part)), likeness, placement.astype("<f8").tobytes()))
+
+    def put_all_candidates_found(self, numbers: np.ndarray) -> None:
+        self.put(*(("UPDATE contents SET is_new = 0 WHERE number = ?", int(number)) for number in numbers))
+        self.flush()
 
     def candidate_pairs(self) -> np.ndarray:
         with self._lock:
             return np.fromiter(self._sql.execute("SELECT first, second FROM candidates"), np.dtype((np.int64, 2)))
 
-    def candidates(self, first: int) -> list[Candidate]:
-        rows = self._rows("SELECT * FROM candidates WHERE first = ?", first)
-        return [Candidate(row[0], row[1], row[2], np.frombuffer(row[3], "<f8").reshape(3, 3)) for row in rows]
+    def candidates(self, first: int) -> list[tuple[float, int, int, np.ndarray]]:
+        """How unlike each pair is, its numbers with the lower first, and where the second lies in the first."""
+        rows = self._rows("SELECT -likeness, second, placement FROM candidates WHERE first = ?", first)
+        return [(gap, first, second, np.frombuffer(blob, "<f8").reshape(3, 3)) for gap, second, blob in rows]
 
     def verdicts(self, first: int) -> dict[tuple[int, int], Verdict | None]:
         rows = self._rows("SELECT second, json FROM verdicts WHERE first = ?", first)
         return {(first, second): _verdict_of(json.loads(text)) for second, text in rows}
 
-    def note_verdict(self, pair: tuple[int, int], verdict: Verdict | None) -> None:
-        self._note("REPLACE INTO verdicts VALUES (?, ?, ?)", *pair, json.dumps(verdict and astuple(verdict)))
+    def put_verdict(self, pair: tuple[int, int], verdict: Verdict | None) -> None:
+        self.put(("REPLACE INTO verdicts VALUES (?, ?, ?)", *pair, json.dumps(verdict and astuple(verdict))))
 
-    def note_holdings(self, number: int, holdings: Holdings) -> None:
-        self._note("UPDATE contents SET holdings = ? WHERE number = ?", json.dumps(holdings), number)
-
-    def _note(self, statement: str, *arguments: Any) -> None:
-        """Written with many others, since a commit takes longer than most comparisons."""
-        self._notes.append((statement, arguments))
-        if len(self._notes) >= _BATCH:
-            self.write_notes()
-
-    def write_notes(self) -> None:
-        with self._writing() as sql:
-            while self._notes:
-                sql.execute(*self._notes.pop())
+    def put_holdings(self, number: int, holdings: Holdings) -> None:
+        self.put(("UPDATE contents SET holdings = ? WHERE number = ?", json.dumps(holdings), number))
 
     def keep_only(self, ids: Iterable[str]) -> None:
         """Forget all other files. A forgotten content took a place among candidates, so its partners look again."""
         unwanted = {id for (id,) in self._rows("SELECT id FROM files")}.difference(ids)
-        with self._writing() as sql:
+        with self._lock, self._sql as sql:
+            sql.execute("BEGIN IMMEDIATE")
             sql.executemany("DELETE FROM files WHERE id = ?", zip(unwanted))
             if not sql.execute("DELETE FROM contents WHERE digest NOT IN (SELECT digest FROM files)").rowcount:
                 return
@@ -236,7 +204,10 @@ def memory_of(folder: Path) -> Iterator[Memory]:
     path = folder / CACHE_NAME
     try:
         with closing(_opened(path)) as memory:
-            yield memory
+            try:
+                yield memory
+            finally:
+                memory.flush()
     except sqlite3.DatabaseError as error:
         raise OSError(f"Cannot use {path}: {error}. It only saves time, so you may delete it and try again.") from error
 

@@ -1,36 +1,22 @@
 """Searching for a picture as it is, and as it would be if turned or mirrored."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from evohash.collection.storage.segment import Model
+from evohash.collection.storage.manifest import Schema
 from evohash.pictures.fitting import recipe_of
-from evohash.pictures.loading import pillow
-from evohash.pictures.recipes import Describer
-from evohash.pictures.turns import TURNS, turned
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
 
 COPY_DISTANCE = 0.04  # the cosine distance of gist within which a turned picture is taken for a copy
 
 Hits = tuple[np.ndarray, np.ndarray]  # one query's distances and ids
 
 
-def turned_limit(model: Model, turned: bool | None, is_exact: bool) -> float | None:
+def turned_limit(schema: Schema, turned: bool | None, is_exact: bool) -> float | None:
     """How near a picture must be to a turned query to be found by it, or None if queries are not turned."""
     if turned is not None:
         return np.inf if turned else None
-    return COPY_DISTANCE if is_exact and (recipe_of(model)["name"], model.metric) == ("gist", "cosine") else None
-
-
-def describe_turns(describer: Describer, image: "Image", with_turns: bool) -> np.ndarray:
-    """A row for the picture as it is, and perhaps one for each other turn."""
-    others = TURNS[1:] if with_turns else ()
-    images = image, *(pillow().fromarray(np.ascontiguousarray(turned(np.asarray(image), turn))) for turn in others)
-    return np.array([describer.describe(each) for each in images], np.float32)
+    return COPY_DISTANCE if is_exact and (recipe_of(schema)["name"], schema.metric) == ("gist", "cosine") else None
 
 
 def search_turns(

@@ -13,13 +13,19 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.changes import add_rows, remove_rows
-from evohash.collection.collection import BaseCollection, store_of
+from evohash.collection.collection import (
+    BaseCollection,
+    add_with_notes,
+    fields_in,
+    notes_of,
+    remove_with_notes,
+    snapshot_of,
+)
 from evohash.pictures.describing import PictureTable, ReadFile, describe_files
 from evohash.pictures.fitting import recipe_of
-from evohash.pictures.folders import File, digest_of, list_files, picture_path, version_of
+from evohash.pictures.folders import File, digest_if_readable, list_files, picture_path
 from evohash.pictures.loading import pillow
-from evohash.pictures.remembering import Memory, memory_of
+from evohash.pictures.remembering import memory_of
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans, thread_imap
 
@@ -49,25 +55,25 @@ def store_pictures(db: BaseCollection, table: PictureTable) -> None:
 
 
 def remembered_folders(db: BaseCollection) -> list[str]:
-    return sorted(store_of(db).notes(_FOLDER))
+    return sorted(notes_of(db, _FOLDER))
 
 
 def stored_pictures(db: BaseCollection) -> dict[str, ReadFile]:
-    """Each picture's file as it was when it was read. Release 0.1 stored no digest."""
+    """Each picture's file as it was when it was read. Format 1 has no digest."""
 
     def record(id: str, facts: dict[str, Any]) -> ReadFile:
         return ReadFile(File(id, *facts["stamp"]), facts["width"], facts["height"], facts.get("digest"))
 
-    return store_of(db).notes(_PICTURE, record)
+    return notes_of(db, _PICTURE, record)
 
 
 def update_pictures(
     db: BaseCollection, paths: Sequence[str | os.PathLike[str]], *, prune: bool = False, n_jobs: int | None = -1
 ) -> Update:
     """Take in what is new or changed. It is stored in batches, so an interrupted run is not repeated."""
-    recipe = recipe_of(store_of(db).snapshot().model)
+    recipe = recipe_of(snapshot_of(db).schema)
     listing = list_files(paths, leave_out=db.path)
-    pictures, unreadable, present = stored_pictures(db), store_of(db).notes(_SKIPPED), set(db)
+    pictures, unreadable, present = stored_pictures(db), notes_of(db, _SKIPPED), set(db)
     update, todo = Update(skipped=dict(listing.skipped)), []
     for id, file in listing.files.items():
         if id in present and id in pictures and pictures[id].file == file:
@@ -83,9 +89,12 @@ def update_pictures(
             if memory:
                 known = [picture for id, picture in pictures.items() if id in present and picture.digest]
                 moves = _find_moves([file for file in todo if file.id not in present], known, n_jobs)
-                _store_moves(db, moves, memory)
-                update.moved, moved = len(moves), {new.file.id for _, new, _ in moves}
-                present -= {old for old, _, _ in moves}
+                for span in spans(len(moves), PICTURES_PER_CHANGE):
+                    olds = [old for old, _ in moves[span]]
+                    _store(db, [new for _, new in moves[span]], db.get(olds), fields=_fields_of(db, olds))
+                    forget_pictures(db, olds)
+                update.moved, moved = len(moves), {new.file.id for _, new in moves}
+                present -= {old for old, _ in moves}
                 todo = [file for file in todo if file.id not in moved]
             for records, vectors in describe_files(todo, recipe, PICTURES_PER_CHANGE, memory, n_jobs) if todo else ():
                 ids = [record.file.id for record in records if not record.problem]
@@ -104,7 +113,7 @@ def update_pictures(
 
 def forget_pictures(db: BaseCollection, ids: Sequence[str], *, missing_ok: bool = False) -> int:
     notes = {kind + id: None for id in ids for kind in (_PICTURE, _SKIPPED)}
-    return remove_rows(store_of(db), ids, missing_ok=missing_ok, notes=notes)
+    return remove_with_notes(db, ids, notes, missing_ok=missing_ok)
 
 
 def _store(
@@ -120,23 +129,20 @@ def _store(
         elif record.lasting:
             notes[_SKIPPED + id] = {"stamp": stamp, "problem": record.problem, "reader": _reader()}
     if ids := [record.file.id for record in records if not record.problem]:
-        add_rows(store_of(db), vectors, np.array(ids, object), fields=fields, may_replace=True, notes=notes)
+        add_with_notes(db, vectors, np.array(ids, object), notes, fields)
     elif notes:
-        remove_rows(store_of(db), notes=notes)
+        remove_with_notes(db, None, notes)
 
 
 def _fields_of(db: BaseCollection, ids: list[str]) -> list[dict[str, Any]] | None:
     """Those that a user gave to the rows, which a changed or moved picture keeps."""
-    if not store_of(db).snapshot().manifest.fields.kinds:
-        return None
-    return [db.fields(id) if id in db else {} for id in ids]
+    return (
+        [each or {} for each in fields_in(db, ids, missing_ok=True)] if snapshot_of(db).manifest.fields.kinds else None
+    )
 
 
-_Move = tuple[str, ReadFile, str]  # the old id, and the new file's record and version
-
-
-def _find_moves(files: list[File], known: list[ReadFile], n_jobs: int | None) -> list[_Move]:
-    """New files with the very bytes of a picture whose own file is gone."""
+def _find_moves(files: list[File], known: list[ReadFile], n_jobs: int | None) -> list[tuple[str, ReadFile]]:
+    """The old id and the new record of each file with the very bytes of a picture whose own file is gone."""
     sizes, lost = {file.size for file in files}, dict[str | None, list[ReadFile]]()
     for picture in known:
         if picture.file.size in sizes and _is_deleted(picture.file.id):
@@ -144,28 +150,14 @@ def _find_moves(files: list[File], known: list[ReadFile], n_jobs: int | None) ->
     sizes = {pictures[0].file.size for pictures in lost.values()}
     files = [file for file in files if file.size in sizes]
 
-    def identify(file: File) -> tuple[str, str]:
-        try:
-            return version_of(picture_path(file.id).stat()), digest_of(file)
-        except OSError:  # decoding it will name the cause
-            return "", ""
-
     moves = []
     with task("Looking for moved pictures", len(files), is_shown=bool(files)) as advance:
-        for file, (version, digest) in zip(files, thread_imap(identify, files, n_jobs), strict=True):
-            if lost.get(digest):
+        for file, digest in zip(files, thread_imap(digest_if_readable, files, n_jobs), strict=True):
+            if digest and lost.get(digest):
                 old = lost[digest].pop(0)
-                moves.append((old.file.id, replace(old, file=file), version))
+                moves.append((old.file.id, replace(old, file=file)))
             advance(1)
     return moves
-
-
-def _store_moves(db: BaseCollection, moves: list[_Move], memory: Memory) -> None:
-    for span in spans(len(moves), PICTURES_PER_CHANGE):
-        olds = [old for old, _, _ in moves[span]]
-        memory.put_files((new.file.id, version, str(new.digest)) for _, new, version in moves[span])
-        _store(db, [new for _, new, _ in moves[span]], db.get(olds), fields=_fields_of(db, olds))
-        forget_pictures(db, olds)
 
 
 def _is_deleted(id: str) -> bool:
