@@ -98,7 +98,7 @@ def _square_maxima(values: np.ndarray) -> np.ndarray:
 class Detail:
     """`agreement` is the share of the plainer picture's detail that the other has too, and `differing` that of all
     squares that differ. `unexplained` is the energy there that only the first has, and that only the second has.
-    `covered` counts the squares that are plain only in the first, and only in the second, as shares of those that differ.
+    `covered` is the share of those that are plain only in the first, and only in the second.
     `gain` is how much stronger the second's detail usually is.
     """
 
