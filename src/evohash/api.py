@@ -71,14 +71,13 @@ class Collection(BaseCollection):
         show: str | Iterable[str] | None = None,
         force: bool = False,
     ) -> None:
-        """Write the ids and codes for another tool, or the model. See docs/reference/exports.md.
+        """Write the rows for another tool, or the model. See docs/reference/exports.md.
 
         `format` follows the suffix of `path` unless it is given: "npy", "csv", "parquet", "faiss", "sqlite-vec" (.db)
-        or "pgvector" (.sql) for the codes, and "model" (.safetensors), "onnx" or "python" (.py) for the model.
-        `table` names the table of sqlite-vec and pgvector. `vectors` adds a column of the vectors, to re-rank on, and
-        `show` adds fields: a name, a list of names, or "all". A file that exists is replaced only with `force`.
+        or "pgvector" (.sql) for the rows, and "model" (.safetensors), "onnx" or "python" (.py) for the model.
+        `table` names the table of sqlite-vec and pgvector. Rows have their ids and, with a model, their codes.
+        `vectors` adds the vectors, and `show` fields: a name, a list of names, or "all".
+        A file that exists is replaced only with `force`.
         """
         flags = {"vectors": check_flag("vectors", vectors), "force": check_flag("force", force)}
-        import_late("evohash.export.formats").export_collection(
-            self._store, path, format, table=table, show=show, **flags
-        )
+        import_late("evohash.export.formats").export_collection(self, path, format, table=table, show=show, **flags)

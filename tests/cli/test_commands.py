@@ -136,7 +136,7 @@ def test_ids_stay_text(cli):
         ("add db nan.npy", "NaN"),
         ("add db base.npy --replace", "needs ids"),
         ("add db base.npy --prune", "for folders of pictures"),
-        ("search db narrow.npy --format csv", "narrow.npy has 5 features"),
+        ("search db narrow.npy --format csv", "narrow.npy has 5 dimensions"),
         ("search db queries.npy -k 3 --radius 2", "does not go with -k"),
         ("search db queries.npy --html new.html", "built from vectors"),
         ("fit missing.npy -o new --method lsh", "missing.npy does not exist"),
@@ -254,3 +254,11 @@ def test_a_command_that_needs_codes_names_the_step_that_makes_them(cli):
     cli(f"refit db {LSH}")
     for line in lines:
         cli(line)
+
+
+def test_a_table_of_ids_brings_its_other_columns_as_fields(cli):
+    for name, first in [("first.csv", 0), ("more.csv", 7)]:
+        Path(name).write_text("id,year\n" + "".join(f"d{n},{2000 + n}\n" for n in range(first, first + 7)))
+    assert "Kept as fields: year." in cli("build queries.npy -o db --ids first.csv").err
+    cli("add db queries.npy --ids more.csv")
+    assert found(cli, "get db d1 d13 --show year").year.tolist() == [2001, 2013]

@@ -127,3 +127,19 @@ def test_arguments_stay_text_and_patterns_still_name_input_files(tmp_path, monke
     command("build", "part*.npy", "-o", "parts", "--method", "lsh")
     with evohash.Collection.open("db") as db, evohash.Collection.open("parts") as parts:
         assert (list(db), len(parts)) == (["a1.txt", "c", "e"], 6)
+
+
+def test_building_adding_and_searching_import_no_scikit_learn(tmp_path):
+    (tmp_path / "rows.csv").write_text('id,embedding,day\na,"[1,2]",2024-01-02\nb,"[2,5]",2024-02-03\n')
+    lines = [
+        "build rows.csv -o db",
+        "add db rows.csv --replace",
+        "search db rows.csv --where day>2024-01-01 --show all",
+        "inspect db",
+    ]
+    script = (
+        "import sys; from evohash.cli.app import run\n"
+        f"for line in {lines}: assert run(line.split()) == 0\n"
+        "assert 'sklearn' not in sys.modules"
+    )
+    assert "2024-02-03" in subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, encoding="utf-8")

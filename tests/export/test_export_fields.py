@@ -127,7 +127,7 @@ def test_bad_requests_are_named(db, tmp_path, capsys):
     assert [path.name for path in tmp_path.iterdir()] == ["db"]
     db.hasher.save(tmp_path / "model")
     assert run(["export", str(tmp_path / "model"), "-o", str(tmp_path / "encoder.py"), "--show", "year"]) == 1
-    assert "holds no fields" in capsys.readouterr().err
+    assert "--show needs a collection" in capsys.readouterr().err
 
 
 PARIS, NOON = ZoneInfo("Europe/Paris"), datetime(2024, 1, 31, 12, 0, 0, 250)

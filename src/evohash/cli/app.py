@@ -118,7 +118,7 @@ def _describe(error: Exception) -> str:
         return f"Out of memory. {error}"
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}." if error.filename else error.strerror
-    return str(error)
+    return str(error).replace("Pass force=True", "Add --force")
 
 
 def main() -> None:

@@ -9,11 +9,10 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import options
 from evohash.cli.fields import KeptFields, Where, filter_of, other_columns
-from evohash.cli.options import dask_client
 from evohash.cli.output import say
 from evohash.cli.pictures import Prune, add_pictures
-from evohash.cli.source import PictureSource, id_kind, model_of, need_model, note_if_stale, source_of, stored_ids
-from evohash.runtime.wording import counted
+from evohash.cli.source import PictureSource, need_model, note_if_stale, source_of, state_of, stored_ids
+from evohash.runtime.wording import counted, listed
 
 
 def add(
@@ -37,36 +36,33 @@ def add(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Add vectors, or new and changed pictures."""
-    from evohash.collection.model_fit import StaleModelWarning
+    from evohash.collection.refit import StaleModelWarning
 
+    reading = {"key": key, "id_column": id_column, "transpose": transpose, "ids": ids, "fields": fields}
+    source = source_of(vectors or [], jobs, **reading, scheduler=scheduler)
     stale_unsaid = warnings.catch_warnings(action="ignore", category=StaleModelWarning)  # it is said with its command
-    source = source_of(vectors or [], key, id_column, transpose, scheduler)
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
-        if isinstance(source, PictureSource) or (model_of(db).feature_recipe_ and (prune or not vectors)):
-            if key or id_column or ids or transpose or fields:
-                raise ValueError(
-                    "--key, --id-column, --ids, --transpose and --fields are for vector files, not for pictures."
-                )
+        if isinstance(source, PictureSource) or (state_of(db).schema.recipe and (prune or not vectors)):
+            options.refuse(reading, "is for vector files, not for pictures.")
             add_pictures(db, source.arguments, prune=prune)
         elif not vectors:
             raise ValueError(f"Name the vectors to add to {collection}.")
-        elif prune:
-            raise ValueError(f"--prune is for folders of pictures, but {source.name} holds vectors.")
         else:
+            options.refuse({"prune": prune}, f"is for folders of pictures, but {source.name} holds vectors.")
             columns = other_columns(fields, db.keeps_vectors, db)
-            with dask_client(scheduler) as client, columns as others, source.named_in_errors(), stale_unsaid:
-                source, before = source.keeping(others, fields).read().with_ids(ids), len(db)
-                own = source.table.ids
+            with options.dask_client(scheduler) as client, columns as others, source.named_in_errors(), stale_unsaid:
+                own, before = source.read(others=others).table.ids, len(db)
                 if own is None and replace:
                     raise ValueError(f"--replace needs ids, and {source.name} has none. Give --id-column or --ids.")
-                if own is not None and id_kind(db) == "str":  # a file whose ids all happen to be digits
+                if own is not None and state_of(db).id_kind == "str":  # a file whose ids all happen to be digits
                     own = list(map(str, own))
                 given = db.add(source.rows(client), own, fields=others, replace=replace, client=client)
             added = len(db) - before
             numbered = f" with the ids {given[0]} to {given[-1]}" if own is None else ""
             replaced = f" and replaced {len(given) - added:,}" if replace else ""
             say(f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.")
-            source.say_fields()
+            if others and others.names:
+                say(f"Kept as fields: {listed(others.names)}.")
         note_if_stale(db, collection)
 
 

@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -35,11 +36,13 @@ def encode(
     force: options.Force = False,
 ) -> None:
     """Write the codes of vectors or pictures, one row each."""
+    from evohash.collection.storage.manifest import Schema
     from evohash.files.writing import write_npy
-    from evohash.hashers.ranking import warn_if_hamming_misleads
-    from evohash.hashers.traits import packed_codes
+    from evohash.hashers.columns import in_model_order
+    from evohash.hashers.traits import packed_codes, warn_if_hamming_misleads
 
-    source, id_list = source_of(vectors, key, id_column, transpose), output.with_suffix(".ids.csv")
+    source = source_of(vectors, jobs, key=key, id_column=id_column, transpose=transpose)
+    id_list = output.with_suffix(".ids.csv")
     if output.suffix.lower() != ".npy":
         raise ValueError(f"Codes are written in NumPy's format. End the name {output} in .npy.")
     lists_ids = isinstance(source, PictureSource)
@@ -49,14 +52,16 @@ def encode(
     warn_if_hamming_misleads(hasher, "To search them, use evohash build --codes-only.")
     if model.is_dir():
         with evohash.Collection.open(model) as db:
-            source = read_beside_fields(source, db, jobs=jobs, queries=as_queries)
+            read_beside_fields(source, db, queries=as_queries)
     else:
-        source = source.read(hasher=hasher, jobs=jobs, queries=as_queries)
+        source.read(Schema.of(hasher), queries=as_queries)
     n_rows, dimensions = source.table.vectors.shape
+
+    size = min(BLOCK_VALUES // dimensions, 1 << 17)
 
     def codes() -> Iterator[Any]:
         with task("Encoding", n_rows) as advance:
-            for _, block in source.blocks(hasher, lambda: min(BLOCK_VALUES // dimensions, 1 << 17)):
+            for _, block in source.blocks(partial(in_model_order, hasher), lambda: size):
                 yield packed_codes(hasher, block, are_queries=as_queries)
                 advance(len(block))
 

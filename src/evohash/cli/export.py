@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import evohash
 from evohash.cli.fields import Show, shown_fields
-from evohash.cli.options import Force
+from evohash.cli.options import Force, refuse
 from evohash.cli.output import check_output, say
 from evohash.cli.source import need_model
 from evohash.runtime.wording import counted
@@ -28,19 +28,15 @@ def export(
     force: Force = False,
 ) -> None:
     """Write a collection's rows for another tool, or a model's encoder."""
-    from evohash.collection.collection import store_of
-    from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of, id_files_of
+    from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of
 
+    check_output(output, force, inputs=[source])
     format, name = format_of(output, format), shlex.quote(str(source))
-    for file in [output, *id_files_of(output, format)]:
-        check_output(file, force, inputs=[source])
     what = "the model" if format == "model" else "the encoder"
     if not source.exists():
         raise FileNotFoundError(f"There is no collection or model file {source}.")
     if source.is_file():
-        if vectors or show is not None:
-            extra, flag = ("vectors", "--vectors") if vectors else ("fields", "--show")
-            raise ValueError(f"{source} is a model, which holds no {extra}. Export a collection, or drop {flag}.")
+        refuse({"vectors": vectors, "show": show}, f"needs a collection, and {source} is a model, which holds no rows.")
         hasher: Any = evohash.load_hasher(source)
         files = export_model(hasher, output, format, table=table, force=force)
     else:
@@ -50,9 +46,7 @@ def export(
                 need_model(
                     db, source, "This export", "--vectors and --show need none. " * (format not in MODEL_FORMATS)
                 )
-            state, files = export_collection(
-                store_of(db), output, format, table=table, vectors=vectors, show=shown, force=force
-            )
+            state, files = export_collection(db, output, format, table=table, vectors=vectors, show=shown, force=force)
             hasher = state.hasher if state.has_model else None
             if format not in MODEL_FORMATS:
                 what = counted(len(state), f"{hasher.n_bits}-bit code" if hasher else "row")

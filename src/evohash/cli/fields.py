@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from evohash.cli.options import READING
-from evohash.cli.source import Source, model_of
+from evohash.cli.source import Source, state_of
 from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
@@ -39,9 +39,7 @@ _TEST = re.compile(rf"(.+?)({'|'.join(_OPERATORS)})(.*)", re.DOTALL)
 
 
 def _kinds(db: "evohash.Collection") -> dict[str, Any]:
-    from evohash.collection.collection import snapshot_of
-
-    return dict(snapshot_of(db).manifest.fields.kinds)
+    return dict(state_of(db).manifest.fields.kinds)
 
 
 def _listed_names(text: str, flag: str) -> list[str]:
@@ -63,7 +61,7 @@ def other_columns(
         yield None
         return
     wanted = None if word == "all" else _listed_names(choice or "", "--fields")
-    features = () if db is None else getattr(model_of(db), "feature_names_in_", ())
+    features = () if db is None else state_of(db).schema.columns
     with closing(OtherColumns(wanted, held, features)) as columns:
         yield columns
 
@@ -72,11 +70,11 @@ def read_beside_fields(source: Source, db: "evohash.Collection", **options: Any)
     """Columns that the collection holds as fields are passed over, and not taken for features."""
     from evohash.files.other_columns import OtherColumns
 
-    model = model_of(db)
+    schema = state_of(db).schema
     if not (held := _kinds(db)):
-        return source.read(hasher=model, **options)
-    with closing(OtherColumns([], held, getattr(model, "feature_names_in_", ()))) as columns:
-        return source.keeping(columns, None).read(hasher=model, **options)
+        return source.read(schema, **options)
+    with closing(OtherColumns([], held, schema.columns)) as columns:
+        return source.read(schema, columns, **options)
 
 
 def _field_called(name: str, kinds: dict[str, Any]) -> str:

@@ -9,8 +9,10 @@ from typer import Argument, Option
 import evohash
 from evohash.cli import output
 from evohash.cli.options import Force, Format, OutputFormat
-from evohash.cli.source import model_of, need_model, note_if_stale
+from evohash.cli.source import need_model, note_if_stale
 from evohash.hashers.registry import method_of
+from evohash.runtime.extras import import_late
+from evohash.runtime.wording import listed
 
 if TYPE_CHECKING:
     from evohash.hashers.base import Hasher
@@ -30,9 +32,7 @@ def inspect(
     format: OutputFormat = Format.table,
     force: Force = False,
 ) -> None:
-    """Describe a model or a collection, with each bit's formula, balance and coefficient."""
-    from evohash.hashers.description import Description
-
+    """Describe a collection or a model, with each bit's formula."""
     if draw:
         output.check_output(draw, force, inputs=[path])
     hasher, facts = _open(path, "--bit" if bit else "--draw" if draw else "--format csv" * (format == Format.csv))
@@ -42,7 +42,7 @@ def inspect(
     bits = bit or list(range(hasher.n_bits))
     if unknown := [number for number in bits if not 0 <= number < hasher.n_bits]:
         raise ValueError(f"There is no bit {unknown[0]}: the bits are numbered 0 to {hasher.n_bits - 1}.")
-    description = Description(hasher, full)
+    description = import_late("evohash.hashers.description").Description(hasher, full)
     if draw:
         description.draw(draw, bit or bits[:DRAWN_BITS])
         output.say(f"Drew the trees in {draw}.")
@@ -56,8 +56,8 @@ def inspect(
         output.print_rows(columns, [rows], format)
     elif format == Format.json:
         facts |= {"legend": description.legend, "mean": hasher.mean_.tolist(), "scale": hasher.scale_}
-        listed = [dict(zip(columns, row, strict=True)) for row in rows]
-        print(json.dumps(facts | {"definitions": description.definitions, "bits": listed}, indent=1))
+        entries = [dict(zip(columns, row, strict=True)) for row in rows]
+        print(json.dumps(facts | {"definitions": description.definitions, "bits": entries}, indent=1))
     else:
         lines = _lines(facts)
         means = [f"{mean:.9g}" for mean in hasher.mean_[: None if full else 6]]
@@ -78,28 +78,22 @@ def _lines(facts: dict[str, Any]) -> list[str]:
 def _in_words(value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{name}={item}" for name, item in value.items())
-    return ", ".join(value) if isinstance(value, list) else f"{value:,}" if type(value) is int else str(value)
+    return listed(value) if isinstance(value, list) else f"{value:,}" if type(value) is int else str(value)
 
 
 def _open(path: Path, flag_for_bits: str) -> tuple["Hasher | None", dict[str, Any]]:
-    from evohash.collection.collection import store_of
-    from evohash.pictures.updating import remembered_folders
-
-    facts: dict[str, Any] = {}
     if path.is_dir():
         with evohash.Collection.open(path) as db:
-            hasher, facts = db.hasher, store_of(db).summary() | {"folders": remembered_folders(db)}
+            hasher, facts = db.hasher, db.info() | {"folders": []}
+            if facts["features"]:
+                facts["folders"] = import_late("evohash.pictures.updating").remembered_folders(db)
             if flag_for_bits:
                 need_model(db, path, flag_for_bits)
             note_if_stale(db, path)
-            if hasher is None:
-                return None, facts | {
-                    "method": None,
-                    "metric": model_of(db).metric,
-                    "dimensions": model_of(db).n_features_in_ or None,
-                }
     else:
-        hasher = evohash.load_hasher(path)
+        hasher, facts = evohash.load_hasher(path), {}
+    if hasher is None:
+        return None, facts
     params = hasher.get_params()
     facts |= {"method": method_of(hasher), "n_bits": params.pop("n_bits"), "metric": params.pop("metric")}
     facts |= {"dimensions": hasher.n_features_in_, "fitted_on": hasher.n_training_rows_}

@@ -57,7 +57,7 @@ IdColumn = Annotated[
     str | None,
     _reading("--id-column", metavar="NAME", help="The column of ids: a name, a number, first, last or none."),
 ]
-IdsFile = Annotated[Path | None, _reading("--ids", metavar="FILE", help="An id for each vector, one a line.")]
+IdsFile = Annotated[Path | None, _reading("--ids", metavar="FILE", help="An id a line, or a table of ids and fields.")]
 Transpose = Annotated[bool, _reading("--transpose", help="Each vector is a column of the file.")]
 
 # These default to None, so that a command can tell whether they were given.
@@ -125,6 +125,13 @@ def parse_params(assignments: list[str] | None) -> dict[str, Any]:
             raise ValueError(f"--param takes NAME=VALUE, such as n_clusters=10, not {assignment!r}.")
         params[name.strip().replace("-", "_")] = parse_value(value)
     return params
+
+
+def refuse(flags: dict[str, Any], reason: str) -> None:
+    """If one of these options was given, name it: "--key " and the `reason`."""
+    for name, value in flags.items():
+        if value is not None and value is not False:
+            raise ValueError(f"--{name.replace('_', '-')} {reason}")
 
 
 def expand(sources: Sequence[str | Path]) -> list[Path]:

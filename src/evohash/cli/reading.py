@@ -10,8 +10,7 @@ from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Details, Html, print_copies
-from evohash.cli.search import check_gallery
-from evohash.cli.source import id_kind, model_of, need_model, stored_ids
+from evohash.cli.source import need_model, state_of, stored_ids
 from evohash.runtime.wording import counted
 
 BLOCK_VALUES = 1 << 18
@@ -37,16 +36,14 @@ def get(
     if output is not None:
         if output.suffix.lower() != ".npy":
             raise ValueError(f"-o writes NumPy's format. End the name {output} in .npy, or use --format csv.")
-        if show is not None:
-            raise ValueError("-o writes the vectors alone. For --show, use --format csv or json.")
+        options.refuse({"show": show}, "does not go with -o, which writes the vectors alone. Use --format csv or json.")
         check_output(output, force, inputs=[ids])
     with evohash.Collection.open(collection) as db:
-        wanted, dimensions = stored_ids(db, typed, ids), model_of(db).n_features_in_
+        wanted, schema = stored_ids(db, typed, ids), state_of(db).schema
         if not wanted:
             raise ValueError(f"{ids} holds no ids.")
-        blocks = (
-            (wanted[span], db.get(wanted[span])) for span in spans(len(wanted), BLOCK_VALUES // max(dimensions, 1))
-        )
+        size = BLOCK_VALUES // max(schema.n_dimensions, 1)
+        blocks = ((wanted[span], db.get(wanted[span])) for span in spans(len(wanted), size))
         if output is not None:
             write_npy(output, len(wanted), (vectors for _, vectors in blocks))
             say(f"Wrote {counted(len(wanted), 'vector')} to {output}.")
@@ -54,7 +51,7 @@ def get(
         rows: Any = (list(zip(own, plain(vectors), strict=True)) for own, vectors in blocks)
         columns = ["id", "vector"]
         if format == "csv":  # a column for each feature, as build and search read it
-            columns = ["id", *map(str, list(getattr(model_of(db), "feature_names_in_", ())) or range(dimensions))]
+            columns = ["id", *map(str, schema.columns or range(schema.n_dimensions))]
             rows = ([(id, *vector) for id, vector in block] for block in rows)
         shown = shown_fields(db, show)
         if shown and format == "table":  # a whole vector would push the fields out of sight
@@ -87,19 +84,19 @@ def duplicates(
     from evohash.runtime.threads import spans
 
     with evohash.Collection.open(collection, n_jobs=jobs) as db:
-        check_gallery(html, db, force)
-        limits = {"radius": radius, "threshold": threshold, "where": filter_of(db, where)}
-        has_pictures = bool(model_of(db).feature_recipe_)
-        if has_pictures and id_kind(db) != "int":
-            print_copies(db, format, details, html, **limits)
+        if html:
+            check_output(html, force)
+        only, has_pictures = filter_of(db, where), bool(state_of(db).schema.recipe)
+        if has_pictures and state_of(db).id_kind != "int":
+            reason = "is for vectors. Pictures are compared by a look at the files, so leave it out."
+            options.refuse({"radius": radius, "threshold": threshold}, reason)
+            print_copies(db, format, details, html, where=only)
             return
-        if details or html:
-            raise ValueError(
-                f"{'--details' if details else '--html'} is for picture files, but {db.path} holds vectors."
-            )
+        options.refuse({"details": details, "html": html}, f"is for picture files, but {collection} holds vectors.")
         if radius is not None:
             need_model(db, collection, "--radius", "--threshold needs none. ")
-        groups, columns = db.duplicates(**limits), ["group", "id", *["keep"] * has_pictures]
+        groups = db.duplicates(radius=radius, threshold=threshold, where=only)
+    columns = ["group", "id", *["keep"] * has_pictures]
     blocks = (
         [
             (number, id, place == 0)[: len(columns)]
@@ -109,11 +106,8 @@ def duplicates(
         for span in spans(len(groups), GROUPS_PER_BLOCK)
     )
     print_rows(columns, blocks, format)
-    say(
-        f"{counted(len(groups), 'group')} of {counted(sum(map(len, groups)), 'row')} in all."
-        if groups
-        else "No duplicates."
-    )
+    n_rows = sum(map(len, groups))
+    say(f"{counted(len(groups), 'group')} of {counted(n_rows, 'row')} in all." if groups else "No duplicates.")
 
 
 def verify(collection: options.CollectionPath) -> None:
@@ -129,10 +123,7 @@ def backup(
     force: options.Force = False,
 ) -> None:
     """Copy a collection and check the copy, also while it is being changed."""
-    from evohash.collection.storage.replacing import check_target
-
     with evohash.Collection.open(collection) as db:
-        check_target(folder, force, remedy="Add --force to replace it")
         db.backup(folder, force=force)
     with evohash.Collection.open(folder) as copy:
         say(f"Copied {counted(len(copy), 'row')} of {collection} to {folder}.")

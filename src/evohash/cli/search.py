@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from itertools import count, repeat
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,7 +14,7 @@ from evohash.cli.fields import Show, Where, filter_of, read_beside_fields, shown
 from evohash.cli.options import dask_client, expand
 from evohash.cli.output import check_output, plain, print_rows, say
 from evohash.cli.pictures import Html, Turned, our_pixel_limit
-from evohash.cli.source import PictureSource, Source, model_of, need_model, source_of, stored_ids
+from evohash.cli.source import PictureSource, Source, need_model, source_of, state_of, stored_ids
 from evohash.runtime.parameters import check_number
 from evohash.runtime.progress import task
 
@@ -82,31 +81,30 @@ def search(
     if recall is not None:
         check_number("--recall", recall, 0, 1, above=True)
     if radius is not None:
-        others = {
-            "-k": k,
-            "--recall": recall,
-            "--rank": None if rank == "hamming" else rank,
-            "--shortlist": shortlist,
-            "--scheduler": scheduler,
-        }
-        if given := [name for name, value in others.items() if value is not None]:
-            raise ValueError(f"--radius lists every row within that many bits, so it does not go with {given[0]}.")
+        if k is not None:
+            raise ValueError("--radius lists every row within that many bits, so it does not go with -k.")
+        others = {"recall": recall, "rank": rank and rank != "hamming", "shortlist": shortlist, "scheduler": scheduler}
+        options.refuse(others, "does not go with --radius, which lists every row within that many bits.")
     with evohash.Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
         for flag, value in {"--radius": radius, "--shortlist": shortlist, f"--rank {rank}": rank}.items():
             if value not in (None, "exact"):
                 need_model(db, collection, flag)
-        check_gallery(html, db, force, inputs=[*expand(queries), among])
+        schema = state_of(db).schema
+        if html and not schema.recipe:
+            raise ValueError(f"--html shows pictures, but {collection} was built from vectors.")
+        if html:
+            check_output(html, force, inputs=[*expand(queries), among])
         allowed = {"where": filter_of(db, where), "among": stored_ids(db, None, among) if among else None}
         shown = shown_fields(db, show)
-        source, limit = source_of(queries, key, id_column, transpose), None
-        if isinstance(source, PictureSource):
+        source, limit = source_of(queries, jobs, key=key, id_column=id_column, transpose=transpose), None
+        if isinstance(source, PictureSource) and schema.recipe:
             from evohash.pictures.searching import search_turns, turned_limit
 
-            limit = turned_limit(model_of(db), turned, db.keeps_vectors and radius is None and rank in (None, "exact"))
-            source = replace(source, with_turns=limit is not None)
-        elif turned:
+            limit = turned_limit(schema, turned, db.keeps_vectors and radius is None and rank in (None, "exact"))
+            source.with_turns = limit is not None
+        elif turned and not isinstance(source, PictureSource):
             raise ValueError(f"--turned is for pictures, but {source.name} holds vectors.")
-        source = read_beside_fields(source, db, jobs=jobs, queries=True)
+        read_beside_fields(source, db, queries=True)
         most = len(db) if radius is not None else k or DEFAULT_K
 
         def find(numbers: range, block: Any) -> list[Hits]:
@@ -134,23 +132,17 @@ def search(
         print_rows(COLUMNS, blocks, format, fields=shown)
 
 
-def check_gallery(html: Path | None, db: "evohash.Collection", force: bool, inputs: Any = ()) -> None:
-    if html is not None:
-        if not model_of(db).feature_recipe_:
-            raise ValueError(f"--html shows pictures, but {db.path} was built from vectors.")
-        check_output(html, force, inputs=inputs)
-
-
 def _answers(
     db: "evohash.Collection", source: Source, find: Callable[[range, Any], list[Hits]], most_hits: int
 ) -> Iterator[tuple[Any, list[Hits]]]:
     """The names and hits of one block of queries after another. A block is as large as its hits allow."""
     ids, (n_queries, dimensions) = source.table.ids, source.table.vectors.shape
+    in_order = state_of(db).schema.rows
     size, found = HITS_PER_BLOCK // max(most_hits, 1), 0
     # On a terminal the results themselves show the progress, and a bar would be drawn over them.
     is_shown = n_queries >= QUERIES_WORTH_A_PROGRESS_BAR and not sys.stdout.isatty()
     with task("Searching", n_queries, is_shown=is_shown) as advance:
-        for numbers, block in source.blocks(model_of(db), lambda: min(size, VALUES_PER_BLOCK // dimensions)):  # noqa: B023
+        for numbers, block in source.blocks(in_order, lambda: min(size, VALUES_PER_BLOCK // dimensions)):  # noqa: B023
             hits = find(numbers, block)
             yield numbers if ids is None else ids[numbers.start : numbers.stop].tolist(), hits
             advance(len(block))

@@ -4,25 +4,26 @@ import os
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
 from shlex import quote
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import evohash
-from evohash.cli.options import expand, matches, vector_paths
-from evohash.cli.output import note, say
+from evohash.cli.options import expand, matches, refuse, vector_paths
+from evohash.cli.output import note
 from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
 
 if TYPE_CHECKING:
-    from evohash.collection.storage.segment import Model
+    from evohash.collection.storage.manifest import Schema
+    from evohash.collection.storage.snapshot import Snapshot
     from evohash.files.other_columns import OtherColumns
     from evohash.hashers.base import Hasher
 
 
-@dataclass(frozen=True)
+@dataclass
 class Source:
     """Vector files, and how the user wants them read. `read` fills in the `table`."""
 
@@ -32,9 +33,9 @@ class Source:
     key: str | None = None
     id_column: str | None = None
     transpose: bool = False
+    ids: Path | None = None
     table: Any = None
     paths: Sequence[Path] = ()
-    others: "OtherColumns | None" = None  # collects the fields
 
     @property
     def name(self) -> str:
@@ -47,45 +48,20 @@ class Source:
         return stored_metric(expand(self.arguments)) or "euclidean"
 
     def read(
-        self, *, hasher: "Model | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
+        self, schema: "Schema | None" = None, others: "OtherColumns | None" = None, *, queries: bool = False
     ) -> "Source":
-        if features is not None:
-            raise ValueError(f"--features is for pictures, but {self.name} holds vectors.")
+        """`schema` is that of the model or collection which the rows are for. `others` collects the fields."""
         from evohash.files.read import is_ann_benchmarks, read_table
         from evohash.files.table import Choices
 
-        paths, key = vector_paths(self.arguments, queries=queries), self.key
-        if queries and key is None and is_ann_benchmarks(paths[0]):
-            key = "test"
-            note(f'{paths[0]}: the queries are its array "test"; --key chooses another.')
-        table = read_table(paths, Choices(key, self.id_column, self.transpose), self.others)
-        if len(table.vectors) == 0:
+        self.paths = vector_paths(self.arguments, queries=queries)
+        if queries and self.key is None and is_ann_benchmarks(self.paths[0]):
+            self.key = "test"
+            note(f'{self.paths[0]}: the queries are its array "test"; --key chooses another.')
+        self.table = read_table(self.paths, Choices(self.key, self.id_column, self.transpose), others, self.ids)
+        if len(self.table.vectors) == 0:
             raise ValueError(f"{self.name} has no rows.")
-        return replace(self, key=key, table=table, paths=paths)
-
-    def keeping(self, others: "OtherColumns | None", choice: str | None) -> "Source":
-        """Before `read`. `choice` is the text of --fields."""
-        return replace(self, others=others)
-
-    def say_fields(self) -> None:
-        from evohash.files.table import listed
-
-        if self.others and self.others.names:
-            say(f"Kept as fields: {listed(self.others.names)}.")
-
-    def with_ids(self, path: Path | None) -> "Source":
-        if path is None:
-            return self
-        from evohash.files.id_lists import read_ids
-        from evohash.files.table import id_array
-
-        ids = id_array(read_ids(path))
-        if len(ids) != len(self.table.vectors):
-            raise ValueError(
-                f"{path} has {len(ids):,} ids, but there are {len(self.table.vectors):,} vectors. "
-                'Give one id a line. A header line should read "id".'
-            )
-        return replace(self, table=replace(self.table, ids=ids))
+        return self
 
     def rows(self, client: Any = None) -> Any:
         """What a hasher or a collection takes. Workers are sent the paths."""
@@ -100,16 +76,15 @@ class Source:
     def fit(self, hasher: "Hasher", y: Any, client: Any, **options: Any) -> None:
         hasher.fit(self.rows(client), y, **options, **({} if client is None else {"client": client}))
 
-    def store(self, db: "evohash.Collection", client: Any) -> None:
-        db.add(self.rows(client), self.table.ids, fields=self.others, client=client)
+    def store(self, db: "evohash.Collection", others: "OtherColumns | None", client: Any) -> None:
+        db.add(self.rows(client), self.table.ids, fields=others, client=client)
 
-    def blocks(self, hasher: "Model", size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
-        """Row numbers and their checked rows, in the model's column order. `size` is asked before each block."""
-        from evohash.collection.inputs import rows_for
+    def blocks(self, in_order: Callable[[Any], Any], size: Callable[[], int]) -> Iterator[tuple[range, Any]]:
+        """Row numbers and their checked rows, with the columns `in_order`. `size` is asked before each block."""
         from evohash.vectors.rows import check_finite
 
         with self.named_in_errors():
-            rows, start = rows_for(hasher, self.rows()), 0
+            rows, start = in_order(self.rows()), 0
         while start < len(rows):
             block = rows[start : start + max(size(), 1)]
             numbers, start = range(start, start + len(block)), start + len(block)
@@ -126,36 +101,32 @@ class Source:
             raise error.renamed({"X": self.name, "queries": (queries or self).name, **flags}) from error
 
 
-@dataclass(frozen=True)
+@dataclass
 class PictureSource(Source):
     """Pictures and folders of them."""
 
+    features: str | None = None
+    jobs: int = -1
     with_memory: bool = False  # for `duplicates`
     with_turns: bool = False  # for `search`
 
     noun = "picture"
     usual_metric = "cosine"
 
-    def read(
-        self, *, hasher: "Model | None" = None, features: str | None = None, jobs: int = -1, queries: bool = False
-    ) -> Source:
-        """Pictures are described as the `hasher`'s were, or else by `features`."""
-        from evohash.pictures.fitting import recipe_of
-
-        recipe = None if hasher is None else recipe_of(hasher)
-        options = {"with_memory": self.with_memory, "with_turns": self.with_turns}
-        return replace(
-            self, table=read_pictures(self.arguments, features=features, recipe=recipe, jobs=jobs, **options)
+    def read(self, schema: "Schema | None" = None, others: Any = None, *, queries: bool = False) -> Source:
+        if schema is not None and not schema.recipe:
+            raise ValueError(
+                f"{self.name} names pictures, but the collection or model was made from vectors, so it does not know "
+                "how to describe a picture. Give it vectors, or fit or build on a folder of pictures."
+            )
+        self.table = read_pictures(
+            self.arguments,
+            features=self.features,
+            recipe=schema.recipe if schema else None,
+            jobs=self.jobs,
+            with_memory=self.with_memory,
+            with_turns=self.with_turns,
         )
-
-    def keeping(self, others: "OtherColumns | None", choice: str | None) -> Source:
-        if choice is not None and others is not None:
-            raise ValueError("--fields is for the columns of vector files. Pictures have none.")
-        return self
-
-    def with_ids(self, path: Path | None) -> Source:
-        if path is not None:
-            raise ValueError("--ids is for vector files. A picture's id is its path.")
         return self
 
     def fit(self, hasher: "Hasher", y: Any, client: Any, **options: Any) -> None:
@@ -163,22 +134,26 @@ class PictureSource(Source):
 
         fit_on_features(hasher, self.table.vectors, self.table.recipe, y, **options)
 
-    def store(self, db: "evohash.Collection", client: Any) -> None:
+    def store(self, db: "evohash.Collection", others: Any, client: Any) -> None:
         from evohash.pictures.updating import store_pictures
 
         store_pictures(db, self.table)
 
 
-def source_of(
-    arguments: Sequence[str], key: str | None, id_column: str | None, transpose: bool, scheduler: str | None = None
-) -> Source:
-    if not are_pictures(arguments):
-        return Source(arguments, key, id_column, transpose)
-    if key or id_column or transpose:
-        raise ValueError("--key, --id-column and --transpose are for vector files, not for pictures.")
-    if scheduler:
-        raise ValueError("--scheduler is for vector files. Pictures are read on this machine.")
-    return PictureSource(arguments)
+def source_of(arguments: Sequence[str], jobs: int, features: str | None = None, **flags: Any) -> Source:
+    """`flags` are those that only vector files take."""
+    if are_pictures(arguments):
+        refuse(flags, "is for vector files, not for pictures.")
+        return PictureSource(arguments, features=features, jobs=jobs)
+    source = Source(arguments, **{name: flags[name] for name in flags.keys() - {"fields", "scheduler"}})
+    refuse({"features": features}, f"is for pictures, but {source.name} holds vectors.")
+    return source
+
+
+def state_of(db: "evohash.Collection") -> "Snapshot":
+    from evohash.collection.collection import snapshot_of
+
+    return snapshot_of(db)
 
 
 def load_model(path: Path, jobs: int) -> "Hasher":
@@ -191,31 +166,15 @@ def load_model(path: Path, jobs: int) -> "Hasher":
 
 
 def need_model(db: "evohash.Collection", path: Path, purpose: str, otherwise: str = "") -> None:
-    from evohash.collection.collection import store_of
-
-    if not store_of(db).snapshot().has_model:
+    if not state_of(db).has_model:
         step = f"evohash refit {quote(str(path))}"
         raise ValueError(f"{purpose} needs codes, and {path} has no model yet. {otherwise}To learn one, run: {step}")
 
 
-def model_of(db: "evohash.Collection") -> "Model":
-    """The collection's own hasher or, if it has none, what it knows of its vectors."""
-    from evohash.collection.collection import store_of
-
-    return store_of(db).snapshot().model
-
-
-def id_kind(db: "evohash.Collection") -> str | None:
-    from evohash.collection.collection import store_of
-
-    return store_of(db).snapshot().id_kind
-
-
 def note_if_stale(db: "evohash.Collection", path: Path) -> None:
-    from evohash.collection.collection import store_of
-    from evohash.collection.model_fit import why_stale
+    from evohash.collection.refit import why_stale
 
-    if cause := why_stale(store_of(db).snapshot()):
+    if cause := why_stale(state_of(db)):
         remedy = f"run: evohash refit {quote(str(path))}" if db.keeps_vectors else "build it anew from all the vectors."
         note(f"{cause} For better codes, {remedy}")
 
@@ -234,14 +193,15 @@ def _whole_id(text: str, db: "evohash.Collection") -> int:
 
 def stored_ids(db: "evohash.Collection", typed: Sequence[str] | None, path: Path | None) -> list[Any]:
     """Ids from the command line and from a file, in the collection's own type."""
-    from evohash.files.id_lists import read_ids
+    from evohash.files.lists import read_ids
 
     if not typed and path is None:
         raise ValueError("Name the ids, or a file of them with --ids.")
-    texts = [*(typed or ()), *(read_ids(path) if path else ())]
-    if id_kind(db) == "int":
+    are_numbers = state_of(db).id_kind == "int"
+    texts = [*(typed or ()), *(read_ids(path, are_numbers=are_numbers) if path else ())]
+    if are_numbers:
         return [_whole_id(text, db) for text in texts]
-    if model_of(db).feature_recipe_:
+    if state_of(db).schema.recipe:
         from evohash.pictures.folders import id_of
 
         if os.name == "nt":  # whose shells expand no pattern, and whose files have no * or ? in their names

@@ -2,7 +2,7 @@
 
 import time
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -11,8 +11,8 @@ from typer import Option
 import evohash
 from evohash.cli import options
 from evohash.cli.output import check_output, say, since
-from evohash.cli.pictures import Features, read_pictures
-from evohash.cli.source import PictureSource, Source, id_kind, model_of, source_of
+from evohash.cli.pictures import Features
+from evohash.cli.source import Source, source_of, state_of
 from evohash.hashers.names import import_class, is_own_method
 from evohash.hashers.registry import DEFAULT_METHOD, METHODS, check_method, hasher_of, method_of
 from evohash.runtime.parameters import check_flag
@@ -20,6 +20,7 @@ from evohash.runtime.wording import counted
 from evohash.vectors.metric_names import MetricName
 
 if TYPE_CHECKING:
+    from evohash.collection.storage.manifest import Schema
     from evohash.hashers.base import Hasher
 
 _OWN_OPTIONS = {"n_bits": "--bits", "random_state": "--seed", "metric": "--metric", "n_jobs": "--jobs"}
@@ -29,16 +30,16 @@ _OWN_OPTIONS = {"n_bits": "--bits", "random_state": "--seed", "metric": "--metri
 class TrainingOptions:
     """The options that say what to learn, under their flags' names. None means that one was not given."""
 
-    method: str | None
-    bits: int | None
-    seed: int | None
-    metric: MetricName | None
-    param: list[str] | None
-    labels: Path | None
-    queries: Path | None
+    method: str | None = None
+    bits: int | None = None
+    seed: int | None = None
+    metric: MetricName | None = None
+    param: list[str] | None = None
+    labels: Path | None = None
+    queries: Path | None = None
     pairs: Path | None = None
 
-    def new_hasher(self, jobs: int, *, metric: str = "euclidean", like: "Hasher | None" = None) -> "Hasher":
+    def new_hasher(self, jobs: int, metric: str, like: "Hasher | None" = None) -> "Hasher":
         """What was not given comes from `like`, or else from the defaults. Mistakes show here, before any reading."""
         from evohash.hashers.traits import check_params, published_params, uses_labels
 
@@ -75,28 +76,25 @@ class TrainingOptions:
             raise ValueError(f"{self.method} must be a subclass of evohash.Hasher, so that its model can be saved.")
         return self.method, kind
 
-    def read_queries(self, like: Source | None, recipe: dict[str, Any] | None, jobs: int) -> Source | None:
-        """Read as the rows were: pictures by their `recipe`, and another file of their kind with their options."""
+    def read_queries(self, like: Source | None, schema: "Schema", jobs: int) -> Source | None:
+        """Read as the rows were: pictures by their recipe, and another file of their kind with their options."""
         if self.queries is None:
             return None
-        source = source_of([str(self.queries)], None, None, False)
-        if isinstance(source, PictureSource):
-            if not recipe:
-                raise ValueError(f"--queries {self.queries} names pictures, but the rows are vectors.")
-            return replace(source, table=read_pictures(source.arguments, recipe=recipe, jobs=jobs))
         if like and like.paths and like.paths[0].suffix == self.queries.suffix and like.paths[0] != self.queries:
-            source = Source(source.arguments, like.key, like.id_column, like.transpose)
-        return source.read(queries=True)
+            return Source([str(self.queries)], like.key, like.id_column, like.transpose).read(queries=True)
+        return source_of([str(self.queries)], jobs).read(schema, queries=True)
 
     def fit(self, hasher: "Hasher", source: Source, output: Path, client: Any) -> None:
         """Fit on a source that has been read. An interrupted fit leaves its checkpoint beside `output`."""
+        from evohash.collection.storage.manifest import Schema
         from evohash.files.labels import read_labels
-        from evohash.files.pairs import read_pairs
+        from evohash.files.lists import read_pairs
 
         table, (n_rows, dimensions) = source.table, source.table.vectors.shape
         y = read_labels(self.labels, n_rows=n_rows, ids=table.ids) if self.labels else None
         pairs = read_pairs(self.pairs, n_rows=n_rows, ids=table.ids) if self.pairs else None
-        queries = self.read_queries(source, getattr(table, "recipe", None), hasher.n_jobs or 1)
+        schema = Schema(hasher.metric, recipe=getattr(table, "recipe", None))
+        queries = self.read_queries(source, schema, hasher.n_jobs or 1)
         checkpoint = output.with_name(f"{output.name}.checkpoint")
         verb = "Resuming" if checkpoint.exists() else "Learning"
         say(f"{verb} {described(hasher)} from {counted(n_rows, 'vector')} of {counted(dimensions, 'dimension')}.")
@@ -138,14 +136,15 @@ def fit(
     force: options.Force = False,
 ) -> None:
     """Learn a model from vectors or pictures."""
-    start, source = time.monotonic(), source_of(vectors, key, id_column, transpose, scheduler)
+    reading = {"key": key, "id_column": id_column, "transpose": transpose, "scheduler": scheduler}
+    start, source = time.monotonic(), source_of(vectors, jobs, features, **reading)
     training = TrainingOptions(method, bits, seed, metric, param, labels, queries, pairs)
     check_output(output, force, inputs=[*options.expand(vectors), labels, pairs, queries])
-    hasher = training.new_hasher(jobs, metric=source.usual_metric)
+    hasher = training.new_hasher(jobs, source.usual_metric)
     if scheduler and not fits_on_workers(hasher):
         raise ValueError("Only rbpl-ece learns on a cluster. Leave out --scheduler, or add --method rbpl-ece.")
     with options.dask_client(scheduler) as client:
-        training.fit(hasher, source.read(features=features, jobs=jobs), output, client)
+        training.fit(hasher, source.read(), output, client)
     hasher.save(output)
     say(f"Wrote {output} in {since(start)}.")
 
@@ -155,16 +154,12 @@ def refit(
     method: options.Method = None,
     bits: options.Bits = None,
     seed: options.Seed = None,
-    metric: options.MetricChoice = None,
     labels: options.Labels = None,
     queries: options.RealQueries = None,
     param: options.Params = None,
     jobs: options.Jobs = -1,
 ) -> None:
-    """Learn a new model from the stored vectors, and swap it in.
-
-    Whatever is not given stays as it was.
-    """
+    """Learn a model from a collection's vectors. What is not given stays as it was."""
     import numpy as np
 
     from evohash.files.labels import read_labels
@@ -173,12 +168,11 @@ def refit(
     if method and is_own_method(method):
         import_class(method)  # the collection's present model may be of it too
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
-        training = TrainingOptions(method, bits, seed, metric, param, labels, queries)
-        hasher = training.new_hasher(jobs, like=db.hasher, metric=model_of(db).metric)
-        sample = training.read_queries(None, model_of(db).feature_recipe_, jobs)
+        training, schema = TrainingOptions(method, bits, seed, None, param, labels, queries), state_of(db).schema
+        hasher, sample = training.new_hasher(jobs, schema.metric, db.hasher), training.read_queries(None, schema, jobs)
         y = None
         if labels:
-            ids = np.fromiter(db, np.int64 if id_kind(db) == "int" else object)
+            ids = np.fromiter(db, np.int64 if schema.id_kind == "int" else object)
             y = read_labels(labels, n_rows=len(db), ids=ids)
         try:
             with sample.named_in_errors() if sample else nullcontext():

@@ -62,7 +62,7 @@ def write_parquet(rows: ExportRows, path: Path) -> None:
         metadata |= {"n_bits": str(rows.n_bits), "fingerprint": rows.state.hasher.fingerprint_}
     if rows.has_vectors:
         types["embedding"] = arrow.list_(arrow.from_numpy_dtype(rows.state.vector_dtype), rows.n_dimensions)
-    field_columns = list(map(rows.fields.column, rows.fields.names))
+    field_columns = rows.field_columns()
     types |= zip(rows.field_headings("Parquet"), (_arrow_type(arrow, each) for each in field_columns), strict=True)
     schema = arrow.schema(types, metadata=metadata)
     with open(path, "wb") as file, parquet.ParquetWriter(file, schema, use_dictionary=False) as writer:

@@ -44,7 +44,7 @@ def write_pgvector(rows: ExportRows, path: Path) -> None:
             raise ValueError(f"pgvector holds at most {MOST_DIMENSIONS:,} dimensions. Export no vectors.")
         columns["embedding"] = f"vector({rows.n_dimensions})"
     columns = {name: f"{kind} NOT NULL" for name, kind in columns.items()}
-    field_types = list(map(rows.fields.column, rows.fields.names))
+    field_types = rows.field_columns()
     columns |= zip(_field_columns(rows), map(_sql_type, field_types), strict=True)
     head, before_rows, after_rows = _around_rows(rows, names)
     with open(path, "w", encoding="utf-8", newline="") as file:
@@ -91,7 +91,7 @@ def _around_rows(rows: ExportRows, names: dict[str, str]) -> tuple[str, str, str
 
 def _field_columns(rows: ExportRows) -> list[str]:
     headings = rows.field_headings("PostgreSQL", _RESERVED)
-    for name, heading in zip(rows.fields.names, headings, strict=True):
+    for name, heading in zip(rows.names, headings, strict=True):
         if len(heading.encode()) > LONGEST_NAME:
             raise ValueError(
                 f"The field {name!a} has a name of over {LONGEST_NAME} bytes, which PostgreSQL would cut. Leave it out."

@@ -3,11 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from evohash.collection.storage.field_table import field_values, read_fields
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.export.fields import ShownFields
+from evohash.export.fields import Column, column_of
 from evohash.files.fields import Value, headings
 from evohash.runtime.progress import task
 from evohash.search.codes import code_bytes
@@ -36,28 +38,36 @@ class Block:
 
 
 class ExportRows:
-    def __init__(self, state: Snapshot, table: str, has_vectors: bool, fields: ShownFields) -> None:
+    def __init__(self, state: Snapshot, catalog: Any, names: list[str], table: str, has_vectors: bool) -> None:
+        """The `catalog` holds the fields as they were in that state. It is read only if there are `names`."""
         if has_vectors:
             state.need_vectors("This export")
-        self.state, self.table, self.fields, self.metric = state, table, fields, state.metric.name
+        self.state, self._catalog, self.names, self.table, self.metric = state, catalog, names, table, state.metric.name
         self.has_codes, self.has_vectors, self.has_text_ids = state.has_model, has_vectors, state.id_kind == "str"
-        self.n_rows, self.n_bits, self.n_dimensions = len(state), state.model.n_bits, state.model.n_features_in_
+        self.n_rows, self.n_bits, self.n_dimensions = len(state), state.n_bits, state.schema.n_dimensions
         self.width = code_bytes(self.n_bits)
         if has_vectors and not self.n_dimensions:
             raise ValueError(f"{state.folder} has had no rows yet, so the width of its vectors is unknown.")
 
     def field_headings(self, target: str, reserved: Sequence[str] = ()) -> list[str]:
-        for name in self.fields.names:
+        for name in self.names:
             if re.search(f"[\0{_SURROGATES}]", name):
                 raise ValueError(f"The field {name!a} has a name that {target} cannot hold. Leave it out.")
-        return headings(self.fields.names, ["id", *["code"] * self.has_codes, "embedding", *reserved])
+        return headings(self.names, ["id", *["code"] * self.has_codes, "embedding", *reserved])
+
+    def field_columns(self) -> list[Column]:
+        scans = (field_values(self._catalog, self.state.manifest.fields.numbers[name]) for name in self.names)
+        return [column_of(values for _, values in scan) for scan in scans]
 
     def blocks(self) -> Iterator[Block]:
         with task("Exporting", self.n_rows) as advance:
             for segment, rows, start in self.state.live_rows():
                 codes = np.ascontiguousarray(segment.codes[as_slice(rows)]) if self.has_codes else None
                 vectors = segment.vectors[as_slice(rows)] if self.has_vectors and segment.vectors is not None else None
-                yield Block(segment.ids[rows].tolist(), codes, vectors, self.fields.columns(rows + start))
+                entry, serials = self.state.manifest.fields, self.state.serials.at(rows + start)
+                records = read_fields(self._catalog, entry, serials, self.names) if self.names else []
+                fields = [[record.get(name) for record in records] for name in self.names]
+                yield Block(segment.ids[rows].tolist(), codes, vectors, fields)
                 advance(len(rows))
 
     def blocks_for(self, target: str, *, allows_nul: bool = False) -> Iterator[Block]:
@@ -71,7 +81,7 @@ class ExportRows:
                     f"The id {name!a} has {cause}, which {target} cannot hold. "
                     "Give that row another id, or export to npy or faiss."
                 )
-            for name, values in () if allows_nul else zip(self.fields.names, block.fields, strict=True):
+            for name, values in () if allows_nul else zip(self.names, block.fields, strict=True):
                 for id, value in zip(block.ids, values, strict=True):
                     if _has_nul(value):
                         raise ValueError(
