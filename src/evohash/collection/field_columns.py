@@ -3,10 +3,11 @@
 SQLite needs a tenth of a second to list half of a million rows. A test of ranks is one comparison of small integers.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from types import NoneType
+from datetime import date, datetime
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,13 +15,14 @@ import numpy as np
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.field_table import field_values
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.files.fields import Kind, kind_of, kinds_of
+from evohash.files.fields import Kind, kind_of
 from evohash.runtime.locks import cached
 
 # A field with more distinct text than this, such as whole documents, is read in blocks for each filter.
 MAX_CHARACTERS = 2**26
 _COMPARED_ONE_BY_ONE = 6
 _STALE_VALUES = 256
+_TYPES: dict[Kind, set[type]] = {"boolean": {bool}, "date": {date, datetime}, "number": {int, float}, "text": {str}}
 
 Blocks = Iterable[tuple[np.ndarray, list[Any]]]
 
@@ -66,15 +68,16 @@ class FieldColumn:
     def _has_value(self) -> np.ndarray:
         return self.ranks != 0
 
-    def has(self, value: Any) -> bool:
-        return self._n_up_to(value) > self._n_below(value)
+    def rank(self, value: Any) -> int:
+        n_up_to = self._n_up_to(value)
+        return n_up_to if n_up_to and self.distinct.item(n_up_to - 1) == value else 0
 
     def passing(self, operator: str, operand: Any = None) -> np.ndarray:
         """A new bool for each position. "$in" takes several values, and "$exists" none."""
         if operator == "$exists":
             passing = self._has_value.copy()
         elif operator == "$in":
-            passing = self._among([self._n_up_to(value) for value in operand if self.has(value)])
+            passing = self._among([*filter(None, map(self.rank, operand))])
         else:
             border = self._n_up_to(operand) if operator in ("$gt", "$lte") else self._n_below(operand)
             passing = self.ranks > border
@@ -130,6 +133,11 @@ class FieldColumn:
         owners, n_stale = np.r_[self.owners[stays], ~positions[is_item]], len(updated) + int((~stays).sum())
         return FieldColumn(distinct, ranks, owners, self.revision, self.n_characters + added, self.n_stale + n_stale)
 
+    def keyed(self, view: View) -> "FieldColumn":
+        """From a column of the values themselves, which spares reading them again."""
+        own = FieldColumn().joined([(np.arange(n := len(self.distinct)), self.distinct.tolist())], view, n, math.inf)
+        return replace(self, distinct=own.distinct, ranks=np.insert(own.ranks, 0, 0).take(self.ranks), n_characters=0)
+
     def only_live(self, state: Snapshot) -> "FieldColumn":
         """Without removed rows, and without the values that no row has any more."""
         if not self.n_stale + state.n_removed:
@@ -152,7 +160,7 @@ def positions_of(state: Snapshot, catalog: Catalog, serials: np.ndarray) -> np.n
 
 def _keyed(positions: np.ndarray, values: list[Any], view: View) -> tuple[np.ndarray, list[Any]]:
     """What the view ranks, and the position of each. That of a list's item has its bits inverted."""
-    if kinds_of(values) != {view.kind} or NoneType in set(map(type, values)):
+    if not set(map(type, values)) <= _TYPES.get(view.kind, set()):
         pairs = [
             (~position if item is not value else position, item)
             for position, value in zip(positions.tolist(), values, strict=True)

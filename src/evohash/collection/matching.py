@@ -6,6 +6,7 @@ Text that looks like numbers or dates is compared as what it stands for, or else
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import Any
 
@@ -54,7 +55,8 @@ def _nanoseconds(value: date, by_zone: bool) -> int | None:
         return None if by_zone else (value.toordinal() - _EPOCH.toordinal()) * 86_400 * 10**9
     if by_zone and value.tzinfo is None:
         return None
-    plain = datetime.combine(value.date(), value.timetz() if by_zone else value.time())
+    is_plain = type(value) is datetime and by_zone == (value.tzinfo is not None)
+    plain = value if is_plain else datetime.combine(value.date(), value.timetz() if by_zone else value.time())
     return (plain - (_EPOCH_IN_UTC if by_zone else _EPOCH)) // _MICROSECOND * 1000 + getattr(value, "nanosecond", 0)
 
 
@@ -113,7 +115,14 @@ class _Field:
     def _column(self, view: View) -> FieldColumn:
         if (column := self.kept.get(view, _NO_COLUMN)) is None:
             raise TooMuchTextError
-        self.kept[view] = column = column.brought_up_to(self.state, self.catalog, view)
+        if column is _NO_COLUMN and view.kind == "text" and view.key:
+            with suppress(TooMuchTextError):
+                column = self._column(self.texts).keyed(view)
+        try:
+            self.kept[view] = column = column.brought_up_to(self.state, self.catalog, view)
+        except TooMuchTextError:
+            self.kept[view] = None
+            raise
         return column
 
     def _live(self, view: View) -> FieldColumn:
@@ -121,10 +130,8 @@ class _Field:
         return column
 
     def _ranked(self, view: View, operator: str, operand: Any = None) -> np.ndarray:
-        try:
+        with suppress(TooMuchTextError):
             return self._column(view).passing(operator, operand)
-        except TooMuchTextError:
-            self.kept[view] = None
         mask = np.zeros(self.state.n_positions, bool)
         for serials, values in field_values(self.catalog, self.number):
             block = _NO_COLUMN.joined([(np.arange(len(values)), values)], view, len(values), math.inf)
@@ -143,7 +150,7 @@ class _Field:
             return self._ranked(view, operator, {*operand, *filter(None, map(_float32_twin, operand))})
         column = self._column(view)
         mask = column.passing(operator, operand)
-        if (twin := _float32_twin(operand)) and column.has(twin):
+        if (twin := _float32_twin(operand)) and column.rank(twin):
             mask[column.passing("$in", [twin])] = operator in ("$gte", "$lte")
         return mask
 
@@ -155,7 +162,7 @@ class _Field:
             view = View(self.number, "text", _date_in, (is_day_first, by_zone))
             if is_day_first is None:
                 view = View(self.number, "date", _nanoseconds, (by_zone,))
-                if by_zone and (zones := self._live(View(self.number, "date", _has_zone))).has(False):
+                if by_zone and (zones := self._live(View(self.number, "date", _has_zone))).rank(False):
                     raise self._refusal(zones, False, _NO_ZONE)
             masks.append(self._ranked(view, operator, keys if operator == "$in" else keys[0]))
         return masks[0] if len(masks) == 1 else masks[0] | masks[1]
@@ -167,31 +174,33 @@ class _Field:
     def _equal_text(self, texts: frozenset[str], is_typed: bool) -> np.ndarray:
         """Also a date in another spelling, and on the command line an amount in one."""
         mask = self._ranked(self.texts, "$in", texts)
-        for text in (text for text in texts if is_typed or (text[4:5] == "-" and style_of(text).shape == "iso")):
-            style = style_of(text)
-            if style.kind not in ("number", "date") or style.way == "unclear" or style.shape in ("code", "()"):
+        found = {text: style_of(text) for text in texts if is_typed or text[4:5] == "-"}
+        for kind in ("date", "number"):
+            wanted = [
+                text
+                for text, style in found.items()
+                if style.kind == kind and style.way != "unclear" and style.shape not in ("code", "()")
+            ]
+            if not (wanted and (own := [style for style in self._styles() if style.kind == kind])):
                 continue
-            if not (own := [each for each in self._styles() if each.kind == style.kind]):
-                continue
-            if style.kind == "date":
-                mask |= self._dates("$in", [meaning(text, self.name)], is_first_way(own, "date"))
-            elif not (names_codes(self.name) or any(each.shape == "code" for each in own)):
-                is_spelled_so = self.state.only(mask.copy()).positions.size and not any(each.unit for each in own)
-                if not is_spelled_so and style.unit in {"", *(each.unit for each in own)}:
-                    view = View(self.number, "text", read, ("number", is_first_way(own, "number")))
-                    mask |= self._ranked(view, "$in", [meaning(text, self.name)])
+            meant, units = [meaning(text, self.name) for text in wanted], {style.unit for style in own}
+            if kind == "date":
+                mask |= self._dates("$in", meant, is_first_way(own, "date"))
+            elif is_typed and not (names_codes(self.name) or any(style.shape == "code" for style in own)):
+                # Where 1.1 is there as it was typed, 1.10 may be something else.
+                if units != {""} or not len(self.state.only(mask.copy()).positions):
+                    mask |= self._numbers(self._as_numbers(own, found[wanted[0]], "$in", meant), "$in", meant)
         return mask
 
     def _in_range(self, operator: str, bound: str) -> np.ndarray:
-        column, own, styles = self._live(self.styles), style_of(bound), self._styles()
-        numeric = [style for style in styles if style.kind in _NUMERIC]
-        if own.kind in _NUMERIC:
-            are_words = all(style.kind == "words" for style in styles) and not {"number", "date"} & {*self.kinds}
-        else:
-            weights = [style.kind != "missing" and (1 if style in numeric else -1) for style in column.distinct]
-            are_words = not numeric or column.counts @ weights <= 0
-        if are_words or not bound:
+        column, styles = self._live(self.styles), self._styles()
+        if not bound or ({style.kind for style in styles} == {"words"} and not {"number", "date"} & {*self.kinds}):
             return self._ranked(self.texts, operator, bound)
+        own = style_of(bound)
+        if own.kind not in _NUMERIC:
+            votes = [1 if style.kind in _NUMERIC else -(style.kind != "missing") for style in column.distinct]
+            if 1 not in votes or column.counts @ votes <= 0:  # titles, of which one is 1984
+                return self._ranked(self.texts, operator, bound)
         if own.kind == "numeric" or any(style.kind != own.kind for style in styles):
             if styles and _sorts_by_code_point(styles, bound):
                 return self._ranked(self.texts, operator, bound) & column.passing("$in", styles)
@@ -200,7 +209,7 @@ class _Field:
                 raise UnreadableError(styles[0], problem)
         if (meant := meaning(bound, self.name)) is None:
             return np.zeros(self.state.n_positions, bool)
-        if own.unit == "zone" and not meant.utcoffset() and not any(style.unit for style in numeric):
+        if own.unit == "zone" and not meant.utcoffset() and not any(style.unit for style in styles):
             meant = meant.replace(tzinfo=None)  # texts with no zone against one that ends in Z
         return self._by_meaning(own.kind, operator, meant, own)
 
@@ -210,20 +219,23 @@ class _Field:
         for style in styles:
             if style.kind != kind:
                 raise UnreadableError(style, f"is no {kind} that can be read, and the field holds text. Correct it")
-            if kind == "date":
-                if not style.unit and any(map(_has_zone, operand if operator == "$in" else [operand])):
-                    raise UnreadableError(style, _NO_ZONE)
-            elif style.way and names_codes(self.name):
+        if kind == "number":
+            return self._numbers(self._as_numbers(styles, own, operator, operand), operator, operand)
+        without_zone = [style for style in styles if not style.unit]
+        if without_zone and any(map(_has_zone, operand if operator == "$in" else [operand])):
+            raise UnreadableError(without_zone[0], _NO_ZONE)
+        return self._dates(operator, operand, is_first_way(styles, kind))
+
+    def _as_numbers(self, styles: list[Style], own: Style, operator: str, operand: Any) -> View:
+        """The view of texts in these styles, if an operand in its `own` style can be compared with them."""
+        is_first = is_first_way(styles, "number")
+        for style in styles:
+            if style.way and names_codes(self.name):
                 raise UnreadableError(style, "may be no decimal number, as 1.10 comes after 1.9. List values after $in")
-            elif own.unit not in ("", style.unit) and (style.unit or own.unit == "%"):
+            if own.unit not in ("", style.unit) and (style.unit or own.unit == "%"):
                 raise UnreadableError(style, f"is not in {own.unit}")
-            elif style.unit == "%" and not own.unit and operator in RANGES and 0 < abs(operand) < 1:
+            if style.unit == "%" and not own.unit and operator in RANGES and 0 < abs(operand) < 1:
                 raise UnreadableError(style, f"is a percentage. Write the bound as {operand:g}% or {operand * 100:g}%")
-        if kind == "date":
-            return self._dates(operator, operand, is_first_way(styles, kind))
-        is_first = is_first_way(styles, kind)
-        if not is_first and own.way == "likely first":
-            raise UnreadableError(
-                styles[0], f"leaves open what {operand:.3f} means. Write that with no mark for thousands"
-            )
-        return self._numbers(View(self.number, "text", read, (kind, is_first)), operator, operand)
+            if style.way == "second" and own.way == "likely first":
+                raise UnreadableError(style, "leaves open what the test's point means. Leave out marks for thousands")
+        return View(self.number, "text", read, ("number", is_first))

@@ -33,6 +33,7 @@ _NAME_OF_CODES = re.compile(r"version|firmware|phone|(\b|_)(ver|release|tel|fax|
 _MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
 _MONTH_NUMBERS = {name[:end]: number for number, name in enumerate(_MONTHS, 1) for end in (3, 4, None)}
 _ISO = re.compile(r"\d{4}-\d\d-\d\d([T ]\d\d.*)?")
+_YEAR_DIGITS = re.compile(r"\d{4}")
 _WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
 _TIME = (
     r"(?:(?:T|,? (?:at )?)(?P<hour>\d\d?)(?P<rest>:\d\d(?::\d\d(?:[.,]\d+)?)?) ?(?P<half>[ap]m)?"
@@ -105,7 +106,7 @@ def readings(text: str) -> tuple[Style, Any, Any]:
         return _MISSING, None, None
     if not re.search(r"\d", text):
         return _WORDS, None, None
-    if both := _as_number(text) or _as_date(text):
+    if both := _as_number(text) or (_as_date(text) if _YEAR_DIGITS.search(text) else None):
         return both
     if _TOKEN.fullmatch(text):
         return _WORDS, None, None
