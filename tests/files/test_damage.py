@@ -91,24 +91,58 @@ def mutated(data, rng):
     return data
 
 
+def rows_read(read, path):
+    """What was read, as a list with an entry for each row."""
+    result = read(path)
+    if read is read_vectors:
+        ids = [None] * len(result.vectors) if result.ids is None else map(str, result.ids)
+        return list(zip(ids, np.asarray(result.vectors).tolist(), strict=True))
+    return np.transpose(result).tolist() if read is pairs_of else np.asarray(result).tolist()
+
+
+def assert_every_line_is_a_row(found, sound, data, changed, name):
+    """No line below the header is lost, and each that was left alone gives the row that it gave before."""
+    blank = b" \t" if name.endswith("txt") else b" \t,;"
+    before, after = data.splitlines(), [line for line in changed.splitlines() if line.strip(blank)]
+    headers = len(before) - len(sound)
+    rows = dict(zip(before[headers:], sound, strict=True))
+    kept = [rows[line] for line in after if line in rows]
+    if name == "labels.csv":  # names are numbered anew, and a row that is not listed has no label
+        places = [int(line[:1]) for line in after if line in rows]
+        assert [found[place] == -1 for place in places] == [label == -1 for label in kept], changed
+        assert len({found[place] for place in places}) == len(set(kept)), changed
+    else:
+        # Without its header, or with a damaged id among few, a column of ids may be only a column.
+        vectors = [row[1] for row in found] if isinstance(sound[0], tuple) else found
+        assert all((row[1] if isinstance(row, tuple) else row) in vectors for row in kept)
+        assert all(row in found for row in kept) or found[0][0] is None
+        is_cut_within_quotes = name.endswith("csv") and any(line.count(b'"') % 2 for line in after)
+        if (not headers or after[0] == before[0]) and not is_cut_within_quotes:
+            assert len(found) == len(after) - headers, changed
+
+
 @pytest.mark.parametrize(("name", "data", "read"), SOUND, ids=[name for name, _, _ in SOUND])
 def test_mutations_are_read_or_refused(tmp_path, name, data, read):
-    rng, refused = np.random.default_rng(0), 0
+    rng, refused, is_text = np.random.default_rng(0), 0, name.endswith(("csv", "vec", "txt", "jsonl"))
     (tmp_path / name).write_bytes(data)
-    read(tmp_path / name)
+    sound = rows_read(read, tmp_path / name)
     for number in range(ROUNDS):
         path = tmp_path / f"{number}{name}"
-        path.write_bytes(mutated(data, rng))
+        path.write_bytes(changed := mutated(data, rng))
         try:
-            result = read(path)
+            found = rows_read(read, path)
         except ValueError as error:
             refused += 1
-            assert name in str(error) and not any(leak in str(error) for leak in LEAKS), path.read_bytes()
-            assert "is damaged or cut short:" not in str(error) or not name.endswith(("csv", "vec", "txt", "jsonl"))
-        else:
-            if read is read_vectors:
-                assert np.array(result.vectors).ndim == 2
-                assert result.ids is None or len(result.ids) == len(result.vectors)
+            assert name in str(error) and not any(leak in str(error) for leak in LEAKS), changed
+            assert "is damaged or cut short:" not in str(error) or not is_text
+            continue
+        if is_text:
+            assert_every_line_is_a_row(found, sound, data, changed, name)
+        else:  # no value is made up, and none is lost, unless the file has no count
+            order = ">f4" if name == "a.idx" else "<f4"
+            values = np.array([vector for _, vector in found], order)
+            assert all(row.tobytes() in changed for row in values[~np.isnan(values).any(axis=1)]), changed
+            assert values.size == X.size or name == "a.fvecs", changed
     assert refused > 0
 
 

@@ -41,6 +41,8 @@ LABELS = [1, 0, -1, 1, 0]
         "id;f0;class\n0;0,5;dog\n1;1,5;cat\n2;2,5;\n3;3,5;dog\n4;4,5;cat\n",
         "row,label\n4,0\n3,1\n0,1\n1,0\n",
         "a.jpg 1\nb.jpg 0\nc.jpg -1\nd.jpg 1\ne.jpg 0\n",
+        "a,room 9\nb,room 5\nc,\nd,room 9\ne,room 5\n",
+        pd.DataFrame({"label": ["b", "a", None, "b", "a"]}).to_csv(index=False),
         pd.Series(LABELS).to_csv(),
         pd.DataFrame({"y": LABELS}).to_csv(),
         np.array(LABELS, np.float32)[:, None],
@@ -48,7 +50,7 @@ LABELS = [1, 0, -1, 1, 0]
         np.array(["b", "a", "", "b", "a"]),
         np.array([[0, 1], [1, 0], [0, 0], [0, 1], [1, 0]]),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_labels_as_people_save_them(file, content):
     assert read_labels(file(content), n_rows=5).tolist() == LABELS
@@ -153,6 +155,8 @@ def test_empty_cells_do_not_hide_the_names_of_the_labels(file, content):
         ("1\n0\n", "2 labels, but there are 5 vectors"),
         ("0.5\n1\n1\n1\n1\n", "holds 0.5"),
         ("id,label\n", "no labels"),
+        ("id\na\nb\nc\nd\ne\n", "its columns are id"),
+        ("1\n0\n#REF!\n1\n0\n", "line 3 holds '#REF!'"),
         ("a,b,c\n1,2,3\n4,5,6\n", "its columns are a, b, c"),
         (np.array([[0, 1, 0], [1, 2, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0]]), "column 2 holds '2'.* of 0 and 1"),
         ("id,cat,dog\n0,1,1\n1,0,n/a\n", "column dog holds 'n/a'"),
@@ -188,8 +192,8 @@ def test_pairs(file, content):
     [
         ("0,1\n2,3\n", "three columns"),
         ("1,5,1\n2,3,0\n", "seems to count from 1"),
-        ("0,1,1\n2,3,0.5\n", "not '0.5'"),
-        ("0,1,1\n2,,0\n", "pair 1 .* lacks"),
+        ("0,1,1\n2,3,0.5\n", "line 2 has '0.5' for is_neighbor"),
+        ("0,1,1\n2,,0\n", "line 2 lacks"),
         ("a,b,1\nc,d,0\n", "the vectors have no ids"),
     ],
 )
@@ -216,6 +220,12 @@ def test_id_lists(file, name, content, ids):
     assert read_ids(file(content, name)) == ids
 
 
+def test_a_word_above_numbers_is_a_heading_only_where_it_cannot_be_an_id(file):
+    assert read_ids(file("sku\n5\n6\n"), are_numbers=True) == ["5", "6"]
+    with pytest.raises(ValueError, match="line 3 has no id"):
+        read_ids(file("id,score\n5,1\n,2\n6,3\n"))
+
+
 def test_ground_truth(file):
     truth = np.array([[3, 1], [0, 2], [4, 1]], "<u4")
     with_distances = struct.pack("<II", 3, 2) + truth.tobytes() + np.ones(6, "<f4").tobytes()
@@ -223,6 +233,8 @@ def test_ground_truth(file):
         assert np.array_equal(read_ground_truth(path), truth)
     with pytest.raises(ValueError, match="whole numbers"):
         read_ground_truth(file(truth / 2))
+    with pytest.raises(ValueError, match="line 2 holds 'n/a'"):
+        read_ground_truth(file("3,1\n0,n/a\n4,1\n"))
 
 
 @pytest.mark.parametrize("text", ["=1+1", "+1", "-x", "@a", " =x", "\tx", "'=x"])

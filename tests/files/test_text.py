@@ -150,6 +150,9 @@ def test_transposing_swaps_ids_and_column_names(tmp_path):
         ('sku,v\na,failed\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 2),
         (',v\n0,NA\n1,"[1,2,3]"\n2,"[4,5,6]"\n', 2),
         ('a,\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 1),
+        ('doc1,failed\ndoc2,"[1,2,3]"\ndoc3,"[4,5,6]"\n', 1),
+        ("f0,f1,f2\n0.1,0.2,0.3\n0.4,0.5,oops\n", 3),
+        ("a,b\n0.1,(0.2)\n0.4,(0.5)\n", 2),
         ('a,"[1,2"\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 1),
         ('v\n""\n"[1,2,3]"\n"[4,5,6]"\n', 2),
         (NAMED.replace("\napple", "\n#2,,,0.9,,\napple"), 2),
@@ -167,7 +170,7 @@ def test_transposing_swaps_ids_and_column_names(tmp_path):
         ("0,1,2,3,4\n5,3,2,8,1\n7,7,1,0,2\n", 1),
         ("3,1,0,4,2\n" + PLAIN, 1),
     ],
-    ids=range(20),
+    ids=range(23),
 )
 def test_a_line_that_is_no_row_is_named(tmp_path, text, line):
     with pytest.raises(ValueError, match=rf"line {line}\b"):

@@ -141,7 +141,8 @@ class Roles:
         for place in self._of_kind("text", "other"):
             inside, is_text = numbers[0] < place < numbers[-1], self.columns[place].kind == "text"
             in_series = named.name_pattern(self.names[place]) == pattern
-            if (in_series and (inside or not is_text)) or (inside and is_text and not any(self.names)):
+            has_numbers = any("." in value and is_number(value) for value in self.columns[place].sample)
+            if (in_series and (inside or has_numbers or not is_text)) or (inside and is_text and not any(self.names)):
                 return sorted([*numbers, place])
         return numbers if self.choices.transpose else self._without_edges(numbers)
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.column_names import is_heading
+from evohash.files.column_names import is_heading, name_pattern
 from evohash.files.opening import MAX_LINE_CHARACTERS, lines
 from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, reservoir
 from evohash.files.spelling import VECTOR_START, decimal_mark, is_missing, is_number, vector_length
@@ -50,7 +50,9 @@ class TextSheet(Sheet):
         ranks = {separator: _rank([row for _, row in head], separator) for separator, head in heads.items() if head}
         if len(ranks) < len(heads):
             raise ValueError("it is empty.")
-        self.path, self.separator = path, max(ranks, key=ranks.__getitem__)
+        # A list need not have numbers, and its names may hold some, as "Room 5" does.
+        order = (lambda mark: (ranks[mark][1], ranks[mark][0] and mark != " ")) if is_known else ranks.__getitem__
+        self.path, self.separator = path, max(ranks, key=order)
         if not is_known and not ranks[self.separator][0]:  # at best, one column of vectors
             self.separator = ","
         elif is_known and self.separator == " " and _spaces_lie_within_names([row for _, row in heads[" "]]):
@@ -73,12 +75,13 @@ class TextSheet(Sheet):
 
     def _find_header(self, rows: list[list[str]], numbers: list[int], is_known: Any) -> tuple[int, list[str]]:
         """The place of the first row, and the header."""
-        if is_known and (place := _known_header(rows, self.width, is_known)) is not None:
+        filled = max(len(self._as_names(row)) for row in _tail(rows))
+        if is_known and (place := _known_header(rows, min(filled, self.width), is_known)) is not None:
             return place + 1, rows[place]
         needed = [self.row_size if _is_comment(row) else (self.row_size + 2) // 2 for row in rows]
         first = next((place for place, row in enumerate(rows) if _count_numbers(row) >= needed[place]), 0)
         # Of equally good lines the first is the header, since the others may be damaged rows.
-        ranks = {place: self._header_rank(row) for place, row in enumerate(rows[:first]) if self.row_size}
+        ranks = {place: self._header_rank(row, rows[first]) for place, row in enumerate(rows[:first]) if self.row_size}
         if any(ranks.values()):
             place = max(ranks, key=ranks.__getitem__)
             return place + 1, rows[place]
@@ -86,7 +89,7 @@ class TextSheet(Sheet):
             return first + 1, rows[first]
         return next((place for place, row in enumerate(rows[:first]) if not _is_comment(row)), first), []
 
-    def _header_rank(self, row: list[str]) -> tuple[int, ...]:
+    def _header_rank(self, row: list[str], data: list[str]) -> tuple[int, ...]:
         """Empty for a line that cannot be the header."""
         names = self._as_names(row)
         count, is_known = len(set(filter(_is_name, names[1:] or names))), any(map(is_heading, names))
@@ -94,7 +97,11 @@ class TextSheet(Sheet):
             return ()
         if (_is_comment(row) or self.separator == " ") and not self.width - 1 <= len(names) <= self.width:
             return ()
-        if count < 3 and not is_known and any(map(is_number, names)):
+        if (
+            count < 3
+            and not is_known
+            and (any(map(is_number, names)) or name_pattern(row[0]) == (name_pattern(data[0]) or ()))
+        ):
             return ()
         return abs(len(names) - self.width) <= 1, not _is_comment(row), min(count, self.width - 1), is_known
 

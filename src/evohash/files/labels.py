@@ -22,6 +22,7 @@ from evohash.runtime.wording import listed, note
 
 MAX_COLUMNS = 10_000
 _MARKS = {"1": True, "true": True, "0": False, "-1": False, "false": False, "": False}
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _TRUTH = re.compile(r"neighbou?rs|ground_?truth|gt|gnd|knn|indices|ids", re.I)
 
 
@@ -71,6 +72,8 @@ def _read_part(path: Path, n_rows: int | None, first: _Part | None) -> _Part:
     """With its columns in the order of the `first` file's."""
     lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), is_label_name).as_one()
     part = _label_column(lists)
+    if part.values.ndim == 1 and isinstance(lists.sheet, TextSheet):
+        lists.refuse(part.values, _SPREADSHEET_ERROR.fullmatch, "holds {}, a spreadsheet's error.")
     top = part.values[0] if len(part.values) - 1 == n_rows and part.owners is None else None
     if isinstance(top, str) and top.isidentifier() and top not in part.values[1:]:
         note(f"{path}: took {top!r} for a heading.")
@@ -89,7 +92,7 @@ def _label_column(lists: Lists) -> _Part:
     named = [place for place in named if lists.names[place].lower() in ("label", "labels")] or named
     id_places = [place for place in lists.named(names_rows) if place not in named]
     id_places.sort(key=lambda place: is_index_name(lists.names[place]))
-    if width == 1:
+    if width == 1 and lists.names[0].lower() != "id":
         return _Part(lists.load(0))
     if not named and width == 2:
         distinct = [place for place in (0, 1) if len(set(column := lists.load(place).tolist())) == len(column)]
@@ -193,11 +196,19 @@ def _class_name(text: str) -> str:
 
 def read_ground_truth(path: str | os.PathLike[str]) -> np.ndarray:
     """Each query's nearest base rows as int64, of shape (queries, k), numbered as the file numbers them."""
-    path = Path(path)
-    with reading(path):
-        opened = open_file(path, Choices(), lambda: TextSheet(path, names_rows), holds_ids=True)
+    with reading(path := Path(path)):
+        opened = open_file(path, Choices(), lambda: TextSheet(path, names_rows, "\n\t;|, "), holds_ids=True)
         if isinstance(opened, Sheet):
-            truth = _truth_of_lists(lists_of_sheet(opened))
+            lists = lists_of_sheet(opened)
+            places = [
+                p for p, name in enumerate(lists.names) if name.lower() not in ("query", "id", "index", "query_id")
+            ]
+            columns = [lists.load(place).tolist() for place in lists.named(_TRUTH.fullmatch)[:1] or places]
+            for column in columns:
+                lists.refuse(
+                    column, lambda own: type(own) is not list and not is_number(str(own)), "holds {}, not a row number."
+                )
+            truth = np.column_stack([np.array(column, np.float64) for column in columns])
         else:
             names = [name for name in opened if _TRUTH.fullmatch(name) and opened[name].is_numeric] or list(opened)
             if len(names) != 1:
@@ -206,10 +217,3 @@ def read_ground_truth(path: str | os.PathLike[str]) -> np.ndarray:
         if truth.ndim not in (1, 2) or truth.size == 0 or truth.dtype.kind not in "iuf" or (truth % 1 != 0).any():
             raise ValueError("ground truth must hold whole numbers: for each query, its nearest rows of the base.")
         return truth.reshape(len(truth), -1).astype(np.int64)
-
-
-def _truth_of_lists(lists: Lists) -> np.ndarray:
-    if named := lists.named(_TRUTH.fullmatch):
-        return np.array(lists.load(named[0]).tolist(), np.float64)
-    places = [p for p, name in enumerate(lists.names) if name.lower() not in ("query", "id", "index", "query_id")]
-    return np.stack([lists.load(place) for place in places], axis=1).astype(np.float64)

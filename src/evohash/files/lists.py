@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,13 @@ class Lists:
 
     def named(self, test: Callable[[str], Any]) -> list[int]:
         return [place for place, name in enumerate(self.names) if name and test(name)]
+
+    def refuse(self, values: Iterable[Any], is_wrong: Callable[[Any], Any], problem: str) -> None:
+        """Name the first row whose value is wrong, if there is one. `problem` may show the value as {}."""
+        for row, value in enumerate(values):
+            if is_wrong(value):
+                where = self.sheet.where(row) if self.sheet else f"row {row:,} (counting from 0)"
+                raise ValueError(f"{where} {problem.format(repr(str(value)[:40]))}")
 
     def as_one(self) -> "Lists":
         """Values that all stand on one line are one list."""
@@ -127,8 +135,7 @@ def id_list(path: Path, has_heading: Callable[[int], bool]) -> tuple[list[str], 
     if len(places) != 1:
         raise ValueError(f'it has {len(lists.names)} columns. Give one id a line, or call their column "id".')
     ids, name = lists.load(places[0]).tolist(), lists.names[places[0]]
-    if lists.sheet and (gaps := [row for row, id in enumerate(ids) if id in ("", None)]):
-        raise ValueError(f"{lists.sheet.where(gaps[0])} has no id. Fill it in or remove the row.")
+    lists.refuse(ids, ("", None).__contains__, "has no id. Fill it in or remove the row.")
     if isinstance(lists.sheet, TextSheet) and lists.names == [name] != [""] and not is_known(name):
         if not has_heading(len(ids)):
             return [*lists.sheet.header, *ids], lists, name
@@ -146,18 +153,19 @@ def read_pairs(
         first, second, verdict = map(lists.load, _pair_places(lists))
         if not len(first) == len(second) == len(verdict) > 0:
             raise ValueError("it has no pairs, or its three lists differ in length.")
-        words = {value: plain_text(value).lower() for value in set(verdict.tolist())}
-        if strange := sorted(set(words.values()) - set(_VERDICTS)):
-            raise ValueError(f"is_neighbor must be 1 or 0, or true or false, not {strange[0]!r}.")
-        if {"0", "-1"} <= set(words.values()):
+        words = list(map(cache(lambda value: plain_text(value).lower()), verdict.tolist()))
+        lists.refuse(
+            words, lambda word: word not in _VERDICTS, "has {} for is_neighbor. Give 1 or 0, or true or false."
+        )
+        if {"0", "-1"} <= set(words):
             raise ValueError("is_neighbor holds both 0 and -1. Keep only the pairs that are known, as 1 or 0.")
         named = np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
-        if named.dtype == object and (gaps := [place for place, value in enumerate(named) if value in ("", None)]):
-            raise ValueError(f"pair {gaps[0] % len(first):,} (counting from 0) lacks one of its rows.")
+        for own in (first, second) if named.dtype == object else ():
+            lists.refuse(own.tolist(), ("", None).__contains__, "lacks one of its two rows.")
         if named.dtype == object and (ids is None or ids.dtype != object):
             named = np.array(list(map(plain_text, named)), object)
         rows = _pair_rows(path, id_array(named), n_rows, ids)
-        return rows[: len(first)], rows[len(first) :], np.array([_VERDICTS[words[value]] for value in verdict.tolist()])
+        return rows[: len(first)], rows[len(first) :], np.array([_VERDICTS[word] for word in words])
 
 
 def _heads_pairs(name: str) -> bool:
@@ -224,10 +232,8 @@ def read_row_numbers(
             owner = min(owners, key=lambda place: is_index_name(lists.names[place]))
             own_ids = None if is_index_name(lists.names[owner]) else ids
             return in_row_order(np.equal(texts, "1").astype(int), id_array(lists.load(owner)), own_ids, n_rows) == 1
-        texts = list(filter(None, texts))
-        odd = [text for text in texts if not re.fullmatch(r"-?[0-9]{1,18}", text)]
-        if ids is not None and (odd or is_id_name(lists.names[places[0]])):
-            return rows_of(id_array(np.array(texts, object)), ids)
-        if odd:
-            raise ValueError(f"it holds {odd[0]!r}. Give row numbers, counted from 0.")
-        return np.array(list(map(int, texts)), np.int64)
+        is_odd = re.compile(r"(?!-?[0-9]{1,18}$)").match
+        if ids is not None and (any(map(is_odd, filter(None, texts))) or is_id_name(names[places[0]])):
+            return rows_of(id_array(values if values.dtype == object and ids.dtype == object else texts), ids)
+        lists.refuse(texts, is_odd, "holds {}. Give row numbers, counted from 0.")
+        return np.array(texts, np.int64)

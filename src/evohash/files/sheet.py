@@ -157,7 +157,11 @@ def column_of(name: str, values: Sequence[Any], sheet: Sheet) -> Column:
             return Column(name, "other")
         if filled and (length := median_high(map(list_length, filled[:20]))):
             return Column(name, "vector", size=length)
-        count = sum(is_number(value) if sheet.spells_values else type(value) in (int, float) for value in filled)
+        count = (
+            sum(map(_is_meant_as_number, filled))
+            if sheet.spells_values
+            else sum(type(own) in (int, float) for own in filled)
+        )
         if filled and count <= len(filled) / 2:
             texts = [value.strip(" \t") if isinstance(value, str) else "" for value in values]
             all_differ = all(texts) and len(set(texts)) == len(texts)
@@ -169,6 +173,11 @@ def column_of(name: str, values: Sequence[Any], sheet: Sheet) -> Column:
     # The values are compared, not their floats, in which large ids fall together.
     could_be_ids = bool(whole(numbers[0])) and not np.isnan(numbers).any() and len(set(values)) == len(values)
     return Column(name, "number", numbers[0], could_be_ids=could_be_ids)
+
+
+def _is_meant_as_number(text: str) -> bool:
+    """An accountant's (0.5) or 0.5- is then refused with its line, and its column is not left out as text."""
+    return is_number(text) or bool(re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", text.strip()))
 
 
 def _unread_size(values: list[Any]) -> int:
