@@ -42,6 +42,7 @@ HABITS = {
     "padded": lambda text: text.replace(",", " , "),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
+    "spaces and decimal commas": lambda text: text.replace(",", " ").replace(".", ","),
     "quoted decimal commas": lambda text: "".join(
         ",".join(f'"{cell}"' for cell in line.split(",")).replace(".", ",") + "\n" for line in text.splitlines()
     ),
@@ -85,6 +86,7 @@ LAYOUTS = {
     "title": ("Embeddings of 2024,,,,\nExported on 3 May\nRows:,12\n\n" + NAMED, WORDS, NAMES),
     "title as wide as the header": ("Made by,Ann\nid,v\n" + per_row('{},"[{}]"'), WORDS, None),
     "groups above the header": (",first,,second,,\n" + NAMED, WORDS, NAMES),
+    "printed arrays of two lines": (per_row('{},"[{} \n ]"', " "), WORDS, None),
     "printed arrays alone": ("v\n" + per_row('"[{1}]"', "\n "), None, None),
     "quoted list": ("id,embedding\r\n" + per_row('{},"[{}]"', ", "), WORDS, None),
     "bare list": (per_row("{},[{}]"), WORDS, None),
@@ -153,6 +155,7 @@ def test_transposing_swaps_ids_and_column_names(tmp_path):
         ('doc1,failed\ndoc2,"[1,2,3]"\ndoc3,"[4,5,6]"\n', 1),
         ("f0,f1,f2\n0.1,0.2,0.3\n0.4,0.5,oops\n", 3),
         ("a,b\n0.1,(0.2)\n0.4,(0.5)\n", 2),
+        ("a,red,big,old,NA,NA\nb,red,big,new,0.1,0.2\nc,tan,big,new,0.3,0.4\n", 1),
         ('a,"[1,2"\nb,"[1,2,3]"\nc,"[4,5,6]"\n', 1),
         ('v\n""\n"[1,2,3]"\n"[4,5,6]"\n', 2),
         (NAMED.replace("\napple", "\n#2,,,0.9,,\napple"), 2),
@@ -170,7 +173,7 @@ def test_transposing_swaps_ids_and_column_names(tmp_path):
         ("0,1,2,3,4\n5,3,2,8,1\n7,7,1,0,2\n", 1),
         ("3,1,0,4,2\n" + PLAIN, 1),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_a_line_that_is_no_row_is_named(tmp_path, text, line):
     with pytest.raises(ValueError, match=rf"line {line}\b"):

@@ -47,16 +47,13 @@ class TextSheet(Sheet):
 
     def __init__(self, path: Path, is_known: Callable[[str], Any] | None = None, separators: str = SEPARATORS) -> None:
         heads = _heads(path, separators)
-        ranks = {separator: _rank([row for _, row in head], separator) for separator, head in heads.items() if head}
-        if len(ranks) < len(heads):
+        if not all(heads.values()):
             raise ValueError("it is empty.")
-        # A list need not have numbers, and its names may hold some, as "Room 5" does.
-        order = (lambda mark: (ranks[mark][1], ranks[mark][0] and mark != " ")) if is_known else ranks.__getitem__
-        self.path, self.separator = path, max(ranks, key=order)
-        if not is_known and not ranks[self.separator][0]:  # at best, one column of vectors
-            self.separator = ","
-        elif is_known and self.separator == " " and _spaces_lie_within_names([row for _, row in heads[" "]]):
-            self.separator = "\n"
+        ranks = {mark: _rank([row for _, row in head], mark, bool(is_known)) for mark, head in heads.items()}
+        self.path, self.separator = path, max(ranks, key=ranks.__getitem__)
+        are_names = is_known and self.separator == " " and _spaces_lie_within_names([row for _, row in heads[" "]])
+        if are_names or not ranks[self.separator]:  # one column
+            self.separator = "\n" if is_known else ","
         self.is_quoted = _is_quoted(lines(path), self.separator)
         numbers, rows = map(list, zip(*heads[self.separator], strict=True))
         self.width = max(multimode(map(len, _tail(rows))))
@@ -71,7 +68,8 @@ class TextSheet(Sheet):
         self.width, self.lists_words = len(self.names), self.separator == " " and not self.header
         # A row may end early only where no number is lost, for then none can have slid left.
         ends = [place + 1 for row in _tail(rows[start:]) for place, value in enumerate(row) if _size(value)]
-        self.least_width = 0 if is_known and self.width <= 2 else min(max(ends, default=0), self.width)
+        self.least_width = 0 if is_known and len(self.header) == 2 else max(ends, default=0)
+        self.least_width = min(self.least_width, self.width) if self.header or not is_known else self.width
 
     def _find_header(self, rows: list[list[str]], numbers: list[int], is_known: Any) -> tuple[int, list[str]]:
         """The place of the first row, and the header."""
@@ -90,20 +88,17 @@ class TextSheet(Sheet):
         return next((place for place, row in enumerate(rows[:first]) if not _is_comment(row)), first), []
 
     def _header_rank(self, row: list[str], data: list[str]) -> tuple[int, ...]:
-        """Empty for a line that cannot be the header."""
+        """Empty for a line that names too few columns, or may be a damaged row such as `doc1,failed` above `doc2`."""
         names = self._as_names(row)
         count, is_known = len(set(filter(_is_name, names[1:] or names))), any(map(is_heading, names))
-        if count <= max(self.width - 2, 0) / 2 or len(names) < min(self.width, 2):
+        fits, must_fit = self.width - 1 <= len(names) <= self.width, _is_comment(row) or self.separator == " "
+        is_like_data = any(is_number(name) and (count < 3 or "." in name) for name in names)
+        is_like_data |= name_pattern(row[0]) == (name_pattern(data[0]) or ()) and count < 3
+        names_numbers = any(_is_name(name) and _size(value) for name, value in zip(names, data, strict=False))
+        if count <= (self.width - 2) / 2 or not (names_numbers and count) or (must_fit and not fits):
             return ()
-        if (_is_comment(row) or self.separator == " ") and not self.width - 1 <= len(names) <= self.width:
-            return ()
-        if (
-            count < 3
-            and not is_known
-            and (any(map(is_number, names)) or name_pattern(row[0]) == (name_pattern(data[0]) or ()))
-        ):
-            return ()
-        return abs(len(names) - self.width) <= 1, not _is_comment(row), min(count, self.width - 1), is_known
+        is_refused = len(names) < min(self.width, 2) or (is_like_data and not is_known)
+        return () if is_refused else (fits, not _is_comment(row), min(count, self.width - 1), is_known)
 
     def _numbers_the_columns(self, line: int, row: list[str], below: list[str]) -> bool:
         """Whether a first line of numbers is a header: pandas' 0,1,2,... or wavelengths after "id"."""
@@ -224,14 +219,15 @@ def _heads(path: Path, separators: str) -> dict[str, list[Row]]:
     return heads
 
 
-def _rank(rows: list[list[str]], separator: str) -> tuple[bool, int]:
-    """A separator must cut most rows alike. The best one uncovers numbers, and cuts the most lines alike."""
+def _rank(rows: list[list[str]], separator: str, is_list: bool) -> tuple[int, ...]:
+    """A separator must cut most rows alike and, but in a list, uncover numbers. A space is the last resort."""
     tail = _tail(rows)
-    width = max(multimode(map(len, tail)))
-    cuts = width > 1 and sum(len(row) == width for row in tail) >= len(tail) / 2
-    if not cuts or (separator == ":" and not VECTOR_START.match(tail[-1][-1])):
-        return False, 0
-    return median_high(map(_count_numbers, tail)) > 0, sum(len(row) == width for row in rows)
+    width, has_numbers = max(multimode(map(len, tail))), median_high(map(_count_numbers, tail)) > 0
+    is_even, ends_in_vector = sum(len(row) == width for row in tail) >= len(tail) / 2, VECTOR_START.match(tail[-1][-1])
+    if not (is_even and (has_numbers or is_list)) or ((width == 1 or separator == ":") and not ends_in_vector):
+        return ()
+    has_decimal_commas = width > 2 and all(re.fullmatch(r"-?\d+,\d+", value) for value in tail[-1][1:])
+    return separator != " " or 2 * has_decimal_commas, width > 1, sum(len(row) == width for row in rows), has_numbers
 
 
 def _known_header(rows: list[list[str]], width: int, is_known: Callable[[str], Any]) -> int | None:

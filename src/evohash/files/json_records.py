@@ -218,12 +218,16 @@ def _is_matrix(rows: list[Any]) -> bool:
 
 def _are_columns(lists: dict[str, list[Any]]) -> bool:
     """Whether the names or the types show that each list is a column. The rows of a table would all be alike."""
-    kinds = [frozenset(map(type, values)) - {type(None), int, float} for values in lists.values()]
-    if any(kind and {int, float} & set(map(type, own)) for kind, own in zip(kinds, lists.values(), strict=True)):
+    kinds = [{type(value) for value in values if value is not None} for values in lists.values()]
+    if any(len(kind) > 1 and kind != {int, float} for kind in kinds):
         return False
-    if len(lists) < 3 and any(is_heading(name) and float not in map(type, own) for name, own in lists.items()):
-        return True
-    return len(set(kinds)) > 1 or sum(map(is_feature_name, lists)) > max(len(lists) / 2, 1)
+    for (name, values), kind in zip(lists.items(), kinds, strict=True):
+        if is_vector_name(name):
+            return _holds_vector(values[0])
+        if is_heading(name) and float not in kind and (len(lists) < 3 or kind != kinds[-1]):
+            return True
+    are_unlike = len({frozenset(kind - {int, float}) for kind in kinds}) > 1
+    return are_unlike or sum(map(is_feature_name, lists)) > max(len(lists) / 2, 1)
 
 
 def _zipped(columns: dict[str, Any], index: list[Any] | None = None) -> list[Any]:

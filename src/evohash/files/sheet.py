@@ -64,9 +64,6 @@ class Sheet:
         """Batches of Python's own values."""
         return self.batches(places)
 
-    def other_cells(self, *arguments: Any) -> Iterator[Any]:
-        return (found[:3] for found in self.other_values(*arguments))
-
     def other_values(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherValues]:
         """The wanted columns that are not `used`, under their `names`, in batches."""
         places, start = [place for place, name in enumerate(names) if place not in used and is_wanted(name)], 0
