@@ -110,16 +110,17 @@ class TextSheet(Sheet):
         if not _is_a_run(places) or min(plain) > 1 or (len(plain) == 1 and row != ["", "0"]):
             return False
         is_pandas, has_fractions = plain == list(range(len(plain))), not "".join(later).replace("-", "").isdecimal()
-        if is_announced or _is_a_run(later) or len(plain) >= 16 or (is_pandas and has_fractions):
-            return is_announced or not _is_a_run(later)
-        if len(plain) >= 5 and (has_fractions or plain == sorted(plain)):
+        if is_announced or _is_a_run(later):
+            return is_announced
+        is_header = len(plain) >= 16 or (is_pandas and has_fractions)
+        if not is_header and len(plain) >= 5 and (has_fractions or plain == sorted(plain)):
             raise ValueError(
                 f"line {line:,} is ambiguous: it may be a row, or number the columns. "
                 "If it is a row, put a header such as f0,f1,... above it; if not, put one in its place."
             )
-        if is_pandas:
-            note(f"{self.path}: took line {line:,} for a row. If it numbers the columns, remove it.")
-        return False
+        if is_pandas and len(plain) < 5:
+            note(f"{self.path}: took line {line:,} for a {'header' if is_header else 'row'}; names would settle that.")
+        return is_header
 
     def _as_names(self, row: list[str]) -> list[str]:
         names = [" ".join(value.split()) for value in row]
@@ -226,7 +227,7 @@ def _rank(rows: list[list[str]], separator: str, is_list: bool) -> tuple[int, ..
     is_even, ends_in_vector = sum(len(row) == width for row in tail) >= len(tail) / 2, VECTOR_START.match(tail[-1][-1])
     if not (is_even and (has_numbers or is_list)) or ((width == 1 or separator == ":") and not ends_in_vector):
         return ()
-    has_decimal_commas = width > 2 and all(re.fullmatch(r"-?\d+,\d+", value) for value in tail[-1][1:])
+    has_decimal_commas = len(tail[-1]) > 2 and all(re.fullmatch(r"-?\d+,\d+", value) for value in tail[-1][1:])
     return separator != " " or 2 * has_decimal_commas, width > 1, sum(len(row) == width for row in rows), has_numbers
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from evohash.files.column_names import as_path
 from evohash.files.columns import Roles
-from evohash.files.sheet import Collector, Sheet, as_list, to_floats
+from evohash.files.other_columns import OtherColumns, as_list, to_floats
+from evohash.files.sheet import Sheet
 from evohash.files.spelling import to_float, vector_parts
 from evohash.files.spill import spill_blocks
 from evohash.files.table import Choices, VectorTable, id_array, numbering_repeats
@@ -22,7 +23,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NARROWEST_RANGE = 1e-4  # of a column's values, as a share of their size: about a thousand steps of a float32
 
 
-def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: Collector | None = None) -> VectorTable:
+def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns | None = None) -> VectorTable:
     """Two passes: one samples the columns, the other parses them. A third gives the rest to `others`."""
     with task(f"Scanning {path.name}", 0), np.errstate(all="ignore"):  # NaN and infinity are reported later
         columns, row_numbers, n_rows = sheet.sample()

@@ -1,17 +1,25 @@
-"""Which reader a file gets. A format's own mark counts for more than the file's name."""
+"""Which files of a folder hold vectors, and which reader each gets. A format's mark counts for more than its name."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from evohash.files import binary
 from evohash.files.arrow import ARROW_MARKS, ArrowSheet
 from evohash.files.containers import Stored, held, list_arrays
 from evohash.files.json_records import JsonSheet
-from evohash.files.opening import JSON_SUFFIXES, MARKED_SUFFIXES, first_bytes, format_suffix
+from evohash.files.opening import BIN_TYPES, JSON_SUFFIXES, MARKED_SUFFIXES, VECS_TYPES, first_bytes, format_suffix
 from evohash.files.sheet import Sheet
 from evohash.files.table import Choices
+from evohash.runtime.wording import listed, note
 
+VECTOR_SUFFIXES = {*MARKED_SUFFIXES, *VECS_TYPES, *BIN_TYPES, *JSON_SUFFIXES, ".safetensors", ".csv", ".tsv", ".vec"}
+VECTOR_SUFFIXES -= {".json"}
+# These more often describe the shards, so they count only where there is nothing else.
+SIDE_SUFFIXES = {".json", ".txt", ".bin"}
+# What systems, Spark and Hugging Face's datasets keep beside the data.
+_BOOKKEEPING = re.compile(r"[._].*|cache-\w+\.arrow|state\.json|dataset_(info|dict)\.json")
 _PICKLE = "a Python pickle, which is never loaded, as it can run code. If you trust it, load it and use numpy.save"
 _UNREADABLE = {
     rb"version https://git-lfs": "a Git LFS pointer, not the data. Fetch the data with: git lfs pull",
@@ -61,3 +69,22 @@ def _what_it_is(start: bytes, suffix: str) -> str | None:
         return "in the format of MATLAB v4, which is not read. Load it, and save it again with: save -v7"
     known = next((what for mark, what in _UNREADABLE.items() if re.match(mark, start)), None)
     return known or (_PICKLE if suffix in (".pkl", ".pickle", ".joblib") else None)
+
+
+def files_below(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not _BOOKKEEPING.fullmatch(name)]
+        yield from (Path(parent, name) for name in names if not _BOOKKEEPING.fullmatch(name))
+
+
+def shards_in(folder: Path) -> list[Path]:
+    """In order of name, with part-2 before part-10."""
+    files = sorted(files_below(folder), key=lambda path: re.sub(r"\d+", lambda run: run[0].zfill(20), str(path)))
+    shards = [path for path in files if format_suffix(path) in VECTOR_SUFFIXES]
+    shards = shards or [path for path in files if format_suffix(path) in SIDE_SUFFIXES]
+    if not shards:
+        raise IsADirectoryError(f"{folder} is a folder with no vector files that can be told by their suffix.")
+    for verb, paths in (("read", shards if len(shards) > 1 else []), ("left out", sorted(set(files) - set(shards)))):
+        if paths:
+            note(f"{folder}: {verb} {listed([str(path.relative_to(folder)) for path in paths], 8)}.")
+    return shards

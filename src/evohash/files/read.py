@@ -9,15 +9,14 @@ import numpy as np
 
 from evohash.files import binary
 from evohash.files.arrays import ANN_BENCHMARKS_ARRAYS, table_of_arrays
-from evohash.files.column_names import is_vector_name
 from evohash.files.containers import attribute_text, is_hdf5, open_hdf5
 from evohash.files.delimited import TextSheet
 from evohash.files.features import read_sheet
-from evohash.files.folders import files_below, shards_in
-from evohash.files.formats import open_file
+from evohash.files.formats import files_below, open_file, shards_in
 from evohash.files.lists import id_list
 from evohash.files.opening import first_bytes, format_suffix, reading
-from evohash.files.sheet import Collector, Sheet
+from evohash.files.other_columns import OtherColumns
+from evohash.files.sheet import Sheet
 from evohash.files.stacked import stack_tables
 from evohash.files.table import Choices, VectorTable, id_array
 from evohash.runtime.parameters import check_flag
@@ -67,7 +66,7 @@ def read_vectors(
 
 
 def read_table(
-    files: list[Path], choices: Choices, others: Collector | None = None, ids: Path | None = None
+    files: list[Path], choices: Choices, others: OtherColumns | None = None, ids: Path | None = None
 ) -> VectorTable:
     """`others` collects the columns that are neither features nor ids, also those of the file of `ids`."""
 
@@ -90,7 +89,7 @@ def read_table(
     return table
 
 
-def _ids_beside(path: Path, table: VectorTable, others: Collector | None) -> np.ndarray:
+def _ids_beside(path: Path, table: VectorTable, others: OtherColumns | None) -> np.ndarray:
     n_rows = len(table.vectors)
     ids, lists, name = id_list(path, lambda count: count == n_rows)
     if len(ids) != n_rows:
@@ -101,13 +100,13 @@ def _ids_beside(path: Path, table: VectorTable, others: Collector | None) -> np.
         if twice := sorted(set(sheet.names) & set(others.names)):
             note(f"{path}: left out {listed(twice)}, which the vectors' own file has.")
         known = {*twice, *(table.columns or ())}
-        known |= {column.name for column in sheet.sample()[0] if column.size and is_vector_name(column.name)}
+        known |= {column.name for column in sheet.sample()[0] if column.size == table.vectors.shape[1]}
         used = [place for place, own in enumerate(sheet.names) if own in known]
         others.take(path, sheet, used, sheet.names.index(name), first_row=0)
     return id_array(ids)
 
 
-def _read_file(path: Path, choices: Choices, others: Collector | None) -> VectorTable:
+def _read_file(path: Path, choices: Choices, others: OtherColumns | None) -> VectorTable:
     if format_suffix(path) == ".bin" and binary.WORD2VEC_HEADER.match(first_bytes(path)):
         table = binary.read_word2vec(path)
         return VectorTable(table.vectors) if choices.no_ids else table

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import chain, islice
-from pathlib import Path
 from statistics import median_high, median_low
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -74,23 +73,6 @@ class Sheet:
     def where(self, row: int) -> str:
         """What a message calls a row, counted from 0."""
         return self.unit.format(next(islice(chain.from_iterable(own for own, _ in self.batches([0])), row, None)))
-
-
-class Collector(Protocol):
-    """Keeps the columns that are neither features nor ids, as fields."""
-
-    @property
-    def names(self) -> list[str]: ...
-
-    def fields_among(self, names: Sequence[str]) -> set[str]: ...
-
-    def take(
-        self, path: Path, sheet: Sheet, features: Sequence[int], ids: int | None, first_row: int | None = None
-    ) -> None: ...
-
-    def end_file(self, n_rows: int) -> None: ...
-
-    def finish(self) -> None: ...
 
 
 def as_list(values: Any) -> Any:
