@@ -10,8 +10,8 @@ import numpy as np
 
 from evohash.files.column_names import as_path
 from evohash.files.columns import Roles
-from evohash.files.other_columns import OtherColumns, as_list, to_floats
-from evohash.files.sheet import Sheet
+from evohash.files.other_columns import OtherColumns
+from evohash.files.sheet import Sheet, as_list, to_floats
 from evohash.files.spelling import to_float, vector_parts
 from evohash.files.spill import spill_blocks
 from evohash.files.table import Choices, VectorTable, id_array, numbering_repeats
