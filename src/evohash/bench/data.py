@@ -13,8 +13,8 @@ from evohash.bench.cache import row_blocks
 from evohash.bench.protocols import PROTOCOLS, Protocol, choose_protocol
 from evohash.files.datasets import dataset_name, load_dataset
 from evohash.files.labels import read_ground_truth, read_labels, read_labels_of_sets
-from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, stored_metric
 from evohash.files.lists import read_row_numbers
+from evohash.files.read import is_ann_benchmarks, path_list, read_vectors, stored_metric
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.learning.supervision import check_labels, holds_label_sets, label_table

@@ -8,25 +8,19 @@ import numpy as np
 from sklearn.base import clone
 
 from evohash.hashers.base import Hasher
+from evohash.hashers.cell_hash import CellHash
 from evohash.hashers.loading import load_hasher
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher, method_of
-from evohash.hashers.traits import (
-    check_fitted,
-    codebook_of,
-    packed_codes,
-    prepare_queries,
-    sample_size,
-    scaled_rows,
-    warn_if_hamming_misleads,
-)
+from evohash.hashers.traits import packed_codes, prepare_queries, warn_if_hamming_misleads
 from evohash.runtime.wording import note
 
 
 class HasherCoder:
     def __init__(self, path: Path, n_jobs: int) -> None:
         self.hasher = hasher = load_hasher(path).set_params(n_jobs=n_jobs)
-        self.method, self.n_bits, self.codebook = method_of(hasher), hasher.n_bits, codebook_of(hasher)
-        self.could_learn_from_more = hasher.n_training_rows_ < sample_size(hasher)
+        self.method, self.n_bits = method_of(hasher), hasher.n_bits
+        self.codebook = hasher._codebook if isinstance(hasher, CellHash) else None
+        self.could_learn_from_more = hasher.n_training_rows_ < hasher._rows_to_draw(hasher.n_features_in_)
         self._serial = copy(hasher).set_params(n_jobs=1)
 
     def encode(self, rows: np.ndarray) -> np.ndarray:
@@ -38,14 +32,14 @@ class HasherCoder:
         return prepare_queries(self.hasher, X, rank)
 
     def scaled(self, rows: np.ndarray) -> np.ndarray:
-        return scaled_rows(self.hasher, rows)
+        return self.hasher._scaling.apply(rows)[0]
 
 
 def check_hasher(hasher: Any, *, is_fitted: bool = False) -> Hasher:
     if not isinstance(hasher, Hasher):
         raise ValueError(f"hasher must come from evohash.make_hasher or evohash.load_hasher, not be {hasher!r}.")
     if is_fitted:
-        check_fitted(hasher)
+        hasher._check_fitted()
     return hasher
 
 

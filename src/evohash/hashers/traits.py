@@ -8,7 +8,6 @@ from evohash.hashers.base import Hasher
 from evohash.hashers.cell_hash import HAMMING_MISLEADS, CellHash
 from evohash.runtime.parameters import check_choice
 from evohash.runtime.wording import note
-from evohash.search.cell_codes.codebook import Codebook
 from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.queries import Queries
 
@@ -20,18 +19,9 @@ def check_params(hasher: Hasher) -> None:
     hasher._check_params()
 
 
-def check_fitted(hasher: Hasher) -> None:
-    hasher._check_fitted()
-
-
 def uses_labels(hasher: Hasher) -> bool:
     """Whether the method learns from labels and pairs."""
     return hasher._uses_labels
-
-
-def scaled_rows(hasher: Hasher, rows: np.ndarray) -> np.ndarray:
-    """The rows as the method sees them. The training rows' mean is 0 there, and their mean square 1."""
-    return hasher._scaling.apply(rows)[0]
 
 
 def has_query_bits(hasher: Hasher) -> bool:
@@ -39,14 +29,9 @@ def has_query_bits(hasher: Hasher) -> bool:
     return hasher._has_query_bits
 
 
-def sample_size(hasher: Hasher) -> int:
-    """The most rows that a fit like the last one draws."""
-    return hasher._rows_to_draw(hasher.n_features_in_)
-
-
 def rows_learned_from(hasher: Hasher) -> int:
     """How many of the rows that were passed to `fit` its bits are learned from."""
-    return min(hasher.n_training_rows_, hasher._row_cap(), sample_size(hasher))
+    return min(hasher.n_training_rows_, hasher._row_cap(), hasher._rows_to_draw(hasher.n_features_in_))
 
 
 def is_standard(kind: type) -> bool:
@@ -67,11 +52,6 @@ def published_params(kind: type[Hasher]) -> dict[str, Any]:
 def packed_codes(hasher: Hasher, X: Any, *, are_queries: bool = False) -> np.ndarray:
     """An array of packed codes, whatever `packed` and `set_output` say."""
     return hasher._encode(X, are_queries=are_queries)
-
-
-def codebook_of(hasher: Hasher) -> Codebook | None:
-    """None for a method whose codes stand for no reconstruction."""
-    return hasher._codebook if isinstance(hasher, CellHash) else None
 
 
 def warn_if_hamming_misleads(hasher: Hasher, remedy: str) -> None:
