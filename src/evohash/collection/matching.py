@@ -95,8 +95,8 @@ class _Field:
         _, kind, operator, given, operand = test
         lists = View(self.number, "list", _is_list)
         if operator == "$exists":
-            key, options = {"list": (_is_list, ()), "date": (_nanoseconds, (False,))}.get(kind, (None, ()))
-            return self._ranked(View(self.number, kind, key, options), operator)
+            views = {"list": lists, "date": View(self.number, "date", _nanoseconds, (False,))}
+            return self._ranked(views.get(kind, View(self.number, kind)), operator)
         if operator in RANGES and "list" in self.kinds and len((column := self._live(lists)).distinct):
             raise self._refusal(column, True, "is a list, and lists have no order. Use $contains")
         if kind == "date":
@@ -140,7 +140,7 @@ class _Field:
 
     def _refusal(self, column: FieldColumn, key: Any, problem: str) -> ValueError:
         """Names the first row that has this key."""
-        position = column.passing("$in", [key]).argmax(keepdims=True)
+        position = column.passing("$in", [key]).argmax(0, keepdims=True)
         [record] = read_fields(self.catalog, self.state.manifest.fields, self.state.serials.at(position), [self.name])
         id, value = self.state.ids_at(position).item(), without_dates(record[self.name])
         return refusal(f"cannot compare the field {self.name!r}: the id {id!r} has {value!r:.80}, which {problem}.")
@@ -186,10 +186,11 @@ class _Field:
             meant, units = [meaning(text, self.name) for text in wanted], {style.unit for style in own}
             if kind == "date":
                 mask |= self._dates("$in", meant, is_first_way(own, "date"))
-            elif is_typed and not (names_codes(self.name) or any(style.shape == "code" for style in own)):
-                # Where 1.1 is there as it was typed, 1.10 may be something else.
-                if units != {""} or not len(self.state.only(mask.copy()).positions):
-                    mask |= self._numbers(self._as_numbers(own, found[wanted[0]], "$in", meant), "$in", meant)
+                continue
+            are_amounts = is_typed and not names_codes(self.name) and all(style.shape != "code" for style in own)
+            # Where 1.1 is there as it was typed, 1.10 may be something else.
+            if are_amounts and (units != {""} or not len(self.state.only(mask.copy()).positions)):
+                mask |= self._numbers(self._as_numbers(own, found[wanted[0]], "$in", meant), "$in", meant)
         return mask
 
     def _in_range(self, operator: str, bound: str) -> np.ndarray:

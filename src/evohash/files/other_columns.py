@@ -26,12 +26,12 @@ from evohash.vectors.rows import spelled_as
 
 _MOST_NUMBERS = 64  # in a list that is kept unasked: a longer one is another vector
 _FLAGS = {"true": True, "false": False}
-_WAYS = {".": "first", ",": "second", None: ""}
+_WAYS: dict[Any, str] = {".": "first", ",": "second", None: ""}
 _LIKE_A_VERSION = re.compile(r"[0-9]{1,2}\.[1-9]0?")
 _ITEM = r"""(?:"(?:[^"\\]|\\.)*+"|'(?:[^'\\]|\\.)*+'|[-+.\w]+)"""
 _LIST = re.compile(rf"\[\s*(?:{_ITEM}\s*(?:,\s*{_ITEM}\s*)*)?]")
 
-Mark = str | None
+Mark = str | bool | None  # a file's decimal mark, or False if its values are no mere texts
 
 
 class _Column:
@@ -40,7 +40,7 @@ class _Column:
     def __init__(self) -> None:
         self.problem: str | None = None
         self.readers: dict[Mark, Callable[[str], Value]] = {}
-        self._counts: Counter[str] = Counter()
+        self._counts: Counter[Any] = Counter()
         self._examples: dict[Mark, dict[Style, str]] = {}
         self._error: str | None = None
         self._versions: set[str] = set()
