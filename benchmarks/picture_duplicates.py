@@ -3,7 +3,8 @@
     python benchmarks/picture_duplicates.py [edits] [other-edits] [documents] [advice] [--tuning] [--imagededup PYTHON]
 
 Each peer is shown at the limit that gives it the best recall at a precision of 0.99, or at evohash's if that is lower,
-chosen on the very files that it is scored on. evohash runs with its defaults, which were chosen with --tuning, on
+chosen on the very files that it is scored on. The part "advice" needs no peer: it counts the copies that can go.
+evohash runs with its defaults, which were chosen with --tuning, on
 other photos and documents.
 imagededup needs torch, so it runs in a Python of its own: pip install imagededup timm.
 Its CNN is given a network from Hugging Face, as its manual describes for a model of one's own.
