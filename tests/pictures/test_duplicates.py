@@ -423,7 +423,7 @@ def test_a_secret_change_is_seen_where_the_dates_do_not_show_it(advice, folder, 
     """As on Windows."""
     for module in (duplicates, remembering, confirming):
         monkeypatch.setattr(module, "version_of", lambda facts: f"{facts.st_size} {facts.st_mtime_ns}")
-    monkeypatch.setattr(duplicates, "shows_every_change", lambda facts: False)
+    monkeypatch.setattr(confirming, "shows_every_change", lambda facts: False)
     for name, number in zip("abc", (2, 2, 3), strict=True):
         save_old(photo(number), folder / f"{name}.bmp")
     assert dropped(advice()) == ["b.bmp"]

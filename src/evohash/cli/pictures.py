@@ -140,16 +140,14 @@ def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = Fa
         note(f"Still listed, though deleted: {counted(update.gone, 'picture')}. Add --prune to drop such rows.")
 
 
-def print_copies(db: "evohash.Collection", format: str, details: bool, html: Path | None, **limits: Any) -> None:
+def print_copies(db: "evohash.Collection", format: str, details: bool, html: Path | None, where: Any) -> None:
     from rich.filesize import decimal
 
     from evohash.pictures.duplicates import find_copies
     from evohash.pictures.galleries import summary_of, write_duplicates_gallery
 
-    if flags := [f"--{name}" for name in ("radius", "threshold") if limits.get(name) is not None]:
-        raise ValueError(f"{flags[0]} is for vectors. Pictures are compared by a look at the files, so leave it out.")
     with our_pixel_limit():
-        findings = find_copies(db, limits["where"])
+        findings = find_copies(db, where)
         if html:
             write_duplicates_gallery(html, findings)
             say(f"Wrote {html}.")

@@ -15,9 +15,9 @@ from evohash.hashers.base import Hasher
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
 from evohash.hashers.traits import check_params
 from evohash.pictures.advice import Copy
-from evohash.pictures.describing import describe_listing, describer_of, make_recipe
+from evohash.pictures.describing import describe_listing, describer_of, make_recipe, recipe_of
 from evohash.pictures.duplicates import find_copies
-from evohash.pictures.fitting import fit_on_features, recipe_of
+from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import id_of, list_files, picture_path
 from evohash.pictures.loading import UnreadablePictureError, load_picture, picture_of, pillow
 from evohash.pictures.searching import search_turns, turned_limit

@@ -1,14 +1,16 @@
 """The second step of finding duplicates: looking at the candidates themselves, and no more of them than needed."""
 
+import os
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import TypeVar
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from evohash.pictures.aligning import likely_placements
 from evohash.pictures.comparing import Shown, Verdict, compare, may_be_a_copy
-from evohash.pictures.folders import picture_path, reason_of, version_of
+from evohash.pictures.folders import picture_path, reason_of, sha256_of, shows_every_change, version_of
 from evohash.pictures.holdings import Holdings
 from evohash.pictures.loading import UnreadablePictureError, load_holdings, load_picture
 from evohash.pictures.remembering import Memory
@@ -26,20 +28,33 @@ class _UnreadableError(Exception):
 
 
 class Examiner:
-    """Verdicts on the pairs within a set of contents. `files` gives the id and version of a file with each."""
+    """Verdicts on the pairs within a set of contents. `versions` gives the ids and versions of their files."""
 
-    def __init__(self, memory: Memory, files: Mapping[int, tuple[str, str]]) -> None:
-        self._memory, self._files = memory, files
+    def __init__(self, memory: Memory, versions: Mapping[int, Mapping[str, str]]) -> None:
+        self._memory, self.unreadable = memory, dict[str, str]()
+        self.files = files = {number: own for number in versions if (own := self._unchanged(number, versions[number]))}
         ranked = sorted(each for number in files for each in memory.candidates(number) if each[2] in files)
         self._placements = {(first, second): placement for _, first, second, placement in ranked}
         self._verdicts = {pair: verdict for number in files for pair, verdict in memory.verdicts(number).items()}
         self._decoded: OrderedDict[int, Shown] = OrderedDict()
-        self.unreadable: dict[str, str] = {}
         self.partners: dict[int, list[int]] = {number: [] for number in files}
+
+    def _unchanged(self, number: int, versions: Mapping[str, str]) -> dict[str, os.stat_result]:
+        """A file may change during a long run. Where its dates would not tell, its bytes are read again."""
+        found = {}
+        for id, version in versions.items():
+            with suppress(OSError):
+                is_current = version_of(facts := (path := picture_path(id)).stat()) == version
+                if is_current and (shows_every_change(facts) or self._memory.number_of(sha256_of(path)) == number):
+                    found[id] = facts
+                    continue
+            self.unreadable[id] = "it has changed since it was read. The next run reads it again"
+            self._memory.put_file(id, "", "")
+        return found
 
     def groups(self) -> list[list[Sequence[int]]]:
         """The sets of contents that verdicts connect, each split into those that seem to be the same picture."""
-        related, same, refusals = DisjointSet(self._files), DisjointSet(self._files), Counter[int]()
+        related, same, refusals = DisjointSet(self.files), DisjointSet(self.files), Counter[int]()
         for pair, placement in self._placements.items():
             is_settled = same.connected(*pair) or (related.connected(*pair) and not may_be_a_copy(placement))
             # Among many pictures of one layout, the likeliest few tell whether there is a copy.
@@ -103,11 +118,11 @@ class Examiner:
         return shown
 
     def _read(self, number: int, read: Callable[..., Result], *arguments: int) -> Result:
-        id, version = self._files[number]
+        id, facts = next(iter(self.files[number].items()))
         if id not in self.unreadable:
             try:
                 result = read(picture_path(id), *arguments)
-                if version_of(picture_path(id).stat()) == version:
+                if version_of(picture_path(id).stat()) == version_of(facts):
                     return result
                 self.unreadable[id] = "changed while it was read"
             except (UnreadablePictureError, MissingExtraError, OSError) as error:

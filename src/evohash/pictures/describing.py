@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from evohash.collection.storage.manifest import Schema
 from evohash.files.spill import spill_blocks
 from evohash.files.table import VectorTable
 from evohash.pictures import dinov2, gist
@@ -51,11 +52,19 @@ def make_recipe(features: str | None = None) -> Recipe:
         raise ValueError(f"Unknown features {features!r}. Choose gist, dinov2 or dinov2:FOLDER.{hint}")
     recipe: Recipe = {"name": name, "version": VERSIONS[name]}
     if name == "dinov2":
-        network = (
-            dinov2.HUB_MODEL if folder in ("", dinov2.HUB_MODEL) else str(Path(os.path.expanduser(folder)).resolve())
-        )
+        is_own = folder not in ("", dinov2.HUB_MODEL)
+        network = str(Path(os.path.expanduser(folder)).resolve()) if is_own else dinov2.HUB_MODEL
         recipe |= {"network": network, "revision": dinov2.locate(network)[1]}
     return recipe
+
+
+def recipe_of(schema: Schema) -> Recipe:
+    if not schema.recipe:
+        raise ValueError(
+            "The model was fitted on vectors, so it does not know how to describe a picture. "
+            "Give it vectors, or fit or build on a folder of pictures."
+        )
+    return schema.recipe
 
 
 def describer_of(recipe: Recipe) -> Describer:

@@ -1,8 +1,6 @@
 """Groups of duplicate pictures, as their files are now: candidates by their codes, a look at each, and advice."""
 
-import os
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -16,15 +14,7 @@ from evohash.pictures.aligning import likely_placements, opencv
 from evohash.pictures.companions import Companions
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.describing import read_files
-from evohash.pictures.folders import (
-    File,
-    digest_if_readable,
-    digest_of,
-    in_libraries,
-    picture_path,
-    shows_every_change,
-    version_of,
-)
+from evohash.pictures.folders import File, digest_if_readable, in_libraries, picture_path, version_of
 from evohash.pictures.glances import SIDE
 from evohash.pictures.loading import RAW, borrowed_setting
 from evohash.pictures.proposing import propose
@@ -36,7 +26,7 @@ from evohash.runtime.wording import counted, note
 
 _PARTS_AT_ONCE = 16  # in a large folder, a plain picture is proposed for thousands
 
-_Files = dict[int, list[tuple[str, str]]]  # for each content, the ids and versions of the files that have it
+_Files = dict[int, dict[str, str]]  # for each content, the ids and versions of the files that have it
 
 
 class Findings(NamedTuple):
@@ -143,46 +133,24 @@ def _parts(known: Mapping[str, tuple[str, int]], pairs: np.ndarray) -> list[_Fil
     """Sets of several files, with no candidate from one to another."""
     numbers, parts = [number for _, number in known.values()], dict[int, _Files]()
     pairs, count = pairs[np.isin(pairs, numbers).all(axis=1)], 1 + max(numbers, default=0)
-    labels = connected_components(
-        coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count)), directed=False
-    )[1]
+    graph = coo_array((np.ones(len(pairs), bool), tuple(pairs.T)), (count, count))
+    labels = connected_components(graph, directed=False)[1]
     sizes = np.bincount(labels[numbers], minlength=1)
     for id, (version, number) in known.items():
         if sizes[labels[number]] > 1:
-            parts.setdefault(labels[number], {}).setdefault(number, []).append((id, version))
+            parts.setdefault(labels[number], {}).setdefault(number, {})[id] = version
     return list(parts.values())
 
 
 def _examine(part: _Files, memory: Memory, companions: Companions) -> tuple[list[list[Copy]], Examiner]:
-    found = {number: facts for number, files in part.items() if (facts := _unchanged(number, files, memory))}
-    firsts = {number: next((id, version_of(facts)) for id, facts in files.items()) for number, files in found.items()}
-    examiner, groups = Examiner(memory, firsts), []
-    for number, named in part.items():
-        changed = (id for id, _ in named if id not in found.get(number, ()))
-        examiner.unreadable |= dict.fromkeys(changed, "it has changed since it was read. The next run reads it again")
+    examiner, groups = Examiner(memory, part), []
     for pictures in examiner.groups():
         numbers, files = [number for each in pictures for number in each], {}
-        if sum(len(found[number]) for number in numbers) > 1:
+        if sum(len(examiner.files[number]) for number in numbers) > 1:
             for content in map(memory.content, numbers):
                 is_needed = len(numbers) > 1 and content.extra != RAW
                 holdings = examiner.holdings(content.number) if is_needed else {}
-                files[content.number] = stored_files(content, holdings, found[content.number], companions)
+                files[content.number] = stored_files(content, holdings, examiner.files[content.number], companions)
             groups.append(advise(pictures, files, examiner, companions))
     examiner.release_pictures()
     return groups, examiner
-
-
-def _unchanged(number: int, files: list[tuple[str, str]], memory: Memory) -> dict[str, os.stat_result]:
-    """A long run may have begun before a file was changed. Where its dates would not tell, its bytes are read again."""
-    found = {}
-    for id, version in files:
-        with suppress(OSError):
-            facts = picture_path(id).stat()
-            if version_of(facts) != version:
-                continue
-            file = File(id, facts.st_size, facts.st_mtime_ns)
-            if shows_every_change(facts) or memory.number_of(digest_of(file)) == number:
-                found[id] = facts
-            else:
-                memory.put_file(id, "", "")
-    return found

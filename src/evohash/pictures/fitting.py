@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.storage.manifest import Schema
 from evohash.hashers.base import Hasher
 from evohash.hashers.registry import method_of
 from evohash.pictures.describing import Recipe
@@ -21,15 +20,6 @@ LEAST_TUNING_ROWS, MOST_TUNING_ROWS = 5000, 8000
 DUPLICATE_THRESHOLDS = {"gist": 0.02, "dinov2": 0.03}  # cosine distances
 
 _SHAPES = 14
-
-
-def recipe_of(schema: Schema) -> Recipe:
-    if not (recipe := getattr(schema, "recipe", None) or getattr(schema, "feature_recipe_", None)):
-        raise ValueError(
-            "The model was fitted on vectors, so it does not know how to describe a picture. "
-            "Give it vectors, or fit or build on a folder of pictures."
-        )
-    return recipe
 
 
 def fit_on_features(hasher: Hasher, rows: Rows, recipe: Recipe, y: Any = None, **options: Any) -> Hasher:
@@ -71,7 +61,7 @@ def _suited_to_pictures(hasher: Hasher, count: int) -> Iterator[None]:
 def duplicate_limits(hasher: Hasher) -> tuple[int, float | None]:
     """The default radius in bits and threshold of `Collection.duplicates`. The thresholds are for cosine alone."""
     is_cosine = Metric.named(hasher.metric).ignores_length
-    threshold = DUPLICATE_THRESHOLDS.get(recipe_of(Schema.of(hasher))["name"]) if is_cosine else None
+    threshold = DUPLICATE_THRESHOLDS.get((hasher.feature_recipe_ or {}).get("name", "")) if is_cosine else None
     return math.ceil(hasher.n_bits / 8), threshold
 
 

@@ -25,7 +25,6 @@ _BINS = {
     "thumbnail folder": r"@eadir|\.?@__thumb|\.thumbnails|__macosx|.*\.lrdata",
     "system folder": r"system volume information|[#.]snapshots?|@recently-snapshot|@tmp",
 }
-_BIN_NAMES = {kind: re.compile(names, re.IGNORECASE) for kind, names in _BINS.items()}
 # A program knows the files in these by their paths, and deletes them as it likes, so they neither go nor replace one.
 _LIBRARIES = (
     r"(\.((migrated)?(photos?|ap)library|lrlibrary|lrcat-data|cocatalog|(imovie|tv|music)library|fcpbundle|theater"
@@ -55,7 +54,7 @@ def id_of(picture: str | os.PathLike[str], ids: Container[str]) -> str:
 
 
 def _bin_kind(name: str) -> str | None:
-    return next((kind for kind, names in _BIN_NAMES.items() if names.fullmatch(name)), None)
+    return next((kind for kind, names in _BINS.items() if re.fullmatch(names, name, re.IGNORECASE)), None)
 
 
 def _why_skipped(folder: Path) -> str | None:

@@ -79,19 +79,14 @@ def summary_of(findings: Findings, found: str) -> str:
     """`found` is the sentence that counts the groups, if there are any."""
     groups, n_compared, n_left_out = findings
     if groups:
-        outcome = f"{found} {_savings(groups)}"
+        frees = [copy.frees for group in groups for copy in group if not copy.keep]
+        saving = f"Dropping {counted(len(frees), 'file')} would free {decimal(sum(frees))}. Nothing has been deleted."
+        outcome = f"{found} {saving if frees else 'None can be dropped without a loss.'}"
     elif n_compared:
         outcome = f"No duplicates among {counted(n_compared, 'picture')}."
     else:
         outcome = "No picture was compared."
     return outcome + f" Left out, as gone or unreadable: {n_left_out:,}." * bool(n_left_out)
-
-
-def _savings(groups: Sequence[Sequence[Copy]]) -> str:
-    dropped = [copy.frees for group in groups for copy in group if not copy.keep]
-    if not dropped:
-        return "None can be dropped without a loss."
-    return f"Dropping {counted(len(dropped), 'file')} would free {decimal(sum(dropped))}. Nothing has been deleted."
 
 
 def _card(copy: Copy, places: dict[str, int]) -> Card:

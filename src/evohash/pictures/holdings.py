@@ -24,6 +24,7 @@ _PNG_HARMLESS = {b"IHDR", b"PLTE", b"IDAT", b"tRNS", b"sRGB", b"pHYs", b"tIME", 
 _PNG_SRGB = {b"gAMA": (45455,), b"cHRM": (31270, 32900, 64000, 33000, 30000, 60000, 15000, 6000)}
 _HEIF_HARMLESS = {b"hdlr", b"dinf", b"pitm", b"iinf", b"iref", b"iloc", b"idat", b"iprp", b"ipma"}
 _HEIF_HARMLESS |= {b"hvcC", b"av1C", b"ispe", b"pixi", b"irot", b"imir", b"pasp", b"auxC"}
+_DAMAGE = (ValueError, LookupError, TypeError, struct.error, zlib.error)
 _MOST_TEXT = 1 << 24  # bytes that a compressed chunk may unpack to
 
 
@@ -31,7 +32,7 @@ def holdings_of(data: bytes, image: Any) -> Holdings:
     """`image` is the file as Pillow has opened it, not yet loaded."""
     try:
         parts = list(_FORMATS[image.format](data) if image.format in _FORMATS else _plain(data, image))
-    except (ValueError, LookupError, TypeError, struct.error, zlib.error, RecursionError):
+    except _DAMAGE:
         parts = [("parts that cannot be read", data)]
     if image.has_transparency_data and (pixels := image.convert("RGBA")).getchannel("A").getextrema() != (255, 255):
         parts.insert(0, ("transparency", pixels.tobytes()))
@@ -46,7 +47,7 @@ def _guarded(read: Callable[[bytes], Iterator[Part]], block: bytes) -> list[Part
     """A damaged block is a holding by itself, so that a copy with the same one can still go."""
     try:
         return list(read(block))
-    except (ValueError, LookupError, TypeError, struct.error):
+    except _DAMAGE:
         return [("tags that cannot be read", block)]
 
 

@@ -24,7 +24,7 @@ from evohash.pictures.holdings import Holdings
 from evohash.pictures.loading import Picture
 from evohash.runtime.wording import note
 
-VERSION = 4  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
+VERSION = 5  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
 
 Statement = tuple[Any, ...]  # SQL, and its arguments
 Sight = tuple[str, list[Statement]]
@@ -35,7 +35,7 @@ _SCHEMA = f"""
     CREATE TABLE IF NOT EXISTS files (id TEXT PRIMARY KEY, version TEXT, digest TEXT) WITHOUT ROWID;
     CREATE TABLE IF NOT EXISTS contents (
         number INTEGER PRIMARY KEY AUTOINCREMENT, digest TEXT UNIQUE, is_new DEFAULT 1,
-        width, height, extra, taken, is_lossless, holdings);
+        pixels, extra, taken, is_lossless, holdings);
     CREATE TABLE IF NOT EXISTS glances (number INTEGER PRIMARY KEY, layouts BLOB, glance BLOB);
     CREATE TABLE IF NOT EXISTS candidates (first, second, likeness, placement, PRIMARY KEY (first, second));
     CREATE TABLE IF NOT EXISTS verdicts (first, second, json, PRIMARY KEY (first, second)) WITHOUT ROWID;
@@ -46,28 +46,23 @@ _SCHEMA = f"""
 
 @dataclass(frozen=True, slots=True)
 class Content:
-    """What the files with certain bytes show. The fields after `number` are those of a `Picture`."""
+    """What the files with certain bytes show. The last three fields are those of a `Picture`."""
 
     number: int
-    width: int
-    height: int
+    pixels: int
     extra: str
     taken: str
     is_lossless: bool
-
-    @property
-    def pixels(self) -> int:
-        return self.width * self.height
 
 
 def sight_of(file: File, picture: Picture) -> Sight:
     """The digest of a file that was decoded, and the statements that remember it."""
     version, digest, glance = version_of(picture_path(file.id).stat()), digest_of(file), Glance.at(picture.image)
-    facts = picture.width, picture.height, picture.extra, picture.taken, picture.is_lossless
+    facts = picture.width * picture.height, picture.extra, picture.taken, picture.is_lossless
     views = glance.layouts().astype("<f2").tobytes(), glance.to_bytes()
     return digest, [
         ("REPLACE INTO files VALUES (?, ?, ?)", file.id, version, digest),
-        ("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, ?, NULL)", digest, *facts),
+        ("INSERT OR IGNORE INTO contents VALUES (NULL, ?, 1, ?, ?, ?, ?, NULL)", digest, *facts),
         ("INSERT OR IGNORE INTO glances SELECT number, ?, ? FROM contents WHERE digest = ?", *views, digest),
     ]
 
@@ -120,7 +115,7 @@ class Memory:
         return {id: (version, number) for id, version, number in rows}
 
     def content(self, number: int) -> Content:
-        query = "SELECT number, width, height, extra, taken, is_lossless FROM contents WHERE number = ?"
+        query = "SELECT number, pixels, extra, taken, is_lossless FROM contents WHERE number = ?"
         return Content(*self._rows(query, number)[0])
 
     def number_of(self, digest: str) -> int | None:
@@ -184,10 +179,9 @@ class Memory:
             if not sql.execute("DELETE FROM contents WHERE digest NOT IN (SELECT digest FROM files)").rowcount:
                 return
             lost = "NOT IN (SELECT number FROM contents)"
-            partners = (
-                f"SELECT first FROM candidates WHERE second {lost} UNION SELECT second FROM candidates WHERE first"
-            )
-            sql.execute(f"UPDATE contents SET is_new = 1 WHERE number IN ({partners} {lost})")
+            for own, other in (("first", "second"), ("second", "first")):
+                partners = f"SELECT {own} FROM candidates WHERE {other} {lost}"
+                sql.execute(f"UPDATE contents SET is_new = 1 WHERE number IN ({partners})")
             sql.execute(f"DELETE FROM glances WHERE number {lost}")
             for table in ("candidates", "verdicts"):
                 sql.execute(f"DELETE FROM {table} WHERE first {lost} OR second {lost}")
@@ -230,8 +224,6 @@ def _opened(path: Path) -> Memory:
 
 
 def _is_usable(path: Path) -> bool:
-    if not path.exists():
-        return False
     try:
         with closing(_connect(f"{file_uri(path)}?mode=rw")) as sql:
             is_sound = sql.execute("PRAGMA quick_check(1)").fetchone()[0] == "ok"

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from evohash.collection.storage.manifest import Schema
-from evohash.pictures.fitting import recipe_of
+from evohash.pictures.describing import recipe_of
 
 COPY_DISTANCE = 0.04  # the cosine distance of gist within which a turned picture is taken for a copy
 

@@ -21,8 +21,7 @@ from evohash.collection.collection import (
     remove_with_notes,
     snapshot_of,
 )
-from evohash.pictures.describing import PictureTable, ReadFile, describe_files
-from evohash.pictures.fitting import recipe_of
+from evohash.pictures.describing import PictureTable, ReadFile, describe_files, recipe_of
 from evohash.pictures.folders import File, digest_if_readable, list_files, picture_path
 from evohash.pictures.loading import pillow
 from evohash.pictures.remembering import memory_of
@@ -136,9 +135,8 @@ def _store(
 
 def _fields_of(db: BaseCollection, ids: list[str]) -> list[dict[str, Any]] | None:
     """Those that a user gave to the rows, which a changed or moved picture keeps."""
-    return (
-        [each or {} for each in fields_in(db, ids, missing_ok=True)] if snapshot_of(db).manifest.fields.kinds else None
-    )
+    has_fields = snapshot_of(db).manifest.fields.kinds
+    return [each or {} for each in fields_in(db, ids, missing_ok=True)] if has_fields else None
 
 
 def _find_moves(files: list[File], known: list[ReadFile], n_jobs: int | None) -> list[tuple[str, ReadFile]]:
