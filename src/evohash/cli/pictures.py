@@ -67,7 +67,7 @@ def are_pictures(sources: Sources) -> bool:
 def _holds_shards(folder: Path) -> bool:
     """Whether vector files outnumber the pictures among its first files."""
     from evohash.collection.storage.catalog import is_collection
-    from evohash.files.folders import SIDE_SUFFIXES, VECTOR_SUFFIXES, files_below
+    from evohash.files.formats import SIDE_SUFFIXES, VECTOR_SUFFIXES, files_below
     from evohash.files.opening import format_suffix
 
     files = list(islice(files_below(folder), 1000))

@@ -67,10 +67,11 @@ def in_libraries(ids: Iterable[str]) -> set[str]:
     """Those that lie in a program's own library, or lead there by a link."""
     resolved = cache(os.path.realpath)
 
-    def real(path: Path) -> str:
-        return os.path.realpath(path) if os.path.islink(path) else os.path.join(resolved(path.parent), path.name)
+    def real(id: str) -> str:
+        folder, name = os.path.split(path := picture_path(id) if "\\" in id else id)
+        return os.path.realpath(path) if os.path.islink(path) else os.path.join(resolved(folder), name)
 
-    return {id for id in ids if _IN_A_LIBRARY.search(f"{id}\0{real(picture_path(id))}".replace(os.sep, "/"))}
+    return {id for id in ids if _IN_A_LIBRARY.search(f"{id}\0{real(id)}".replace(os.sep, "/"))}
 
 
 def is_in_a_bin(path: Path) -> bool:
