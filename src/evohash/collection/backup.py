@@ -46,6 +46,7 @@ def _write_copy(store: Store, folder: Path) -> None:
         layout = replace(state.layout, folder=folder)
         entries, serials = _copy_segments(state, layout), kept_serials(state, layout)
         copy.write(lambda: compacted(state, entries, serials, state, copy))
+        copy.vacuum()
         for each in own_files:
             if each.part in (state.manifest.model, serials.part):
                 _copy(each, folder)

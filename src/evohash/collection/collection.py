@@ -233,7 +233,7 @@ class BaseCollection:
         return range_search(*select(self._store, where, among), queries, radius)
 
     def compact(self, *, tables: bool | None = None) -> None:
-        """Free the space of removed rows, join segments, and build or mend their indexes.
+        """Erase removed and replaced rows from the folder, join segments, and build or mend their indexes.
 
         `tables` says whether to store look-up tables for `range_search`. By default they stay if they are present.
         """
@@ -247,7 +247,8 @@ class BaseCollection:
     def backup(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Copy the latest commit to a new or empty folder and verify the copy, while others read and write.
 
-        The copy is a collection like any other. With `force` it replaces a collection that is there.
+        The copy is a collection like any other, with no trace of removed rows, and no more readable than this one.
+        With `force` it replaces a collection that is there.
         """
         backup(self._store, as_path(path), check_flag("force", force))
 

@@ -157,6 +157,10 @@ class Catalog:
 
         self._transaction("BEGIN IMMEDIATE", whole)
 
+    def vacuum(self) -> None:
+        """Write the file anew. Even with `secure_delete`, SQLite leaves old copies of values in its pages."""
+        self._transaction("VACUUM", lambda: None)
+
     def announcing(self, manifest: bytes, job: Callable[[], None]) -> None:
         """Do a `job` that writes, and tell readers meanwhile which manifest still counts."""
         try:

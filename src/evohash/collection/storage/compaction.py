@@ -17,6 +17,7 @@ from evohash.collection.storage.ids import write_ids
 from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
 from evohash.collection.storage.old_formats import mend_index
 from evohash.collection.storage.parts import DamageError, fresh_stem, part_problem
+from evohash.collection.storage.replacing import DERIVED_NAMES
 from evohash.collection.storage.segment import Block, Layout, StoredSegment, block_rows, fits_one_segment, index_names
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
@@ -28,6 +29,7 @@ FAN_IN = 8
 # An add may copy this much, or 64 times what it brought: its cost does not grow with the collection.
 CHEAP_BYTES = 2**27
 BYTES_WORTH_FREEING = 2**16
+ROW_NOTE = "picture:"  # the rest of such a note's key is the id of a row, which it does not outlast
 
 
 def merge_tail(store: Store, n_new: int) -> None:
@@ -100,14 +102,16 @@ def join(layout: Layout, sources: Sequence[StoredSegment], masks: Sequence[np.nd
 
     dtypes = {source.entry.dtype for source in sources if source.entry.dtype}
     entry = layout.write_rows(fresh_stem(), blocks(), np.result_type(*dtypes) if dtypes else None)
-    counted = [source.entry.counted for source in sources if source.entry.counted]
-    return layout.with_ids(entry, np.concatenate(ids), (counted[0][0], counted[-1][1]) if counted else None)
+    kept, counted = np.concatenate(ids), [source.entry.counted for source in sources if source.entry.counted]
+    inside = kept[(counted[0][0] <= kept) & (kept <= counted[-1][1])] if counted else kept[:0]  # names no removed id
+    return layout.with_ids(entry, kept, (int(inside.min()), int(inside.max())) if len(inside) else None)
 
 
 @change
 def compact(store: Store, tables: bool | None) -> None:
     with store.one_rewrite:
         _compact(store, tables)
+        store.rewrite_catalog(Catalog.vacuum)
 
 
 def free_space(store: Store) -> None:
@@ -134,6 +138,8 @@ def _compact(store: Store, tables: bool | None) -> None:
                 sound = tuple(part for part in entry.indexes if not part_problem(old.folder, part))
                 entries.append(old.layout.with_indexes(fresh_stem(), replace(entry, indexes=sound), asked_for))
                 advance(len(group))
+        for name in DERIVED_NAMES if old.n_removed else ():
+            (old.folder / name).unlink(missing_ok=True)
         store.commit(partial(compacted, old, entries, kept_serials(old, old.layout)))
 
 
@@ -153,12 +159,15 @@ def compacted(
     dropped = old.removed_positions()
     removed = np.setdiff1d(latest.removed_positions(), dropped, assume_unique=True)
     mend_index(latest, catalog)
+    noted = np.array([id for id, _ in catalog.notes(ROW_NOTE)] if latest.id_kind == "str" else [], object)
+    orphans = dict.fromkeys(ROW_NOTE + id for id in noted[latest.find(catalog, noted) < 0])
     catalog.clear_removals()
     return replace(
         latest.manifest,
         segments=(*entries, *latest.manifest.segments[len(old.segments) :]),
         serials=serials if catalog.lists_ids() or latest.manifest.fields.kinds else SerialsEntry(),  # or none is in use
         removed_checksum=catalog.mark_removed(removed - np.searchsorted(dropped, removed), 0),
+        notes_checksum=catalog.put_notes(orphans, latest.manifest.notes_checksum),
         has_exact_index=True,
     )
 

@@ -20,7 +20,9 @@ from evohash.search.indexes import INDEXES
 LOCK_NAME, CHECKPOINT_NAME = "writer.lock", "refit.checkpoint"
 CACHE_NAME = "pictures.sqlite"  # what a collection of pictures has worked out, and can work out again
 
-_OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, CHECKPOINT_NAME, CACHE_NAME, f"{CACHE_NAME}-journal"}
+DERIVED_NAMES = (CHECKPOINT_NAME, f"{CACHE_NAME}-journal", CACHE_NAME)  # they may hold traces of removed rows
+
+_OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, *DERIVED_NAMES}
 _OWN_NAMES |= {".DS_Store"}
 _WAIT_SECONDS = 10
 
