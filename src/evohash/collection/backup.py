@@ -25,7 +25,7 @@ def backup(store: Store, target: Path, force: bool) -> None:
     if target.resolve().is_relative_to(store.folder.resolve()):
         raise ValueError(f"A backup of {store.folder} cannot lie in that folder. Choose another place than {target}.")
     check_target(target, force, [store.folder])
-    with new_collection_folder(target, force, [store.folder]) as folder:
+    with new_collection_folder(target, force, [store.folder], [store.folder, store.folder / FILE_NAME]) as folder:
         try:
             _write_copy(store, folder)
             verify(folder)

@@ -38,14 +38,15 @@ def sync_folder(folder: Path) -> None:
 def restrict(path: Path, like: Iterable[Path]) -> None:
     """Take from the group and from others each right that they lack at one of `like`, of those that exist."""
     own = path.stat()
-    mode = own.st_mode & 0o7777
+    mode, group = own.st_mode & 0o7777, None
     for status in (each.stat() for each in like if os.name == "posix" and each.exists()):
         rights = status.st_mode & 0o66
-        if rights & 0o60 != rights << 3 & 0o60 and status.st_gid != own.st_gid:
-            try:
-                os.chown(path, -1, status.st_gid)
-            except OSError:  # to that file, the members of our group are others
-                rights &= rights << 3 | 0o6
+        if rights >> 3 != rights & 0o6:  # so it matters which group
+            with suppress(OSError):
+                if group is None:
+                    os.chown(path, -1, group := status.st_gid)
+            if path.stat().st_gid != status.st_gid:
+                rights = (rights >> 3 & rights) * 0o11
         mode &= 0o7700 | rights | rights >> 2 & 0o11  # who may read a folder may enter it
     if mode != own.st_mode & 0o7777:
         with suppress(PermissionError):  # FAT and some network shares have one mode for all files
@@ -69,6 +70,8 @@ def atomic_path(target: str | os.PathLike[str], sources: Iterable[Path] = ()) ->
         yield scratch
         restrict(scratch, like)  # some writers make the file anew
         with open(scratch, "rb+") as file:
+            if os.name == "posix" and target.exists() and not target.stat().st_mode & 0o200:
+                os.fchmod(file.fileno(), scratch.stat().st_mode & 0o555)
             _sync(file.fileno())
         os.replace(scratch, target)
         sync_folder(target.parent)

@@ -16,12 +16,11 @@ import numpy as np
 
 from evohash.collection.storage.ids import decode_text, encode_text, kind_of
 from evohash.collection.storage.manifest import Manifest
-from evohash.collection.storage.parts import DamageError, damage
-from evohash.runtime.atomic import SCRATCH
+from evohash.collection.storage.parts import FILE_NAME, DamageError, damage
+from evohash.runtime.atomic import SCRATCH, restrict
 from evohash.runtime.locks import fork_safe_lock
 from evohash.runtime.threads import spans
 
-FILE_NAME = "collection.sqlite"
 FORMAT_VERSION = 4
 REMOVAL_CHUNK_BYTES = 1024
 BUSY_SECONDS = 600
@@ -165,6 +164,7 @@ class Catalog:
         """Do a `job` that writes, and tell readers meanwhile which manifest still counts."""
         try:
             with open(self.folder / _BEFORE_NAME, "wb") as file:
+                restrict(self.folder / _BEFORE_NAME, [self.path])
                 file.write(manifest)
             job()
         finally:

@@ -12,6 +12,7 @@ import numpy as np
 
 from evohash.runtime.atomic import atomic_path
 
+FILE_NAME = "collection.sqlite"  # the catalog. New files are no more readable than it is.
 READ_BYTES = 2**22
 # A mapping holds a file descriptor, so small files are read instead.
 MAPPED_FROM_BYTES = 2**18
@@ -52,7 +53,7 @@ class PartWriter:
 @contextmanager
 def writing_part(folder: Path, name: str) -> Iterator[PartWriter]:
     """The file is durable, under its name, when the block ends."""
-    with atomic_path(folder / name) as scratch, open(scratch, "wb") as file:
+    with atomic_path(folder / name, [folder / FILE_NAME]) as scratch, open(scratch, "wb") as file:
         yield PartWriter(name, file)
 
 

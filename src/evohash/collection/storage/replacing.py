@@ -13,7 +13,7 @@ from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
 from evohash.collection.storage.manifest import Manifest, Schema
 from evohash.collection.storage.segment import write_model
 from evohash.files.writing import check_parent
-from evohash.runtime.atomic import SCRATCH, atomic_path, sync_folder
+from evohash.runtime.atomic import SCRATCH, atomic_path, restrict, sync_folder
 from evohash.runtime.extras import import_late
 from evohash.search.indexes import INDEXES
 
@@ -99,15 +99,24 @@ def check_target(
 
 
 @contextmanager
-def new_collection_folder(target: Path, force: bool, inputs: Sequence[Path] = ()) -> Iterator[Path]:
-    """Yields a scratch folder to build in. On success it becomes `target`; on failure `target` is as it was."""
+def new_collection_folder(
+    target: Path, force: bool, inputs: Sequence[Path] = (), sources: Sequence[Path] = ()
+) -> Iterator[Path]:
+    """Yields a scratch folder to build in. On success it becomes `target`; on failure `target` is as it was.
+
+    Its permissions are no wider than those of the collection that it replaces, nor than those of the `sources`.
+    """
     real = target.resolve()
+    like = [*sources, real, real / FILE_NAME]
     # An empty folder may be a mount point or the user's working folder, so it is filled and not replaced.
     fill = _is_empty_folder(real)
     scratch = (real if fill else real.parent) / f"{SCRATCH}{secrets.token_hex(6)}"
     scratch.mkdir()
     try:
+        restrict(scratch, like)
         yield scratch
+        for file in scratch.iterdir():
+            restrict(file, like)
         check_target(target, force, inputs)  # a build takes long, and the target may have changed
         if is_collection(real):
             _swap(scratch, real)

@@ -11,6 +11,7 @@ import numpy as np
 from evohash.collection.storage.ids import Ids, IntegerIds, TextIds, write_ids
 from evohash.collection.storage.manifest import Schema, SegmentEntry
 from evohash.collection.storage.parts import (
+    FILE_NAME,
     DamageError,
     OpenPart,
     Part,
@@ -21,6 +22,7 @@ from evohash.collection.storage.parts import (
     write_part,
     writing_part,
 )
+from evohash.runtime.atomic import restrict
 from evohash.runtime.extras import import_late
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_imap
@@ -60,6 +62,7 @@ def hashers() -> Any:
 
 def write_model(folder: Path, hasher: Any) -> Part:
     hasher.save(folder / (name := f"{fresh_stem()}.safetensors"))
+    restrict(folder / name, [folder / FILE_NAME])
     return measure_part(folder, name)
 
 
