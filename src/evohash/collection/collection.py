@@ -18,7 +18,6 @@ from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.compaction import compact
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
 from evohash.collection.storage.manifest import Schema
-from evohash.collection.storage.replacing import create_folder
 from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
@@ -55,7 +54,7 @@ class BaseCollection:
         codes until `refit` makes a model.
         With `keep_vectors=False` it stores codes alone, and cannot `get`, `refit` or rank by "exact".
         """
-        keep_vectors, store = check_flag("keep_vectors", keep_vectors), Store(as_path(path), n_jobs)
+        keep_vectors = check_flag("keep_vectors", keep_vectors)
         if hasher is not None:
             schema = Schema.of(hashers().check_hasher(hasher, is_fitted=True), keep_vectors)
             if metric not in (None, hasher.metric):
@@ -64,17 +63,20 @@ class BaseCollection:
             schema = Schema(Metric.named("euclidean" if metric is None else metric).name)
         else:
             raise ValueError("keep_vectors=False stores codes alone, so it needs a fitted hasher to make them.")
-        create_folder(store.folder, schema, hasher)
-        return cls.open(path, writable=True, n_jobs=n_jobs)
+        return cls._started(path, n_jobs, lambda store: store.create(schema, hasher))
 
     @classmethod
     def open(
         cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
     ) -> Self:
         """Open a collection. There is one writer at a time: a second waits `timeout` seconds, then raises."""
+        return cls._started(path, n_jobs, lambda store: store.open(check_flag("writable", writable), timeout))
+
+    @classmethod
+    def _started(cls, path: str | os.PathLike[str], n_jobs: int | None, start: Callable[[Store], None]) -> Self:
         db = cls(Store(as_path(path), n_jobs))
         try:
-            db._store.open(check_flag("writable", writable), timeout)
+            start(db._store)
         except BaseException:
             db.close()
             raise

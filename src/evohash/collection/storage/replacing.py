@@ -4,8 +4,9 @@ import os
 import re
 import secrets
 import shutil
+import time
 from collections.abc import Container, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,8 @@ CACHE_NAME = "pictures.sqlite"  # what a collection of pictures has worked out, 
 DERIVED_NAMES = (CHECKPOINT_NAME, f"{CACHE_NAME}-journal", CACHE_NAME)  # they may hold traces of removed rows
 
 _OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, *DERIVED_NAMES}
-_OWN_NAMES |= {".DS_Store"}
+# What file managers and file systems leave in folders unasked.
+_CLUTTER = re.compile(r"(?i)\.DS_Store|\._.*|\.localized|Icon\r|(eh)?thumbs\.db|desktop\.ini|\.directory|lost\+found")
 _WAIT_SECONDS = 10
 
 
@@ -37,8 +39,12 @@ def unlisted_files(folder: Path, listed: Container[str]) -> list[str]:
     return [name for name in os.listdir(folder) if name not in listed and _is_part_or_scratch(name)]
 
 
+def _content(folder: Path) -> set[str]:
+    return {name for name in os.listdir(folder) if not (name.startswith(SCRATCH) or _CLUTTER.fullmatch(name))}
+
+
 def _is_empty_folder(path: Path) -> bool:
-    return path.is_dir() and all(name.startswith(SCRATCH) for name in os.listdir(path))
+    return path.is_dir() and not _content(path) - {LOCK_NAME}
 
 
 def writer_lock(folder: Path) -> Any:
@@ -56,24 +62,33 @@ def acquire(lock: Any, timeout: float) -> None:
         ) from error
 
 
-def create_folder(folder: Path, schema: Schema, hasher: Any) -> None:
-    """An empty collection. It exists from the moment that its catalog is renamed into place."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def create_folder(folder: Path, schema: Schema, hasher: Any, lock: Any) -> None:
+    """An empty collection, with its `lock` held. It exists from the moment that its catalog is renamed into place.
+
+    Of several that create it at once, the one that gets the lock does. The others are refused once they can open it.
+    """
+    is_new, deadline = not folder.exists(), time.monotonic() + _WAIT_SECONDS
+    if is_new or _is_empty_folder(folder) or (folder / LOCK_NAME).exists():
+        folder.mkdir(parents=True, exist_ok=True)
+        while not (lock.is_locked or is_collection(folder)) and time.monotonic() < deadline:
+            with suppress(TimeoutError):
+                lock.acquire(0.05)
+    if not (lock.is_locked and _is_empty_folder(folder)):
         remedy = "Open it with writable=True" if is_collection(folder) else "Give a new or an empty folder"
         raise FileExistsError(f"{folder} exists already. {remedy}.")
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / LOCK_NAME).touch(exist_ok=False)  # of two processes that create the same collection, one stops here
     try:
         sync_folder(folder.parent)
         manifest = Manifest(schema, None if hasher is None else write_model(folder, hasher))
         with atomic_path(folder / FILE_NAME) as scratch, closing(Catalog(folder, scratch)) as catalog:
             catalog.create(manifest)
     except BaseException:
-        for name in [*unlisted_files(folder, ()), FILE_NAME, LOCK_NAME]:
+        for name in [*unlisted_files(folder, ()), FILE_NAME]:
             (folder / name).unlink(missing_ok=True)
-        if is_new:
-            folder.rmdir()
+        lock.release()
+        with suppress(OSError):
+            (folder / LOCK_NAME).unlink(missing_ok=True)
+            if is_new:
+                folder.rmdir()
         raise
 
 
@@ -93,7 +108,7 @@ def check_target(
     for path in inputs:
         if path.resolve().is_relative_to(target.resolve()):
             raise ValueError(f"Replacing {target} would delete the input {path}. Choose another name.")
-    for name in sorted(os.listdir(target)):
+    for name in sorted(_content(target)):
         if not (name in _OWN_NAMES or _is_part_or_scratch(name)):
             raise FileExistsError(f"Replacing {target} would delete {name}, which is no part of it. Move that first.")
 
@@ -122,7 +137,7 @@ def new_collection_folder(
             _swap(scratch, real)
         elif fill:
             for name in sorted(os.listdir(scratch), key=FILE_NAME.__eq__):  # the catalog, last, makes it a collection
-                os.rename(scratch / name, real / name)
+                os.replace(scratch / name, real / name)
                 sync_folder(real)
         else:
             os.rename(scratch, real)

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
-from evohash.collection.storage.manifest import Manifest, SegmentEntry
+from evohash.collection.storage.manifest import Manifest, Schema, SegmentEntry
 from evohash.collection.storage.old_formats import snapshot_at
-from evohash.collection.storage.replacing import acquire, unlisted_files, writer_lock
+from evohash.collection.storage.replacing import acquire, create_folder, unlisted_files, writer_lock
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.runtime.atomic import sync_folder
 from evohash.runtime.threads import thread_count
@@ -35,6 +35,11 @@ class Store:
         self.claims: dict[int, set[SegmentEntry]] = {}  # the segments that each long job will replace
         self._jobs: list[Any] = []  # a lock for each change, which is held while it is under way
         self._is_closing, self._once_listed = False, set[str]()
+
+    def create(self, schema: Schema, hasher: Any) -> None:
+        self.lock = writer_lock(self.folder)
+        create_folder(self.folder, schema, hasher, self.lock)
+        self.open(True, 0)
 
     def open(self, writable: bool, timeout: float) -> None:
         if not is_collection(self.folder):
