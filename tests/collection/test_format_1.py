@@ -23,7 +23,7 @@ def test_integer_ids_with_vectors_of_two_types_removals_and_notes(stored):
         for _ in range(2):
             db.verify()
             assert list(db) == list(expected)
-            assert np.array_equal(db.get(expected), list(expected.values()))
+            assert np.array_equal(db.get(list(expected)), list(expected.values()))
             assert db.search(ROWS[[5, 41, 42]], k=1)[1].ravel().tolist() == [5, -5, 7]
             assert all(id in ids for id, (_, ids) in zip(db, db.range_search(db.get(db), 0), strict=True))
             assert notes_of(db) == {"note": [1, "é"]}

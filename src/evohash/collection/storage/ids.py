@@ -2,7 +2,7 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from evohash.runtime.jit import kernel
 from evohash.runtime.locks import cached
 
 MAX_ID_CHARACTERS = 10_000
+MAX_RANGE = 250_000_000  # of ids in one call. A longer one is a slip, which would take all memory.
 LARGEST_ID = 2**63 - 1
 KIND_NAMES = {"int": "integers", "str": "strings"}
 
@@ -39,6 +40,13 @@ def kind_of(ids: Ids) -> IdKind:
 
 def as_ids(given: Any, name: str = "ids") -> np.ndarray:
     """One id or several as an array. Not for use inside a transaction: a caller's iterator may read the collection."""
+    if isinstance(given, Mapping):
+        raise ValueError(f"{name} must be one id or a list of them, not a dict. To name rows by fields, use where.")
+    if isinstance(given, range):
+        if given[MAX_RANGE:]:
+            raise ValueError(f"{name} may be a range of at most {MAX_RANGE:,} ids, not {given}. Give it in parts.")
+        if max(abs(given.start), abs(given.stop), abs(given.step)) < 2**62:
+            return given.start + given.step * np.arange(len(given), dtype=np.int64)
     return _as_array([given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else given, name)
 
 
