@@ -200,6 +200,8 @@ class BaseCollection:
         self._store.snapshot().need_vectors("get")
         state, positions = self._store.read(lambda at, catalog: (at, at.find(catalog, of_kind(wanted, at.id_kind))))
         vectors = state.vectors_at(require_found(wanted, positions))
+        if vectors.dtype != state.schema.dtype:
+            vectors = vectors.astype(state.type_at(positions), copy=False)
         return vectors[0] if is_one_id(ids) else vectors
 
     def search(

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import numpy as np
 
@@ -68,6 +68,8 @@ def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, keeps_vectors: b
     first, affordable = None, max(CHEAP_BYTES, FAN_IN**2 * _size(entries[-n_new:]))
     # Small segments have no cell index. Once the last ones hold ample rows for one, they are joined at any size.
     small = list(takewhile(lambda entry: entry.n_rows < vector_search.CELLS_FROM_ROWS, reversed(entries)))
+    if not _can_join(small, 0):
+        small = list(takewhile(lambda entry: entry.dtype == entries[-1].dtype, small))
     n_small = sum(entry.n_rows for entry in small)
     if keeps_vectors and n_small >= 2 * vector_search.CELLS_FROM_ROWS and fits_one_segment(n_small):
         first, affordable = len(entries) - len(small), max(affordable, 2 * FAN_IN * _size(small))
@@ -83,9 +85,9 @@ def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, keeps_vectors: b
 
 
 def _can_join(entries: Sequence[SegmentEntry], n_rows: int) -> bool:
-    """One float64 row must not make millions of uint8 rows eight times as large."""
-    widens_much = len({entry.dtype for entry in entries}) > 1 and _size(entries) > CHEAP_BYTES
-    return fits_one_segment(n_rows) and not widens_much
+    """A few float64 rows must not widen all others. But small adds whose type keeps changing must not pile up."""
+    n_changes = sum(first.dtype != second.dtype for first, second in pairwise(entries))
+    return fits_one_segment(n_rows) and (not n_changes or (n_changes >= FAN_IN and _size(entries) <= CHEAP_BYTES))
 
 
 def join(layout: Layout, sources: Sequence[StoredSegment], masks: Sequence[np.ndarray | None]) -> SegmentEntry:

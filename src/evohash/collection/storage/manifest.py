@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from evohash.collection.storage.parts import Part
 from evohash.files.fields import Kind
 from evohash.runtime.locks import cached
@@ -12,6 +14,11 @@ from evohash.vectors.columns import in_order
 from evohash.vectors.rows import Rows, as_rows, column_names
 
 IdKind = Literal["int", "str"]
+
+
+def portable_type(dtype: np.dtype) -> str:
+    """Little-endian. A long double has no portable layout."""
+    return "<f8" if dtype.itemsize > 8 else dtype.newbyteorder("<").str
 
 
 @dataclass(frozen=True)
@@ -23,7 +30,7 @@ class Schema:
     n_dimensions: int = 0
     columns: tuple[str, ...] = ()
     recipe: dict[str, Any] | None = None  # by which a picture becomes a vector
-    dtype: str | None = None
+    dtype: str | None = None  # rows that it cannot hold have segments of their own type
     id_kind: IdKind | None = None
 
     # TRANSITION
@@ -48,7 +55,7 @@ class Schema:
         if self.id_kind or not len(rows):
             return self
         columns = self.columns if self.n_dimensions else tuple(column_names(X) or ())
-        dtype = rows.dtype.newbyteorder("<").str if rows.dtype.itemsize <= 8 else "<f8"  # long doubles are not portable
+        dtype = portable_type(rows.dtype)
         return replace(self, n_dimensions=rows.shape[1], columns=columns, dtype=dtype, id_kind=id_kind)
 
 

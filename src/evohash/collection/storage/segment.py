@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from evohash.collection.storage.ids import Ids, IntegerIds, TextIds, write_ids
-from evohash.collection.storage.manifest import Schema, SegmentEntry
+from evohash.collection.storage.manifest import Schema, SegmentEntry, portable_type
 from evohash.collection.storage.parts import (
     FILE_NAME,
     DamageError,
@@ -24,6 +24,7 @@ from evohash.collection.storage.parts import (
 )
 from evohash.runtime.atomic import restrict
 from evohash.runtime.extras import import_late
+from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_imap
 from evohash.search.indexes import INDEXES
@@ -85,6 +86,13 @@ def block_rows(n_dimensions: int) -> int:
     return min(2**14, max(2**21 // n_dimensions, 128))
 
 
+def _holds(dtype: np.dtype, block: np.ndarray) -> bool:
+    """NaN passes, to be refused by name later. Both ways, since a comparison rounds large integers."""
+    with np.errstate(all="ignore"):
+        stored = block.astype(dtype)
+        return bool((((stored == block) & (stored.astype(block.dtype) == block)) | (block != block)).all())
+
+
 def index_names(entries: Iterable[SegmentEntry]) -> set[str]:
     return {part.suffix for entry in entries for part in entry.indexes}
 
@@ -100,9 +108,18 @@ class Layout:
 
     def new_segment(self, stem: str, rows: Rows, span: slice, advance: Advance) -> SegmentEntry:
         """All but the ids. A second call replaces the files by equal ones."""
-        dtype = np.dtype("<f8") if rows.dtype.itemsize > 8 else rows.dtype.newbyteorder("<")
-        dtype = dtype if self.schema.keeps_vectors else None
+        dtype = self._type_for(rows, span) if self.schema.keeps_vectors else None
         return self.with_indexes(stem, self.write_rows(stem, self.encoded(rows, span, advance), dtype), ())
+
+    def _type_for(self, rows: Rows, span: slice) -> np.dtype:
+        """The collection's number type if that holds every value, else the rows' own."""
+        parts = spans(span.stop - span.start, block_rows(rows.shape[1]))
+        for dtype in map(np.dtype, (self.schema.dtype, portable_type(rows.dtype))):
+            blocks = (rows[span.start + each.start : span.start + each.stop] for each in parts)
+            is_wider = dtype.itemsize > rows.dtype.itemsize and np.can_cast(rows.dtype, dtype)
+            if is_wider or np.can_cast(rows.dtype, dtype, "equiv") or all(_holds(dtype, block) for block in blocks):
+                return dtype
+        raise ArgumentError("", "X", f" has more digits than float64 can store. Convert it from {rows.dtype} first.")
 
     def encoded(self, rows: Rows, span: slice, advance: Advance) -> Iterator[Block]:
         """Each thread reads and encodes a block of its own, so reading, encoding and the caller's writing overlap."""

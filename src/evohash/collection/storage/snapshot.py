@@ -206,6 +206,11 @@ class Snapshot:
         shape, dtype = (self.schema.n_dimensions,), self.vector_dtype
         return self._gather(positions, shape, dtype, lambda segment, rows: segment.vectors.take(rows, axis=0))
 
+    def type_at(self, positions: np.ndarray) -> np.dtype:
+        """A type that holds these rows' vectors."""
+        owners = np.unique(np.searchsorted(self.starts, positions, "right")) - 1
+        return np.result_type(*{self.segments[owner].entry.dtype for owner in owners} or [self.vector_dtype])
+
     def _gather(self, positions: np.ndarray, shape: tuple, dtype: Any, read: Callable[..., np.ndarray]) -> np.ndarray:
         if len(self.segments) == 1:
             return read(self.segments[0], positions)
