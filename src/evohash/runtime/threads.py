@@ -4,11 +4,10 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
-from functools import cache
+from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import cache, partial
 from numbers import Integral
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
 from threadpoolctl import threadpool_limits
@@ -41,22 +40,54 @@ def spans(total: int, size: int) -> list[slice]:
 
 
 def thread_imap(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> Iterator[Result]:
-    """Results in order, with only a few computed ahead of the reader."""
+    """Results in order, with only a few computed ahead of the reader.
+
+    It uses only `SimpleQueue`: Ctrl-C can leave a lock of `ThreadPoolExecutor` taken, and its threads waiting for ever.
+    """
     threads = thread_count(n_jobs)
     if threads == 1 or (isinstance(items, list | range) and len(items) < 2):
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(threads)
+    tasks, workers, pending = SimpleQueue[Any](), list[threading.Thread](), deque[SimpleQueue[Any]]()
     try:
-        pending: deque[Future[Result]] = deque()
         for item in items:
-            pending.append(pool.submit(function, item))
+            pending.append(SimpleQueue())
+            tasks.put((partial(function, item), pending[-1]))
+            if len(workers) < threads:
+                workers.append(_serving(tasks))
             if len(pending) > 2 * threads:
-                yield pending.popleft().result()
+                yield _result(pending.popleft())
         while pending:
-            yield pending.popleft().result()
+            yield _result(pending.popleft())
     finally:
-        pool.shutdown(cancel_futures=True)
+        with suppress(Empty):
+            while True:
+                tasks.get_nowait()
+        for _ in range(threads):
+            tasks.put(None)
+        for worker in workers:
+            worker.join()
+
+
+def _serving(tasks: SimpleQueue[Any]) -> threading.Thread:
+    """A thread that takes work and the queue for its outcome from `tasks`, until it gets None."""
+
+    def serve() -> None:
+        for work, outcomes in iter(tasks.get, None):
+            try:
+                outcomes.put((work(), None))
+            except BaseException as error:
+                outcomes.put((None, error))
+
+    (thread := threading.Thread(target=serve, daemon=True)).start()
+    return thread
+
+
+def _result(outcomes: SimpleQueue[Any]) -> Any:
+    result, error = outcomes.get()
+    if error is not None:
+        raise error
+    return result
 
 
 def thread_map(function: Callable[[Item], Result], items: Iterable[Item], n_jobs: int | None) -> list[Result]:
@@ -74,31 +105,21 @@ class ThreadTeam:
 
     def __enter__(self) -> Self:
         for inbox in self._inboxes:
-            threading.Thread(target=self._serve, args=(inbox,), daemon=True).start()
+            _serving(inbox)
         return self
 
     def __exit__(self, *_: object) -> None:
         for inbox in self._inboxes:
             inbox.put(None)
 
-    @staticmethod
-    def _serve(inbox: SimpleQueue[Any]) -> None:
-        for work, outcomes in iter(inbox.get, None):
-            try:
-                work()
-                outcomes.put(None)
-            except BaseException as error:
-                outcomes.put(error)
-
     def together(self, work: Callable[[], object]) -> None:
         """Run `work` once on every thread, the caller's too, and wait for all."""
-        outcomes: SimpleQueue[BaseException | None] = SimpleQueue()
+        outcomes: SimpleQueue[Any] = SimpleQueue()
         for inbox in self._inboxes:
             inbox.put((work, outcomes))
         work()
         for _ in self._inboxes:
-            if error := outcomes.get():
-                raise error
+            _result(outcomes)
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         """Results in order. Each thread takes the next item when it is free."""
