@@ -80,3 +80,36 @@ def test_it_gains_an_index_as_it_grows(db):
     segments = snapshot_of(db).segments
     assert sum(len(segment) for segment in segments if "cells" in segment.indexes) > 2**14 and len(segments) < 22
     assert np.mean(db.search(rows[::100], k=1)[1][:, 0] == np.arange(0, len(rows), 100)) > 0.97
+
+
+def test_info_tells_the_schema_from_the_start(db):
+    assert [db.info()[key] for key in ("rows", "metric", "dimensions", "method")] == [0, "cosine", None, None]
+    db.add(pd.DataFrame(np.float32([[1, 0], [0, 1], [1, 1]]), columns=["a", "b"]), fields={"n": [1, 2, 3]})
+    db.remove(1)
+    assert db.info() == {
+        **{"rows": 2, "removed": 1, "segments": 1, "bytes": sum(file.stat().st_size for file in db.path.iterdir())},
+        **{"metric": "cosine", "dimensions": 2, "columns": ["a", "b"], "ids": "int", "vectors": "float32"},
+        **{"fields": {"n": "number"}, **dict.fromkeys(["recall", "unindexed", "features", "method", "n_bits"])},
+    }
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_refit_never_changes_the_metric(db, digits):
+    db.add(digits[0][:100])
+    expected = db.search(digits[0][:5])
+    for _ in range(2):
+        db.refit(ITQ(8))
+        assert db.hasher.metric == db.info()["metric"] == "cosine"
+        with pytest.raises(ValueError, match="metric is cosine, and refit cannot make it dot"):
+            db.refit(ITQ(8, metric="dot"))
+    np.testing.assert_equal(db.search(digits[0][:5]), expected)
+
+
+@pytest.mark.parametrize("options", [{"recall": 1}, {"shortlist": 300}])
+def test_float64_rows_rank_by_all_their_digits_across_segments(tmp_path, options):
+    rows = 1 + np.random.default_rng(0).normal(size=(300, 4)) * 1e-9
+    with Collection.create(tmp_path / "db", ITQ(2).fit(rows)) as db:
+        for part in np.split(rows, 3):
+            db.add(part)
+        distances, ids = db.search(np.zeros(4), **options)
+    assert distances.dtype == np.float32 and ids[0].tolist() == np.argsort(np.linalg.norm(rows, axis=1))[:10].tolist()
