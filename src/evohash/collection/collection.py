@@ -199,9 +199,7 @@ class BaseCollection:
         wanted = as_ids(ids)
         self._store.snapshot().need_vectors("get")
         state, positions = self._store.read(lambda at, catalog: (at, at.find(catalog, of_kind(wanted, at.id_kind))))
-        vectors = state.vectors_at(require_found(wanted, positions))
-        if vectors.dtype != state.schema.dtype:
-            vectors = vectors.astype(state.type_at(positions), copy=False)
+        vectors = state.vectors_at(require_found(wanted, positions), state.type_at(positions))
         return vectors[0] if is_one_id(ids) else vectors
 
     def search(

@@ -134,10 +134,11 @@ def _compact(store: Store, tables: bool | None) -> None:
         entries, masks = [], old.live_masks
         with task("Compacting", len(old.segments)) as advance:
             for group in _groups(old.manifest.segments, masks):
-                entry = old.manifest.segments[group[0]]
+                entry, opened = old.manifest.segments[group[0]], old.segments[group[0]].indexes
                 if len(group) > 1 or masks[group[0]] is not None:
                     entry = join(old.layout, [old.segments[i] for i in group], [masks[i] for i in group])
-                sound = tuple(part for part in entry.indexes if not part_problem(old.folder, part))
+                current = (part for part in entry.indexes if not getattr(opened.get(part.suffix), "is_outdated", False))
+                sound = tuple(part for part in current if not part_problem(old.folder, part))
                 entries.append(old.layout.with_indexes(fresh_stem(), replace(entry, indexes=sound), asked_for))
                 advance(len(group))
         for name in DERIVED_NAMES if old.n_removed else ():

@@ -202,14 +202,16 @@ class Snapshot:
     def codes_at(self, positions: np.ndarray) -> np.ndarray:
         return self._gather(positions, ((self.n_bits + 7) // 8,), np.uint8, lambda segment, rows: segment.codes[rows])
 
-    def vectors_at(self, positions: np.ndarray) -> np.ndarray:
-        shape, dtype = (self.schema.n_dimensions,), self.vector_dtype
+    def vectors_at(self, positions: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
+        shape, dtype = (self.schema.n_dimensions,), self.vector_dtype if dtype is None else dtype
         return self._gather(positions, shape, dtype, lambda segment, rows: segment.vectors.take(rows, axis=0))
 
     def type_at(self, positions: np.ndarray) -> np.dtype:
         """A type that holds these rows' vectors."""
+        if self.vector_dtype == self.schema.dtype or not len(positions):
+            return self.vector_dtype
         owners = np.unique(np.searchsorted(self.starts, positions, "right")) - 1
-        return np.result_type(*{self.segments[owner].entry.dtype for owner in owners} or [self.vector_dtype])
+        return np.result_type(*{self.segments[owner].vectors.dtype for owner in owners})
 
     def _gather(self, positions: np.ndarray, shape: tuple, dtype: Any, read: Callable[..., np.ndarray]) -> np.ndarray:
         if len(self.segments) == 1:
