@@ -20,7 +20,7 @@ import numpy as np
 from common import load
 
 import evohash
-from evohash.hashers.ranking import prepare_queries
+from evohash.hashers.traits import prepare_queries
 from evohash.search import lookup
 from evohash.search.segments import Selection
 

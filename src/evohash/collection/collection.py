@@ -297,11 +297,3 @@ def remove_with_notes(db: BaseCollection, ids: Any, notes: Notes, *, missing_ok:
 
 def check_writable(db: BaseCollection) -> None:
     db._store.check_writable()
-
-
-def store_of(db: BaseCollection) -> Store:  # TRANSITION
-    return db._store
-
-
-def check_hasher(hasher: Any) -> Any:  # TRANSITION
-    return hashers().check_hasher(hasher)

@@ -5,8 +5,6 @@ import numpy as np
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search import hits, multi_index, scan
-from evohash.search.cell_codes import searching as cell_search
-from evohash.search.cell_codes.searching import CellQueries
 from evohash.search.codes import as_codes
 from evohash.search.hits import Hits
 from evohash.search.queries import Queries
@@ -37,10 +35,8 @@ class BitSearch(Index):
         return nearest(rows, queries, k, n_jobs)
 
 
-def nearest(rows: Selection, queries: Queries | CellQueries, k: int, n_jobs: int = 1) -> Hits:
+def nearest(rows: Selection, queries: Queries, k: int, n_jobs: int = 1) -> Hits:
     """Distances and positions of shape (queries, min(k, allowed rows)), nearest first, ties by position."""
-    if isinstance(queries, CellQueries):  # TRANSITION
-        return cell_search.CellCodeSearch().search(rows, queries, k, None, n_jobs)
     n_bits, queries, k = rows.n_bits, queries.checked(rows.n_bits), check_integer("k", k, 1)
     is_hamming, parts, scanned = queries.is_hamming, [], []
     for segment, stretch in zip(rows.segments, rows.stretches, strict=True):

@@ -7,7 +7,7 @@ import time
 import weakref
 import zlib
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -192,27 +192,6 @@ class Catalog:
                 if isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError):
                     raise self._translated(error) from error
                 raise
-
-    @contextmanager
-    def reading(self) -> Iterator[None]:  # TRANSITION
-        with self._lock:
-            try:
-                if self._connected_as != self.identity():
-                    self._connect()
-                self.sql.execute("BEGIN")
-                self._version = _patiently(self._value, "PRAGMA data_version")
-                yield
-            except sqlite3.DatabaseError as error:
-                raise self._translated(error) from error
-            finally:
-                self.sql.rollback()
-
-    def copy_to(self, path: Path) -> None:  # TRANSITION
-        path.touch()
-        self.copy_into(copy := Catalog(self.folder, path.absolute()))
-        copy.close()
-
-    n_connections = property(lambda self: self.inode)  # TRANSITION
 
     def damage(self, problem: str) -> DamageError:
         return damage(self.folder, f"{FILE_NAME} {problem}")

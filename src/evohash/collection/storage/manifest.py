@@ -33,10 +33,6 @@ class Schema:
     dtype: str | None = None  # rows that it cannot hold have segments of their own type
     id_kind: IdKind | None = None
 
-    # TRANSITION
-    feature_recipe_ = property(lambda self: self.recipe)
-    n_features_in_ = property(lambda self: self.n_dimensions)
-
     @classmethod
     def of(cls, hasher: Any, keeps_vectors: bool = True) -> "Schema":
         """That of the rows which a fitted hasher takes."""

@@ -204,6 +204,3 @@ class StoredSegment(Segment):
         """Called before rows are copied, since the copy would give damage a valid checksum."""
         for file in self.files.values():
             file.check_content()
-
-
-Model = Any  # TRANSITION

@@ -83,10 +83,6 @@ class Snapshot:
         return self.n_positions - self.n_removed
 
     @property
-    def model(self) -> Any:  # TRANSITION
-        return self.hasher if self.coder else self.schema
-
-    @property
     def private_as(self) -> list[Path]:
         """The paths whose permissions say who may read the rows."""
         return [self.folder, self.folder / FILE_NAME]

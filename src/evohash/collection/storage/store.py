@@ -174,39 +174,6 @@ class Store:
         self._once_listed &= listed
         self._jobs = [job for job in self._jobs if job is not own_job]
 
-    # TRANSITION
-    field_columns: dict[Any, Any]
-    n_jobs = property(lambda self: self.n_threads)
-    _store = property(lambda self: self)
-
-    @property
-    def catalog(self) -> Any:
-        local = vars(self).setdefault("_local", threading.local())
-        self.check_open()
-        if not hasattr(local, "catalog"):
-            local.catalog, self.field_columns = Catalog(self.folder), {}
-        return local.catalog
-
-    @contextmanager
-    def reading(self) -> Iterator[Snapshot]:
-        with self.catalog.reading():
-            yield self._state_of(self.catalog)
-
-    @contextmanager
-    def working(self) -> Iterator[None]:
-        self.check_writable()
-        yield
-
-    def notes(self, prefix: str = "", shrink: Any = lambda _, value: value) -> Any:
-        return self.read(lambda _, c: {k: shrink(k, v) for k, v in c.notes(prefix)})
-
-    def summary(self) -> Any:
-        from importlib import import_module
-
-        return import_module("evohash.collection.collection").BaseCollection(self).info()
-
-    # END TRANSITION
-
 
 def change(
     function: Callable[Concatenate[Store, Arguments], Result],
