@@ -1,7 +1,7 @@
 """`PictureCollection`: a collection whose rows are picture files."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.base import clone
 
 from evohash.collection.collection import BaseCollection, check_writable, snapshot_of
+from evohash.collection.storage.manifest import Schema
 from evohash.collection.storage.replacing import check_target, new_collection_folder
 from evohash.hashers.attachment import check_hasher
 from evohash.hashers.base import Hasher
@@ -20,13 +21,15 @@ from evohash.pictures.duplicates import find_copies
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import id_of, list_files, picture_path
 from evohash.pictures.loading import UnreadablePictureError, load_picture, picture_of, pillow
-from evohash.pictures.searching import search_turns, turned_limit
 from evohash.pictures.updating import Update, forget_pictures, remembered_folders, store_pictures, update_pictures
 from evohash.runtime.parameters import check_flag, check_integer
 from evohash.runtime.threads import serial_blas, thread_count, thread_map
 from evohash.runtime.wording import note
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+Hits = tuple[np.ndarray, np.ndarray]  # one query's distances and ids
+
+COPY_DISTANCE = 0.04  # the cosine distance of gist within which a turned picture is taken for a copy
 
 
 class PictureCollection:
@@ -184,6 +187,30 @@ class PictureCollection:
         if present := [folder for folder in folders.values() if folder.is_dir()]:
             return present
         raise ValueError(f"{self.path} remembers no folder that it could look at again. Name what to add.")
+
+
+def turned_limit(schema: Schema, turned: bool | None, is_exact: bool) -> float | None:
+    """How near a picture must be to a turned query to be found by it, or None if queries are not turned."""
+    if turned is not None:
+        return np.inf if turned else None
+    return COPY_DISTANCE if is_exact and (recipe_of(schema)["name"], schema.metric) == ("gist", "cosine") else None
+
+
+def search_turns(
+    queries: np.ndarray, find: Callable[[np.ndarray], list[Hits]], k: int | None, limit: float | None
+) -> list[Hits]:
+    """`queries` has the shape (pictures, turns, dimensions). What several turns find counts by the nearest."""
+    found, turns = find(queries.reshape(-1, queries.shape[2])), queries.shape[1]
+    if turns == 1:
+        return found
+    merged = []
+    for start in range(0, len(found), turns):
+        distances, ids = map(np.concatenate, zip(*found[start : start + turns], strict=True))
+        places = np.flatnonzero((np.arange(len(ids)) < len(found[start][1])) | (distances <= limit))
+        places = places[np.argsort(distances[places], kind="stable")]
+        places = places[np.sort(np.unique(ids[places], return_index=True)[1])[:k]]
+        merged.append((distances[places], ids[places]))
+    return merged
 
 
 def _listed(pictures: Any) -> list[Any]:
