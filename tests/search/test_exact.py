@@ -87,6 +87,21 @@ def test_threads_change_nothing(n_queries, monkeypatch):
     assert_as_measuring_all(rows, rows[:n_queries], 70, METRICS["dot"], allowed, n_jobs=4)
 
 
+@every_metric
+def test_rows_are_ranked_by_more_digits_than_float32_has(metric):
+    rows, queries = normal(2000, 8), normal(30, 8)
+    if metric.is_inner_product:
+        expected, rows = -queries @ rows.T, rows + 1e7
+    elif metric.ignores_length:
+        rows = np.column_stack([1e-9 * rows, np.ones(2000)])
+        queries, expected = np.column_stack([queries, np.ones(30)]), -queries @ rows[:, :8].T
+    else:
+        queries += 1e7
+        expected = np.square(rows).sum(axis=1) - 2 * queries @ rows.T
+    found = nearest(rows, queries, 10, metric)[1]
+    assert np.mean(found == expected.argsort(axis=1)[:, :10]) > 0.98  # float64 has its last digit too
+
+
 def test_queries_of_another_width_are_refused():
     with pytest.raises(ValueError, match="do not match"):
         nearest(normal(5, 3), normal(1, 4), 1, METRICS["dot"])

@@ -6,17 +6,18 @@ from math import ceil, sqrt
 import numpy as np
 
 from evohash.runtime.threads import spans, thread_count, thread_map
-from evohash.search.exact_kernels import BOUND, LAST_PLACE, NO_KEY, measure_all, measure_open, split_keys
+from evohash.search.exact_kernels import Candidates, measure_all, measure_open
 from evohash.search.exact_sketch import ROWS_FOR_A_FRAME, Frame, Sketch
+from evohash.search.hits import POSITION_MASK, Hits, merged, nearest_first
 from evohash.simd.distances import GROUP_QUERIES, PANEL_ROWS
 from evohash.vectors.metric import Metric, is_kernel_array, kernel_rows
 from evohash.vectors.rows import Rows, as_slice
 
-MAX_ROWS = LAST_PLACE
+MAX_ROWS = POSITION_MASK
 
 _QUERIES_WORTH_A_SKETCH = 5
 _MAX_BLOCK_QUERIES = 1024
-_KEYS_AT_ONCE = 2**26  # for all threads together
+_CANDIDATES_AT_ONCE = 2**25  # for all threads together
 _BLOCK_ROWS = 1024
 _WORK_OF_A_CALL = 2**33  # in products of two values. Ctrl-C is heard between calls.
 _WORK_WORTH_A_THREAD = 2**26
@@ -44,8 +45,8 @@ def nearest(
     numbers: np.ndarray | None = None,
     sketch: Sketch | None = None,
     n_jobs: int | None = 1,
-) -> tuple[np.ndarray, np.ndarray]:
-    """float32 distances and int64 row numbers of each query's k nearest rows, or of all if there are fewer.
+) -> Hits:
+    """float64 distances and int64 row numbers of each query's k nearest rows, or of all if there are fewer.
 
     Nearest first, ties by row. `allowed` has a bool for each row; where it keeps few, their ascending `numbers` do
     instead. The values must be finite, which is not checked.
@@ -61,7 +62,7 @@ def nearest(
     n_allowed = len(numbers) if numbers is not None else n_rows if allowed is None else int(np.count_nonzero(allowed))
     k, queries = max(0, min(k, n_allowed)), np.array(queries, np.float64, order="C")
     if not k or not n_queries:
-        return np.empty((n_queries, k), np.float32), np.empty((n_queries, k), np.int64)
+        return np.empty((n_queries, k)), np.empty((n_queries, k), np.int64)
 
     if sketch and numbers is None and gains_from_a_sketch(n_allowed, n_rows):
         search = _Search(rows, metric, None, sketch, allowed)
@@ -70,16 +71,15 @@ def nearest(
     work = len(search) * rows.shape[1] * (n_queries + (3 if search.sketch else 24))
     threads = min(thread_count(n_jobs), 1 + work // _WORK_WORTH_A_THREAD)
     if threads == 1 and n_queries < _QUERIES_WORTH_A_SKETCH:
-        keys = search.keys(queries, k, slice(0, len(search)))
+        distances, places = search.nearest(queries, k, slice(0, len(search)))
     else:
-        keys = _shared_out(search, queries, k, threads)
-    distances, places = split_keys(keys, k)
+        distances, places = _shared_out(search, queries, k, threads)
     return distances, places if search.numbers is None else search.numbers[places]
 
 
 def queries_at_once(k: int, threads: int) -> int:
     """How many queries one thread searches for together."""
-    return max(1, min(_MAX_BLOCK_QUERIES, _KEYS_AT_ONCE // (threads * _capacity(k))))
+    return max(1, min(_MAX_BLOCK_QUERIES, _CANDIDATES_AT_ONCE // (threads * _capacity(k))))
 
 
 def _capacity(k: int) -> int:
@@ -115,13 +115,15 @@ class _Search:
             return None
         depth = min(size, ceil(expected + 4 * sqrt(expected) + 2))
         sample = replace(self, numbers=self.spread(size), sketch=None)
-        return sample.keys(queries, depth, slice(0, size))[:, depth - 1] | LAST_PLACE
+        return np.nextafter(sample.nearest(queries, depth, slice(0, size))[0][:, -1], np.inf)
 
-    def keys(self, queries: np.ndarray, k: int, part: slice, bounds: np.ndarray | None = None) -> np.ndarray:
-        """For each query a sorted line that starts with the k smallest keys below its bound, filled up with NO_KEY."""
-        keys, tallies = np.empty((len(queries), _capacity(k)), np.int64), np.zeros((len(queries), 2), np.int64)
-        keys.fill(NO_KEY)
-        tallies[:, BOUND] = NO_KEY if bounds is None else bounds
+    def nearest(self, queries: np.ndarray, k: int, part: slice, bounds: np.ndarray | None = None) -> Hits:
+        """Distances and places. Where fewer than k rows are below a query's bound, its last distances are infinite."""
+        count, shape = len(queries), (len(queries), _capacity(k))
+        bounds = np.full(count, np.inf) if bounds is None else bounds
+        found = Candidates(
+            np.full(shape, np.inf), np.zeros(shape, np.int64), np.zeros(count, np.int64), bounds, np.empty(shape[1]), k
+        )
         frame = self.sketch.frame if self.sketch else self.frame() if len(queries) >= _QUERIES_WORTH_A_SKETCH else None
         if frame:
             codes, weights, lines = frame.sketch_queries(queries)
@@ -133,13 +135,12 @@ class _Search:
         for start in range(part.start, part.stop, step):
             span = slice(start, min(start + step, part.stop))
             rows = kernel_rows(self.rows[span if self.numbers is None else as_slice(self.numbers[span])])
-            arguments = self.metric.opcode, rows, start, queries, k, keys, tallies
+            arguments = self.metric.opcode, rows, start, queries, tuple(found)
             if frame:
                 measure_open(*arguments, *self._sketched(rows, span, frame), codes, weights, lines, *scratch)
             else:
                 measure_all(*arguments)
-        keys.sort()
-        return keys
+        return nearest_first(found.distances, found.places, k)
 
     def _sketched(self, rows: np.ndarray, span: slice, frame: Frame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The allowed bits, panels and terms of a span that starts with a panel."""
@@ -153,19 +154,19 @@ class _Search:
         return bits, self.sketch.panels[panels], self.sketch.terms[panels]
 
 
-def _shared_out(search: _Search, queries: np.ndarray, k: int, threads: int) -> np.ndarray:
+def _shared_out(search: _Search, queries: np.ndarray, k: int, threads: int) -> Hits:
     """Threads take blocks of queries or, if those are too few, parts of the rows."""
     blocks = spans(len(queries), min(max(ceil(len(queries) / threads), 96), queries_at_once(k, threads)))
     parts = spans(len(search), PANEL_ROWS * ceil(len(search) / (PANEL_ROWS * max(1, threads // len(blocks)))))
 
-    def best_keys(piece: tuple[slice, slice]) -> np.ndarray:
+    def nearest_in(piece: tuple[slice, slice]) -> Hits:
         own, part = queries[piece[0]], piece[1]
         guess = search.guessed_bounds(own, k) if len(parts) == 1 else None
-        keys = search.keys(own, k, part, guess)
-        if guess is not None and (is_short := keys[:, k - 1] == NO_KEY).any():
-            keys[is_short] = search.keys(own[is_short], k, part)
-        return keys[:, :k].copy()
+        distances, places = search.nearest(own, k, part, guess)
+        if guess is not None and (is_short := np.isinf(distances[:, -1])).any():
+            distances[is_short], places[is_short] = search.nearest(own[is_short], k, part)
+        return distances, places
 
-    found = thread_map(best_keys, [(block, part) for block in blocks for part in parts], threads)
-    keys = np.vstack([np.hstack(found[span]) for span in spans(len(found), len(parts))])
-    return keys if len(parts) == 1 else np.sort(keys)
+    found = thread_map(nearest_in, [(block, part) for block in blocks for part in parts], threads)
+    distances, places = zip(*(merged(found[span], k) for span in spans(len(found), len(parts))), strict=True)
+    return np.vstack(distances), np.vstack(places)

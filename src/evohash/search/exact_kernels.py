@@ -1,39 +1,40 @@
-"""The loops of the exact search. Rows are measured by `distance`, and offered to their query as keys.
+"""The loops of the exact search. Rows are measured by `distance`, and offered to their query in order.
 
-A key is a distance and a row's place (see `sort_key`). A query has a line of `keys`, and two numbers in `tallies`: how
-many keys it has, and its bound, the key that a row must be below. The places of `rows` count from `first`.
+The places of `rows` count from `first`.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
-from evohash.runtime.jit import bare_kernel, callee, kernel
+from evohash.runtime.jit import bare_kernel, callee, rare_callee
 from evohash.search.exact_sketch import limit_of
 from evohash.search.quickselect import select
-from evohash.simd.distances import (
-    GROUP_QUERIES,
-    PANEL_ROWS,
-    key_distance,
-    open_rows_of_group,
-    open_rows_of_one,
-    sort_key,
-)
+from evohash.simd.distances import GROUP_QUERIES, PANEL_ROWS, open_rows_of_group, open_rows_of_one
 from evohash.simd.words import lowest_bit
 from evohash.vectors.metric import distance
 
-NO_KEY = 0x7F800000_FFFFFFFF  # an infinite distance, at a place that no row has
-LAST_PLACE = 0xFFFFFFFF
-COUNT, BOUND = range(2)
-
 _SKETCH_BYTES_IN_CACHE = 2**17
+_FARTHEST = np.finfo(np.float64).max
+
+
+class Candidates(NamedTuple):
+    """A line for each query, in the order of offering. Kernels take it as a plain tuple."""
+
+    distances: np.ndarray  # infinite beyond the count
+    places: np.ndarray
+    counts: np.ndarray
+    bounds: np.ndarray  # what a row's distance must be below
+    scratch: np.ndarray
+    k: int
 
 
 @bare_kernel
-def measure_all(
-    opcode: int, rows: np.ndarray, first: int, queries: np.ndarray, k: int, keys: np.ndarray, tallies: np.ndarray
-) -> None:
+def measure_all(opcode: int, rows: np.ndarray, first: int, queries: np.ndarray, fields: tuple) -> None:
+    found = Candidates(*fields)
     for query in range(len(queries)):
         for row in range(len(rows)):
-            _offer(distance(opcode, queries[query], rows[row]), first + row, k, keys[query], tallies[query])
+            _offer(found, query, distance(opcode, queries[query], rows[row]), first + row)
 
 
 @bare_kernel
@@ -42,9 +43,7 @@ def measure_open(
     rows: np.ndarray,
     first: int,
     queries: np.ndarray,
-    k: int,
-    keys: np.ndarray,
-    tallies: np.ndarray,
+    fields: tuple,
     allowed: np.ndarray,
     panels: np.ndarray,
     terms: np.ndarray,
@@ -58,8 +57,9 @@ def measure_open(
 
     `allowed` has a bit for each row, or is empty. `limits` and `masks` are scratch.
     """
+    found = Candidates(*fields)
     for query in range(len(queries)):
-        limits[query] = limit_of(opcode, key_distance(tallies[query, BOUND]), lines[query])
+        limits[query] = limit_of(opcode, found.bounds[query], lines[query])
     group = GROUP_QUERIES if len(queries) > 2 else 1
     stretch = 1 + _SKETCH_BYTES_IN_CACHE // (PANEL_ROWS * rows.shape[1])
     for start in range(0, len(panels), stretch):
@@ -79,25 +79,34 @@ def measure_open(
                     mask = masks[query - lead] & wanted
                     while mask:
                         row, mask = top + lowest_bit(mask), mask & mask - 1
-                        _offer(distance(opcode, queries[query], rows[row]), first + row, k, keys[query], tallies[query])
-                        limits[query] = limit_of(opcode, key_distance(tallies[query, BOUND]), lines[query])
+                        _offer(found, query, distance(opcode, queries[query], rows[row]), first + row)
+                        limits[query] = limit_of(opcode, found.bounds[query], lines[query])
 
 
 @callee
-def _offer(measured: float, place: int, k: int, line: np.ndarray, tally: np.ndarray) -> None:
-    key = sort_key(measured if measured == measured else np.inf, place)
-    if key < tally[BOUND]:
-        line[tally[COUNT]] = key
-        tally[COUNT] += 1
-        if tally[COUNT] == len(line):
-            tally[COUNT], tally[BOUND] = k, select(line, len(line), k)
+def _offer(found: Candidates, query: int, measured: float, place: int) -> None:
+    measured = measured if measured < _FARTHEST else _FARTHEST  # also for NaN
+    if measured < found.bounds[query]:
+        count = found.counts[query]
+        found.distances[query, count], found.places[query, count], found.counts[query] = measured, place, count + 1
+        if count + 1 == len(found.scratch):
+            found.bounds[query] = _keep_nearest(found.distances[query], found.places[query], found.k, found.scratch)
+            found.counts[query] = found.k
 
 
-@kernel
-def split_keys(keys: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
-    """The distances and the places in the first k columns."""
-    distances, places = np.empty((len(keys), k), np.float32), np.empty((len(keys), k), np.int64)
-    for query in range(len(keys)):
-        for at in range(k):
-            distances[query, at], places[query, at] = key_distance(keys[query, at]), keys[query, at] & LAST_PLACE
-    return distances, places
+@rare_callee
+def _keep_nearest(distances: np.ndarray, places: np.ndarray, k: int, scratch: np.ndarray) -> float:
+    """Keep k in their order, and of equals the first. Returns the greatest distance among them."""
+    for at in range(len(scratch)):
+        scratch[at] = distances[at]
+    bound, n_equal, kept = select(scratch, len(scratch), k), 0, 0
+    for at in range(k):
+        n_equal += scratch[at] == bound
+    for at in range(len(scratch)):
+        own = distances[at]
+        distances[np.uint64(kept)], places[np.uint64(kept)] = own, places[at]
+        n_equal -= own == bound
+        kept += (own < bound) | (own == bound) & (n_equal >= 0)
+    for at in range(k, len(scratch)):
+        distances[at] = np.inf
+    return bound

@@ -155,8 +155,8 @@ def _sketch_queries(
 
 @callee
 def limit_of(opcode: int, bound: float, line: np.ndarray) -> float:
-    """What a row's estimate must exceed for its distance to round to more than `bound`."""
-    gain, shift, farthest = line[0], line[1], np.float64(bound) + abs(bound) * 2e-7 + 1e-44
+    """What a row's estimate must exceed for its distance to be more than `bound`."""
+    gain, shift, farthest = line[0], line[1], bound + abs(bound) * 2e-7 + 1e-44
     if opcode == DOT:
         return gain * farthest + shift + 1e-30
     gap = np.sqrt(2.0002 * farthest) + 1e-13 if opcode == COSINE else farthest  # `distance` has 4 digits at worst

@@ -1,13 +1,15 @@
 """Finding the lowest keys inside a kernel."""
 
+from typing import Any
+
 import numpy as np
 
 from evohash.runtime.jit import rare_callee
 
 
 @rare_callee
-def select(keys: np.ndarray, count: int, k: int) -> int:
-    """Move the k lowest of `count` distinct keys to the front, and return the highest of them."""
+def select(keys: np.ndarray, count: int, k: int) -> Any:
+    """Move the k lowest of `count` keys to the front, and return the highest of them."""
     low, high, seed = 0, count, count
     while True:
         seed = (seed * 1103515245 + 12345) & 0x7FFFFFFF
@@ -19,7 +21,7 @@ def select(keys: np.ndarray, count: int, k: int) -> int:
             key = keys[np.uint64(place)]
             keys[np.uint64(place)] = keys[np.uint64(split)]
             keys[np.uint64(split)] = key
-            split += key < pivot
+            split += (key < pivot) | (key == pivot) & (place & 1 == 1)  # equal keys go to both sides
         keys[high - 1] = keys[split]
         keys[split] = pivot
         if split == k - 1:

@@ -1,7 +1,4 @@
-"""How a function that emits vector code becomes one that kernels can call.
-
-Numba does not see an edit in this package as a reason to recompile the kernels that use it: clear its cache.
-"""
+"""How a function that emits vector code becomes one that kernels can call."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

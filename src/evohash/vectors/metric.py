@@ -58,10 +58,10 @@ class Metric:
         return self.opcode == COSINE
 
     def distances(self, queries: np.ndarray, rows: np.ndarray) -> np.ndarray:
-        """float32 (n, m): from each of n queries to its own m of the n * m `rows`."""
+        """float64 (n, m): from each of n queries to its own m of the n * m `rows`."""
         if queries.shape[1:] != rows.shape[1:]:
             raise ValueError(f"Queries of the shape {queries.shape} do not match rows of the shape {rows.shape}.")
-        distances = np.empty((len(queries), len(rows) // max(len(queries), 1)), np.float32)
+        distances = np.empty((len(queries), len(rows) // max(len(queries), 1)))
         _measure(self.opcode, np.array(queries, np.float64, order="C"), kernel_rows(rows), distances)
         return distances
 

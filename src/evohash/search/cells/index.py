@@ -1,6 +1,6 @@
 """`CellIndex`: the bytes of a cell index, beside the vectors that it was made from."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil, log
 from typing import Any
 
@@ -35,7 +35,8 @@ class CellIndex:
         self._views = views = sizes.views(read_only(np.frombuffer(data, np.uint8)))
         self.rules, self.remoteness, self._stored = views["rules"], views["remoteness"], tuple(StoredRows.of(vectors))
         self._capacity = max(_LEAST_CAPACITY, int(np.diff(views["starts"]).max()))
-        self.rule = lru_cache(64)(self._interpolated_rule)
+        # No method: a cycle through the cache would keep the files mapped.
+        self.rule = lru_cache(64)(partial(_rule, self.rules, self.remoteness, sizes.n_rows))
 
     @cached
     def cells(self) -> Cells:
@@ -58,7 +59,7 @@ class CellIndex:
 
     def measured_recall(self, recall: float, k: int = 10) -> float:
         """What the index's sample queries reach when `recall` is asked for."""
-        return self._between(self.rules[:, :, 2], k, recall)
+        return _between(self.rules[:, :, 2], k, recall)
 
     def nearest(
         self, queries: np.ndarray, k: int, recall: float, allowed: np.ndarray | None, n_allowed: int, n_jobs: int
@@ -77,7 +78,7 @@ class CellIndex:
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """`nearest` under a given rule, and the number of rows scanned."""
         queries = np.array(queries, np.float64, order="C")
-        distances, rows = np.empty((len(queries), k), np.float32), np.empty((len(queries), k), np.int64)
+        distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
 
         index = tuple(self.cells), self._stored  # Numba takes a plain tuple several times as fast as a named one
@@ -94,14 +95,15 @@ class CellIndex:
         n_batches = threads * ceil(len(queries) / (threads * most))
         return distances, rows, sum(thread_map(search, spans(len(queries), ceil(len(queries) / n_batches)), threads))
 
-    def _interpolated_rule(self, k: int, recall: float, n_allowed: int) -> tuple[float, ...]:
-        n_errors, log_effort = (self._between(self.rules[:, :, part], k, recall) for part in (0, 1))
-        # Neighbours lie further out for a k beyond those measured, and among only some of the rows.
-        log_effort += log(max(k / MEASURED_KS[-1], 1) * self.sizes.n_rows / n_allowed)
-        usual, rare = (float(np.interp(log(k), np.log(MEASURED_KS), column)) for column in self.remoteness.T)
-        return n_errors, log_effort, usual, rare, n_allowed / self.sizes.n_rows
 
-    @staticmethod
-    def _between(table: np.ndarray, k: int, recall: float) -> float:
-        places = -np.log1p(-np.array([min(recall, HIGHEST_RECALL), *MEASURED_RECALLS]))
-        return float(np.interp(log(k), np.log(MEASURED_KS), [np.interp(places[0], places[1:], row) for row in table]))
+def _rule(rules: np.ndarray, remoteness: np.ndarray, n_rows: int, k: int, recall: float, n_allowed: int) -> tuple:
+    n_errors, log_effort = (_between(rules[:, :, part], k, recall) for part in (0, 1))
+    # Neighbours lie further out for a k beyond those measured, and among only some of the rows.
+    log_effort += log(max(k / MEASURED_KS[-1], 1) * n_rows / n_allowed)
+    usual, rare = (float(np.interp(log(k), np.log(MEASURED_KS), column)) for column in remoteness.T)
+    return n_errors, log_effort, usual, rare, n_allowed / n_rows
+
+
+def _between(table: np.ndarray, k: int, recall: float) -> float:
+    places = -np.log1p(-np.array([min(recall, HIGHEST_RECALL), *MEASURED_RECALLS]))
+    return float(np.interp(log(k), np.log(MEASURED_KS), [np.interp(places[0], places[1:], row) for row in table]))

@@ -16,15 +16,14 @@ from evohash.runtime.jit import callee, kernel
 from evohash.search.cells.centres import nearest_in
 from evohash.search.cells.estimates import FAR, Cells, Probes, enter_cell, prepare
 from evohash.search.cells.space import stored_distance
-from evohash.search.hits import NO_HIT
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, block_lows
 from evohash.simd.cell_panels import PANEL, least
-from evohash.simd.distances import key_distance, sort_key
+from evohash.simd.distances import sort_key
 from evohash.simd.words import lowest_bit, prefetch
 from evohash.vectors.metric import COSINE, DOT
 
-# A hit's key is distance << 32 | row << ROUND_BITS | the round that found it.
+# A hit's tag is row << ROUND_BITS | the round that found it.
 ROUND_BITS = 8
 MAX_ROWS = 2 ** (32 - ROUND_BITS)
 
@@ -51,7 +50,8 @@ class Batch(NamedTuple):
     """The state of some queries: each array has a row for each."""
 
     queries: np.ndarray
-    hits: np.ndarray  # heaps, with the worst first
+    hits: np.ndarray  # heaps of distances, with the worst first
+    tags: np.ndarray
     probes: Probes  # a gap is infinite once its cell is taken
     bounds: np.ndarray  # the k-th distance, in the space of the points
     first_gaps: np.ndarray
@@ -71,9 +71,9 @@ class Scratch(NamedTuple):
 
 @callee
 def _bound(opcode: int, batch: Batch, query: int) -> float:
-    if batch.hits[query, 0] == NO_HIT:
+    if batch.hits[query, 0] == np.inf:
         return np.float64(FAR)
-    worst = np.float64(key_distance(batch.hits[query, 0]))
+    worst = batch.hits[query, 0]
     if opcode == DOT:
         return worst * batch.probes.factors[query] + 1e-6 * abs(worst * batch.probes.factors[query])
     gap = np.sqrt(2 * worst) if opcode == COSINE else worst
@@ -84,10 +84,10 @@ def _bound(opcode: int, batch: Batch, query: int) -> float:
 def _effort_unit(opcode: int, batch: Batch, query: int, rule: Rule) -> float:
     """What rows scanned * (gap beyond the first) ** 4 is divided by."""
     bound, lateness = batch.bounds[query], 0.0
-    if batch.hits[query, 0] == NO_HIT:
+    if batch.hits[query, 0] == np.inf:
         return np.inf
-    for hit in batch.hits[query]:
-        lateness += batch.found_at[query, hit & (1 << ROUND_BITS) - 1]
+    for tag in batch.tags[query]:
+        lateness += batch.found_at[query, tag & (1 << ROUND_BITS) - 1]
     remoteness = ((bound if opcode == DOT else np.log(bound)) - rule.usual) / (rule.rare - rule.usual)
     unit = np.sqrt(lateness / batch.hits.shape[1]) * np.exp(_REMOTE_WEIGHT * min(max(remoteness, 0.0), _MOST_REMOTE))
     return unit if opcode == DOT else unit * (bound * bound) ** 2
@@ -198,22 +198,28 @@ def _scan(
 
 
 @callee
-def _replace_worst(heap: np.ndarray, key: int) -> None:
+def _is_worse(heap: np.ndarray, tags: np.ndarray, place: int, distance: float, tag: int) -> bool:
+    own = heap[np.uint64(place)]
+    return (own > distance) | (own == distance) & (tags[np.uint64(place)] > tag)
+
+
+@callee
+def _replace_worst(heap: np.ndarray, tags: np.ndarray, size: int, distance: float, tag: int) -> None:
     place = 0
-    while 2 * place + 1 < len(heap):
+    while 2 * place + 1 < size:
         child = 2 * place + 1
-        child += child + 1 < len(heap) and heap[np.uint64(child + 1)] > heap[np.uint64(child)]
-        if heap[np.uint64(child)] <= key:
+        child += child + 1 < size and _is_worse(heap, tags, child + 1, heap[np.uint64(child)], tags[np.uint64(child)])
+        if not _is_worse(heap, tags, child, distance, tag):
             break
-        heap[np.uint64(place)], place = heap[np.uint64(child)], child
-    heap[np.uint64(place)] = key
+        heap[np.uint64(place)], tags[np.uint64(place)], place = heap[np.uint64(child)], tags[np.uint64(child)], child
+    heap[np.uint64(place)], tags[np.uint64(place)] = distance, tag
 
 
 @callee
 def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, scratch: Scratch) -> None:
     """Measure the candidates with the least lows, drop those that the new k-th distance rules out, and so on."""
     candidates, count, hits, raw = batch.candidates[query], batch.counts[query], batch.hits[query], stored[0]
-    at_once = _MEASURED_AT_ONCE + (len(hits) if hits[0] == NO_HIT else 0)
+    at_once = _MEASURED_AT_ONCE + (len(hits) if hits[0] == np.inf else 0)
     while count:
         taken = count if count <= at_once + at_once // 2 else at_once
         if taken < count:
@@ -227,9 +233,8 @@ def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, 
             if number >= 0:
                 row = candidates[number]
                 measured = stored_distance(cells.opcode, batch.queries[query], stored, row, scratch.row)
-                key = sort_key(measured, row << ROUND_BITS | round)
-                if key < hits[0]:
-                    _replace_worst(hits, key)
+                if _is_worse(hits, batch.tags[query], 0, measured, row << ROUND_BITS | round):
+                    _replace_worst(hits, batch.tags[query], len(hits), measured, row << ROUND_BITS | round)
         batch.bounds[query] = _bound(cells.opcode, batch, query)
         limit, left = sort_key(batch.bounds[query], 0xFFFFFFFF), 0
         for number in range(taken, count):
@@ -273,7 +278,8 @@ def search(
     count, n_cells, n_bits = len(queries), len(cells.starts) - 1, cells.projected_centres.shape[1]
     batch = Batch(
         queries,
-        np.full(rows.shape, NO_HIT),
+        np.full(rows.shape, np.inf),
+        np.zeros(rows.shape, np.int64),
         prepare(cells, queries),
         np.full(count, np.float64(FAR)),
         np.empty(count),
@@ -315,8 +321,8 @@ def search(
                 _measure(cells, batch, query, round, stored, scratch)
 
     for query in range(count):
-        hits = batch.hits[query]
+        hits, tags = batch.hits[query], batch.tags[query]
         for last in range(len(hits) - 1, -1, -1):
-            distances[query, last], rows[query, last] = key_distance(hits[0]), (hits[0] & 0xFFFFFFFF) >> ROUND_BITS
-            _replace_worst(hits[: max(last, 1)], hits[last])
+            distances[query, last], rows[query, last] = hits[0], tags[0] >> ROUND_BITS
+            _replace_worst(hits, tags, last, hits[last], tags[last])
     return batch.scanned.sum()
