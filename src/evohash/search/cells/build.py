@@ -7,14 +7,14 @@ import numpy as np
 
 from evohash.runtime.jit import kernel
 from evohash.runtime.progress import task
-from evohash.runtime.threads import serial_blas, spans, thread_imap
+from evohash.runtime.threads import serial_blas, spans, thread_imap, thread_map
 from evohash.search import exact
 from evohash.search.cells import kmeans, layout
 from evohash.search.cells.centres import Centres
 from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels
 from evohash.search.cells.residual_code import ResidualCode, learn_code
-from evohash.search.cells.rules import HELD_OUT_ROWS, Sample, measure_rules, sample_queries
+from evohash.search.cells.rules import HELD_OUT_ROWS, Sample, measure_rules, sample_queries, unlimited_rules
 from evohash.search.cells.space import Space, StoredRows, block_rows
 from evohash.simd.cell_blocks import BLOCK
 from evohash.simd.cell_panels import PANEL
@@ -39,13 +39,16 @@ def bit_count(n_dimensions: int) -> int:
 
 
 def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndarray:
-    """The bytes of an index of twice HELD_OUT_ROWS to MAX_ROWS finite vectors."""
+    """The bytes of an index of up to MAX_ROWS finite vectors. It learns and measures on distinct ones."""
     (n_rows, n_dimensions), rng, stored = vectors.shape, np.random.default_rng(0), StoredRows.of(vectors)
-    n_cells, blocks = cell_count(n_rows), spans(n_rows, block_rows(n_dimensions))
+    blocks = spans(n_rows, block_rows(n_dimensions))
+    marks = _marks(vectors, metric, blocks, rng, n_jobs)
+    distinct = np.sort(np.unique(marks, return_index=True)[1])
+    n_cells, n_held_out = cell_count(len(distinct)), HELD_OUT_ROWS * (len(distinct) >= 2 * HELD_OUT_ROWS)
     n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // n_dimensions))
-    held_out, learnt = np.split(
-        rng.choice(n_rows, min(n_rows, HELD_OUT_ROWS + n_learnt), replace=False), [HELD_OUT_ROWS]
-    )
+    drawn = rng.choice(distinct, min(len(distinct), n_held_out + n_learnt), replace=False)
+    held_out, learnt = drawn[:n_held_out], np.resize(drawn[n_held_out:], max(n_cells, len(drawn) - n_held_out))
+    del distinct
     with serial_blas(), task("Indexing", 3 * n_rows) as advance:
         space = Space.fitted(metric, vectors[learnt[blocks[0]]])
         points = ComputedRows(partial(space.points, stored), learnt, n_dimensions)
@@ -97,15 +100,26 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
 
         for count in thread_imap(encode, blocks, n_jobs):
             advance(count)
-        allowed = _without_copies(held_out, cells, squares)
-        queries = sample_queries(vectors[held_out], metric)
-        truth = exact.nearest(vectors, queries, layout.MEASURED_KS[-1], metric, allowed=allowed, n_jobs=n_jobs)
-        sample = Sample(queries, allowed, *truth)
-        index = CellIndex(data, vectors, metric, sizes)
-        views["rules"][:], views["remoteness"][:] = measure_rules(index, metric, sample, slots[sample.rows], n_jobs)
+        if n_held_out:
+            allowed = ~np.isin(marks, marks[held_out])  # a copy of a query would make it easier than a new query is
+            queries = sample_queries(vectors[held_out], metric)
+            truth = exact.nearest(vectors, queries, layout.MEASURED_KS[-1], metric, allowed=allowed, n_jobs=n_jobs)
+            sample, index = Sample(queries, allowed, *truth), CellIndex(data, vectors, metric, sizes)
+            views["rules"][:], views["remoteness"][:] = measure_rules(index, metric, sample, slots[sample.rows], n_jobs)
+        else:
+            views["rules"][:], views["remoteness"][:] = unlimited_rules(), (0, 1)
         advance(n_rows - n_rows // 2)
     layout.write_header(data, sizes)
     return data
+
+
+def _marks(
+    vectors: np.ndarray, metric: Metric, blocks: list[slice], rng: np.random.Generator, n_jobs: int
+) -> np.ndarray:
+    """A number for each row that is equal for copies, and rarely otherwise."""
+    direction = rng.normal(size=(1, vectors.shape[1]))
+    by = metric if metric.ignores_length else Metric.named("dot")
+    return np.hstack(thread_map(lambda span: by.distances(direction, vectors[span])[0], blocks, n_jobs))
 
 
 @kernel
@@ -158,14 +172,3 @@ def _write_rows(
             blocks[block, BLOCK * byte + 4 * (lane % 16) + lane // 16] = codes[row, byte]
         as_floats[block, BLOCK * width // 4 + lane] = offsets[row]
         as_words[block, BLOCK * width // 4 + BLOCK + lane] = words[row]
-
-
-def _without_copies(held_out: np.ndarray, cells: np.ndarray, squares: np.ndarray) -> np.ndarray:
-    """The rows that the sample may find. A copy of a query would make it easier than a new query is."""
-    marks = cells.astype(np.int64) << 32 | squares.view(np.uint32)  # equal for copies, and rarely otherwise
-    held_marks = np.sort(marks[held_out])
-    allowed = held_marks[np.searchsorted(held_marks[:-1], marks)] != marks
-    if allowed.mean() < 0.25:  # copies are the rule here, so new queries will have them too
-        allowed[:] = True
-        allowed[held_out] = False
-    return allowed

@@ -23,7 +23,7 @@ from evohash.search.cells.panels import compare
 from evohash.search.cells.space import inverse_length, place
 from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
 from evohash.simd.cell_panels import PANEL
-from evohash.simd.distances import inner_products
+from evohash.simd.distances import inner_products, squared_gap
 from evohash.vectors.metric import DOT, EUCLIDEAN
 
 FAR = np.float32(3e38)
@@ -39,6 +39,7 @@ class Cells(NamedTuple):
     scale: float
     centres: tuple
     decoder: np.ndarray  # in panels
+    usual_gain: float  # |Wᵀr|² / |r|² of a residual that the decoder can give
     is_central: np.ndarray
     projected_centres: np.ndarray
     centre_squares: np.ndarray
@@ -85,6 +86,26 @@ def prepare(cells: Cells, queries: np.ndarray) -> Probes:
 
 
 @callee
+def _beyond_centre(cells: Cells, cell: int, gap: float) -> tuple[float, float]:
+    """s, and |q - s c|²."""
+    if cells.opcode != DOT:
+        return 1.0, float(gap)
+    share = -0.5 * gap / cells.centre_squares[cell] if cells.centre_squares[cell] > 1e-20 else 0.0
+    return share, max(1 + 0.5 * gap * share, 1e-6)
+
+
+@callee
+def described(cells: Cells, probes: Probes, query: int, cell: int) -> float:
+    """How much of the query's offset from this cell the decoder sees: about 1 for a query like the rows."""
+    share, squared = _beyond_centre(cells, cell, probes.gaps[query, cell])
+    own, theirs = probes.projected[query], cells.projected_centres[cell]
+    seen = np.float64(squared_gap(own, theirs))
+    if cells.opcode == DOT:
+        seen = share * seen + (1 - share) * (inner_products(own, own)[0] - share * inner_products(theirs, theirs)[0])
+    return seen / (squared * cells.usual_gain) if squared * cells.usual_gain > 0 else 1.0
+
+
+@callee
 def enter_cell(
     cells: Cells,
     probes: Probes,
@@ -99,10 +120,8 @@ def enter_cell(
 
     `terms` has PANEL + bits values, and `room` 4 * bits.
     """
-    share, per_offset, squared = 1.0, 1.0, float(gap)
-    if cells.opcode == DOT:
-        share = -0.5 * gap / cells.centre_squares[cell] if cells.centre_squares[cell] > 1e-20 else 0.0
-        per_offset, squared = -2 * share, max(1 + 0.5 * gap * share, 1e-6)
+    share, squared = _beyond_centre(cells, cell, gap)
+    per_offset = -2 * share if cells.opcode == DOT else 1.0
     n_bits, worth = len(room) // 4, probes.worths[query]
     if cells.is_central[cell]:
         squared += _SHARED_NOISE * share**2 * cells.centre_squares[cell]

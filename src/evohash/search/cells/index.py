@@ -49,6 +49,7 @@ class CellIndex:
             float(views["space"][-1]),
             tuple(centres),
             views["decoder"],
+            _usual_gain(views["decoder"]),
             views["is_central"],
             projected(centres.vectors, views["decoder"]),
             np.square(centres.vectors, dtype=np.float64).sum(axis=1),
@@ -100,8 +101,22 @@ def _rule(rules: np.ndarray, remoteness: np.ndarray, n_rows: int, k: int, recall
     n_errors, log_effort = (_between(rules[:, :, part], k, recall) for part in (0, 1))
     # Neighbours lie further out for a k beyond those measured, and among only some of the rows.
     log_effort += log(max(k / MEASURED_KS[-1], 1) * n_rows / n_allowed)
-    usual, rare = (float(np.interp(log(k), np.log(MEASURED_KS), column)) for column in remoteness.T)
-    return n_errors, log_effort, usual, rare, n_allowed / n_rows
+    usual_and_rare = (*_remoteness_at(remoteness, k), *_remoteness_at(remoteness, k * n_rows / n_allowed))
+    return n_errors, log_effort, *usual_and_rare, n_allowed / n_rows
+
+
+def _remoteness_at(remoteness: np.ndarray, k: float) -> tuple[float, float]:
+    places = np.log(MEASURED_KS)
+    usual, rare = (float(np.interp(log(k), places, column)) for column in remoteness.T)
+    slope = (remoteness[-1, 0] - remoteness[-2, 0]) / (places[-1] - places[-2])
+    further = float(slope * max(0, log(k) - places[-1]))
+    return usual + further, rare + further
+
+
+def _usual_gain(decoder: np.ndarray) -> float:
+    """|WᵀW|² / |W|², from one panel of columns, since all are alike."""
+    some = np.ascontiguousarray(decoder[0].T)
+    return float(np.square(projected(some, decoder), dtype=np.float64).sum() / (np.square(some).sum() + 1e-30))
 
 
 def _between(table: np.ndarray, k: int, recall: float) -> float:

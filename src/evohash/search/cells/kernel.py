@@ -3,9 +3,6 @@
 A query takes cells nearest first, in rounds that grow. A round collects the rows whose low beats the k-th distance that
 was known at its start, then measures them on their vectors. So the order within a round does not matter: a batch
 reads each cell once for all the queries that want it, and every query still gets the answer that it gets alone.
-
-A query stops before a cell whose *effort* passes the measured limit. Effort grows with the rows scanned, falls with
-how late the best rows were found, and grows steeply with the cell's gap beyond the nearest cell's.
 """
 
 from typing import NamedTuple
@@ -14,8 +11,9 @@ import numpy as np
 
 from evohash.runtime.jit import callee, kernel
 from evohash.search.cells.centres import nearest_in
-from evohash.search.cells.estimates import FAR, Cells, Probes, enter_cell, prepare
+from evohash.search.cells.estimates import FAR, Cells, Probes, described, enter_cell, prepare
 from evohash.search.cells.space import stored_distance
+from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, strangeness
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, block_lows
 from evohash.simd.cell_panels import PANEL, least
@@ -32,18 +30,6 @@ _FIRST_ROWS = 64
 _MEASURED_AT_ONCE = 16
 _ROWS_AHEAD, _BLOCKS_AHEAD = 24, 4  # by which fetching leads reading
 _CELLS_BEFORE_FETCHING = 4
-_MOST_REMOTE = 1.5
-_REMOTE_WEIGHT = 1.5
-
-
-class Rule(NamedTuple):
-    """When to stop. A query whose k-th distance is above `usual` gets a higher limit, by how far towards `rare`."""
-
-    n_errors: float
-    log_effort: float
-    usual: float
-    rare: float
-    allowed_share: float  # of all rows
 
 
 class Batch(NamedTuple):
@@ -55,8 +41,11 @@ class Batch(NamedTuple):
     probes: Probes  # a gap is infinite once its cell is taken
     bounds: np.ndarray  # the k-th distance, in the space of the points
     first_gaps: np.ndarray
+    described: np.ndarray
+    n_errors: np.ndarray
     scanned: np.ndarray
     found_at: np.ndarray  # for each round, the rows scanned by its middle
+    measured: np.ndarray
     candidates: np.ndarray  # low << 32 | slot
     counts: np.ndarray
     n_near: np.ndarray  # the rows so far whose low beat the bound, and those of them that are allowed
@@ -81,16 +70,17 @@ def _bound(opcode: int, batch: Batch, query: int) -> float:
 
 
 @callee
-def _effort_unit(opcode: int, batch: Batch, query: int, rule: Rule) -> float:
-    """What rows scanned * (gap beyond the first) ** 4 is divided by."""
-    bound, lateness = batch.bounds[query], 0.0
-    if batch.hits[query, 0] == np.inf:
-        return np.inf
-    for tag in batch.tags[query]:
-        lateness += batch.found_at[query, tag & (1 << ROUND_BITS) - 1]
-    remoteness = ((bound if opcode == DOT else np.log(bound)) - rule.usual) / (rule.rare - rule.usual)
-    unit = np.sqrt(lateness / batch.hits.shape[1]) * np.exp(_REMOTE_WEIGHT * min(max(remoteness, 0.0), _MOST_REMOTE))
-    return unit if opcode == DOT else unit * (bound * bound) ** 2
+def _take_stock(cells: Cells, batch: Batch, query: int, rule: Rule) -> tuple[float, float]:
+    """Set the errors to allow in this round. Returns the unit of effort, and the rows to scan at any effort."""
+    k, unit, strange = batch.hits.shape[1], np.inf, 0.0
+    if batch.hits[query, 0] < np.inf:
+        bound, lateness = batch.bounds[query], 0.0
+        for tag in batch.tags[query]:
+            lateness += batch.found_at[query, tag & (1 << ROUND_BITS) - 1]
+        unit = effort_unit(cells.opcode, rule, bound, batch.first_gaps[query], lateness / k)
+        strange = strangeness(cells.opcode, rule, bound)
+    batch.n_errors[query] = errors_to_allow(rule, batch.described[query], strange, batch.measured[query] / k)
+    return unit, strange * strange * cells.starts[-1]
 
 
 @callee
@@ -109,7 +99,10 @@ def _plan_round(
     With a `trace` (see `search`), the query goes on until it has reached all the cells that are named there.
     """
     own_gaps, least_gaps, scanned = batch.probes.gaps[query], batch.probes.least_gaps[query], batch.scanned[query]
-    unit, limit = _effort_unit(cells.opcode, batch, query, rule), np.exp(rule.log_effort)
+    if scanned == 0:
+        batch.first_gaps[query] = gap = least(least_gaps, 0, len(least_gaps))
+        batch.described[query] = described(cells, batch.probes, query, nearest_in(own_gaps, least_gaps, gap))
+    (unit, least_rows), limit = _take_stock(cells, batch, query, rule), np.exp(rule.log_effort)
     # Where the rows around a query are shut out, its neighbours are far, and spread over many more cells.
     limit *= max(1.0, rule.allowed_share * batch.n_near[query, 0] / max(batch.n_near[query, 1], 1)) ** 2
     if len(batch.queries) > 1 and scanned > _CELLS_BEFORE_FETCHING * cells.starts[-1] / len(own_gaps):
@@ -120,9 +113,7 @@ def _plan_round(
         gap = least(least_gaps, 0, len(least_gaps))
         if not gap < np.inf:
             return end, False
-        if scanned == 0:
-            batch.first_gaps[query] = gap
-        effort = scanned * ((gap - batch.first_gaps[query]) ** 2) ** 2 / (unit + 1e-200)
+        effort = (scanned >= least_rows) * scanned * ((gap - batch.first_gaps[query]) ** 2) ** 2 / (unit + 1e-200)
         if effort > limit:
             return end, False
         cell = nearest_in(own_gaps, least_gaps, gap)
@@ -164,7 +155,6 @@ def _scan(
     visit: int,
     next_visit: int,
     gap: float,
-    rule: Rule,
     allowed: np.ndarray,
     scratch: Scratch,
 ) -> None:
@@ -173,7 +163,7 @@ def _scan(
     start, stop = cells.starts[cell], cells.starts[cell + 1]
     candidates, count, bound = batch.candidates[query], batch.counts[query], np.float32(batch.bounds[query])
     tables = batch.probes.tables[query] if cells.is_central[cell] else scratch.tables
-    enter_cell(cells, batch.probes, query, cell, gap, rule.n_errors, scratch.terms, scratch.tables)
+    enter_cell(cells, batch.probes, query, cell, gap, batch.n_errors[query], scratch.terms, scratch.tables)
     width, room = len(scratch.tables) // 32, len(candidates) - BLOCK
     end, next_start = (stop + BLOCK - 1) // BLOCK, cells.starts[next_visit >> 32] // BLOCK
     n_near = 0
@@ -235,6 +225,7 @@ def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, 
                 measured = stored_distance(cells.opcode, batch.queries[query], stored, row, scratch.row)
                 if _is_worse(hits, batch.tags[query], 0, measured, row << ROUND_BITS | round):
                     _replace_worst(hits, batch.tags[query], len(hits), measured, row << ROUND_BITS | round)
+        batch.measured[query] += taken
         batch.bounds[query] = _bound(cells.opcode, batch, query)
         limit, left = sort_key(batch.bounds[query], 0xFFFFFFFF), 0
         for number in range(taken, count):
@@ -283,8 +274,11 @@ def search(
         prepare(cells, queries),
         np.full(count, np.float64(FAR)),
         np.empty(count),
+        np.empty(count),
+        np.empty(count),
         np.zeros(count, np.int64),
         np.empty((count, _MAX_ROUNDS)),
+        np.zeros(count, np.int64),
         np.empty((count, capacity + BLOCK), np.int64),
         np.zeros(count, np.int64),
         np.zeros((count, 2), np.int64),
@@ -310,14 +304,14 @@ def search(
             if count > 1:
                 visit, following = order[visit], order[following]
                 _fetch_query(batch, visits[following] & 0xFFFFFFFF)
-            _scan(cells, batch, visits[visit], visits[following], gaps[visit], rule, allowed, scratch)
+            _scan(cells, batch, visits[visit], visits[following], gaps[visit], allowed, scratch)
         for query in range(count):
             if batch.counts[query] <= capacity:
                 _measure(cells, batch, query, round, stored, scratch)
                 continue
             batch.counts[query] = 0  # too many: again, measuring after each cell
             for visit in range(ends[query], ends[query + 1]):
-                _scan(cells, batch, visits[visit], visits[visit], gaps[visit], rule, allowed, scratch)
+                _scan(cells, batch, visits[visit], visits[visit], gaps[visit], allowed, scratch)
                 _measure(cells, batch, query, round, stored, scratch)
 
     for query in range(count):

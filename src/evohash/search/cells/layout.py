@@ -12,7 +12,8 @@ from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
 from evohash.simd.cell_panels import PANEL
 
 # It changes with the layout, and with anything in the search that the stored stopping rules were measured under.
-VERSION = 1
+# Rules of version 1 were measured for a narrower search, so they still hold, at some cost in time.
+VERSION = 2
 MEASURED_KS = (1, 3, 10, 30, 100)
 MEASURED_RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
 
@@ -73,7 +74,7 @@ def read_header(data: Any) -> Sizes:
     if len(data) >= _HEADER_BYTES:
         checksum, version, *numbers = np.frombuffer(data, "<i8", 7).tolist()
         offsets = (sizes := Sizes(*numbers)).offsets()
-        is_whole = version == VERSION and offsets["end"] == len(data)
+        is_whole = version in (1, VERSION) and offsets["end"] == len(data)
         if is_whole and zlib.crc32(memoryview(data)[8 : offsets["rows"]]) == checksum:
             return sizes
     raise ValueError("The cell index is damaged, or of another version.")

@@ -10,14 +10,16 @@ from evohash.search.cells.index import CellIndex
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS
 from evohash.vectors.metric import Metric
 
-ROW_QUERIES, BLENDED_QUERIES = 1024, 256
+ROW_QUERIES, BLENDED_QUERIES, MEAN_QUERIES = 1024, 256, 128
 HELD_OUT_ROWS = ROW_QUERIES + 2 * BLENDED_QUERIES
 
+_ROWS_IN_A_MEAN = 8
 _ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
-_ROW_ERRORS, _BLENDED_ERRORS = 2.0, 1.0  # standard errors by which the sample must beat the recall that is asked for
-_BLENDED_SHORTFALL = 0.015
+_ROW_ERRORS, _OTHER_ERRORS = 2.0, 1.0  # standard errors by which the sample must beat the recall that is asked for
+_BLENDED_SHORTFALL = 0.01
 _USUAL, _RARE = 0.85, 0.97  # quantiles of the k-th distance
-_LEAST_ERRORS = 0.5
+_NEAR_COPY = 0.01  # times the rare k-th distance, both squared
+_LEAST_ERRORS, _UNLIMITED_ERRORS = 0.5, 8.0
 _NO_LIMIT = 700.0  # exp() of it is still finite
 
 
@@ -31,10 +33,16 @@ class Sample(NamedTuple):
 
 
 def sample_queries(held_out: np.ndarray, metric: Metric) -> np.ndarray:
-    """Rows, then blends of two rows, which stand for queries that are unlike the rows."""
+    """Rows, then blends of two rows and means of several, which stand for queries that are unlike the rows."""
     points = metric.points(held_out)
     first, second = np.split(points[ROW_QUERIES:], 2)
-    return np.vstack([points[:ROW_QUERIES], (first + second) / 2])
+    means = points[: MEAN_QUERIES * _ROWS_IN_A_MEAN].reshape(MEAN_QUERIES, _ROWS_IN_A_MEAN, -1).mean(axis=1)
+    return np.vstack([points[:ROW_QUERIES], (first + second) / 2, means])
+
+
+def unlimited_rules() -> np.ndarray:
+    """For rows that leave too few to hold out: scan every cell, and trust no estimate."""
+    return np.array([_UNLIMITED_ERRORS, _NO_LIMIT, 1])
 
 
 def measure_rules(
@@ -53,17 +61,13 @@ def measure_rules(
     rules, remoteness = np.empty(index.rules.shape), np.empty(index.remoteness.shape)
     for number, k in enumerate(MEASURED_KS):
         needed_errors = (lows[0, :, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
-        remoteness[number] = _remoteness(bounds[:ROW_QUERIES, k - 1], metric)
+        lone = _lone_queries(bounds[:ROW_QUERIES, k - 1], metric)
+        remoteness[number] = usual_and_rare = _remoteness(bounds[lone, k - 1], metric)
         trace = np.stack([owners[:, :k], np.zeros((len(owners), k))], axis=1)
-        rule = (
-            _quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS),
-            _NO_LIMIT,
-            *remoteness[number].tolist(),
-            1.0,
-        )
+        rule = _quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS), _NO_LIMIT, *usual_and_rare * 2, 1.0
         index.run(sample.queries, k, rule, sample.allowed, n_jobs, trace)
         log_efforts = np.log(np.clip(trace[:, 1], np.exp(-_NO_LIMIT), np.exp(_NO_LIMIT)))
-        rules[number] = [_rule_for(recall, needed_errors, log_efforts) for recall in MEASURED_RECALLS]
+        rules[number] = [_rule_for(recall, needed_errors, log_efforts, lone) for recall in MEASURED_RECALLS]
     return rules, remoteness
 
 
@@ -77,25 +81,34 @@ def _bounds(sample: Sample, metric: Metric, scale: float) -> np.ndarray:
     return (metric.gap_of(distances) * scale * (1 + 1e-5) + 1e-18) ** 2
 
 
+def _lone_queries(bounds: np.ndarray, metric: Metric) -> np.ndarray:
+    """Those whose neighbours are not near copies of them. The others are easier than a new query is."""
+    return np.flatnonzero(metric.is_inner_product | (bounds >= _NEAR_COPY * np.quantile(bounds, _RARE)))
+
+
 def _remoteness(bounds: np.ndarray, metric: Metric) -> tuple[float, float]:
     usual, rare = np.quantile(bounds if metric.is_inner_product else np.log(bounds), [_USUAL, _RARE])
-    return usual, max(rare, usual + (1e-3 * abs(usual) + 1e-30 if metric.is_inner_product else 0.05))
+    return float(usual), float(max(rare, usual + (1e-3 * abs(usual) + 1e-30 if metric.is_inner_product else 0.05)))
 
 
 def _quantile(values: np.ndarray, share: float, least: float) -> float:
     return max(float(np.quantile(values, min(share, 1), method="higher")), least)
 
 
-def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray) -> tuple[float, float, float]:
+def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray, lone: np.ndarray) -> tuple[float, ...]:
     """The errors to allow for, the limit of effort, and the recall that they give the rows among the queries.
 
     A neighbour is found if its cell is reached and its low beats the true k-th distance.
     """
-    groups = [(slice(ROW_QUERIES), recall), (slice(ROW_QUERIES, None), recall - _BLENDED_SHORTFALL)]
-    n_errors = max(_quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim in groups)
+    rows, *unlike = np.split(np.arange(len(log_efforts)), [ROW_QUERIES, ROW_QUERIES + BLENDED_QUERIES])
+    groups = [(rows, recall, _ROW_ERRORS), (lone, recall, _OTHER_ERRORS)]
+    groups += [(group, recall - _BLENDED_SHORTFALL, _OTHER_ERRORS) for group in unlike]
+    n_errors = max(
+        _quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim, _ in groups
+    )
     needed = np.where(needed_errors <= n_errors, log_efforts, np.inf)
     limit = -_NO_LIMIT
-    for (group, aim), margin in zip(groups, (_ROW_ERRORS, _BLENDED_ERRORS), strict=True):
+    for group, aim, margin in groups:
         spread = (needed[group] <= _quantile(needed[group], aim, limit)).mean(axis=1).std()
         aim += margin * spread / np.sqrt(len(needed[group]))
         limit = _quantile(needed[group], aim, limit)
