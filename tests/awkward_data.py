@@ -57,6 +57,27 @@ def queries_from_elsewhere(n_rows):
     return clustered(n_rows), clustered(N_QUERIES, seed=1) + 2
 
 
+def nearly_all_zeros(n_rows):
+    rows = clustered(n_rows)
+    rows[N_QUERIES:][np.random.default_rng(1).random(n_rows - N_QUERIES) < 0.97] = 0
+    return _split(rows)
+
+
+def placeholders_among_many(n_rows):
+    rows, queries = _split(clustered(n_rows))
+    return np.vstack([rows, np.zeros((9 * n_rows, 24), np.float32)]), queries
+
+
+def boilerplate(n_rows, noise=0.0):
+    (rows, queries), rng = _split(clustered(n_rows)), np.random.default_rng(1)
+    picked = rows[rng.zipf(1.3, 2 * n_rows) % len(rows)]
+    return picked + rng.normal(0, noise, picked.shape), queries
+
+
+def nearly_equal_boilerplate(n_rows):
+    return boilerplate(n_rows, 1e-3)
+
+
 ALL = [
     missing_value_marks,
     two_scales,
@@ -66,4 +87,8 @@ ALL = [
     every_row_thrice,
     mostly_zeros,
     queries_from_elsewhere,
+    nearly_all_zeros,
+    placeholders_among_many,
+    boilerplate,
+    nearly_equal_boilerplate,
 ]

@@ -27,14 +27,17 @@ class Collection(BaseCollection):
     ) -> list[np.ndarray]:
         """The ids of each group of near-identical rows, in the order of adding.
 
-        Two rows are linked if their codes are within `radius` bits (by default 3 per 64) and their "exact" distance
-        is at most `threshold` (by default 5% of the median distance between rows). A group is a connected set.
-        Pictures have their own defaults. Without vectors only the codes count, and by default they must be equal.
-        Under the metric "dot" the distance here is Euclidean. With `where`, only the rows that match are compared.
+        Two rows are linked if their distance is at most `threshold` (by default 5% of the median distance between
+        rows). At least 99% of such pairs are found, and a group is a connected set. Under the metric "dot" the
+        distance here is Euclidean. `radius` also asks that the model's codes differ in at most that many bits.
+        Without vectors only the codes count, and by default they must be equal. Pictures have their own defaults.
+        With `where`, only the rows that match are compared.
         """
         state, rows = rows_of(self, where)
-        usual = import_late("evohash.pictures.fitting").duplicate_limits(state.hasher) if state.schema.recipe else None
-        return import_late("evohash.collection.duplicates").find_duplicates(state, rows, radius, threshold, usual)
+        if state.schema.recipe and state.keeps_vectors and threshold is None:
+            usual_radius, threshold = import_late("evohash.pictures.fitting").duplicate_limits(state.hasher)
+            radius = usual_radius if radius is None else radius
+        return import_late("evohash.collection.duplicates").find_duplicates(state, rows, radius, threshold)
 
     def refit(self, hasher: Any = None, *, y: Any = None, queries: Any = None) -> None:
         """Learn a new model from the stored vectors, and swap it in with its codes.

@@ -78,7 +78,9 @@ def test_the_recall_is_the_one_asked_for(built, k):
 def test_without_limits_the_kernel_is_an_exact_search(built):
     db, true = built
     index = snapshot_of(db).segments[0].indexes["cells"]
-    *found, scanned = index.run(QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0, 1.0), None, 1)  # no round's candidates fit
+    *found, scanned = index.run(
+        QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0, 0.0, 1.0, 1.0), None, 1
+    )  # no round's candidates fit
     assert (recall_of(found, true[:40]), scanned) == (1, 40 * len(ROWS))
     np.testing.assert_equal(found, db.search(QUERIES[:40], 15, recall=1))
 
@@ -116,6 +118,39 @@ def test_awkward_data_keeps_its_recall(tmp_path, make):
         assert has_index(db) == [True]
         assert recall_of(db.search(queries, recall=0.9), true) > 0.87
         assert recall_of(db.search(queries), true) > 0.975
+        assert recall_of(db.search(queries, 1), true) > 0.965
+
+
+@pytest.mark.parametrize("metric", list(METRICS))
+@pytest.mark.parametrize("lengths", ["alike", "spread"])
+def test_queries_unlike_the_rows_keep_their_recall(tmp_path, metric, lengths):
+    rng, sizes = np.random.default_rng(0), np.r_[np.ones(8), np.full(40, 0.05)]
+    rows = rng.normal(size=(6000, 48)) * sizes * (rng.lognormal(size=(6000, 1)) if lengths == "spread" else 1)
+    unlike = {
+        "large where the rows are small": rng.normal(size=(200, 48)) / sizes,
+        "one-hot": np.vstack([3 * np.eye(48), -3 * np.eye(48)]),
+        "shuffled": rng.permuted(rows[:200], axis=1),
+    }
+    with filled(tmp_path, rows, metric) as db:
+        for name, queries in unlike.items():
+            true = true_distances(queries, rows, metric)
+            assert recall_of(db.search(queries), true) > 0.975, name
+            assert recall_of(db.search(queries, recall=0.9), true) > 0.87, name
+
+
+@pytest.mark.parametrize("recall", [0.99, 1])
+@pytest.mark.parametrize("metric", ["dot", "euclidean"])
+def test_a_large_offset_costs_no_recall(tmp_path, metric, recall):
+    rows, queries = np.split(np.random.default_rng(0).normal(size=(4600, 8)), [4500])
+    if metric == "dot":
+        true, rows = -queries @ rows.T, rows + 1e7
+    else:
+        queries += 1e7
+        true = np.square(rows).sum(axis=1) - 2 * queries @ rows.T
+    with filled(tmp_path, rows[:4000], metric) as db:
+        db.add(rows[4000:])
+        found = db.search(queries, recall=recall)[1]
+    assert np.mean(np.take_along_axis(true, found, 1) <= np.sort(true)[:, 9:10] + 1e-6) >= (1 if recall == 1 else 0.975)
 
 
 @pytest.mark.parametrize("metric", list(METRICS))

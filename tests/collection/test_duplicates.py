@@ -1,10 +1,12 @@
 import numpy as np
 import pytest
+from awkward_data import clustered
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
 import evohash
 from evohash import Collection
+from evohash.search import vector_search
 
 
 def groups_of(db, **limits):
@@ -25,6 +27,36 @@ def test_groups_equal_brute_force(tmp_path, digits, metric, threshold, small_seg
         db.remove(range(0, 1000, 7))
         assert len(expected) > 20
         assert groups_of(db, radius=3, threshold=threshold) == sorted(expected)
+
+
+@pytest.mark.parametrize(
+    ("metric", "threshold"), [("euclidean", 17), ("euclidean", 24), ("cosine", 0.03), ("dot", 17), ("dot", np.inf)]
+)
+def test_a_threshold_needs_no_model_and_links_every_near_pair(tmp_path, digits, metric, threshold, small_segments):
+    X, live = digits[0][np.arange(1500) % 1400], np.flatnonzero(np.arange(1500) % 7)
+    labels = connected_components(cdist(X[live], X[live], metric.replace("dot", "euclidean")) <= threshold)[1]
+    expected = [live[labels == label].tolist() for label in np.flatnonzero(np.bincount(labels) > 1)]
+    with Collection.create(tmp_path, metric=metric) as db:
+        db.add(X)
+        db.remove(range(0, 1500, 7))
+        assert groups_of(db, threshold=threshold) == sorted(expected)
+        with pytest.raises(ValueError, match="radius needs"):
+            db.duplicates(radius=3)
+
+
+@pytest.mark.parametrize(("metric", "threshold"), [("euclidean", 3.7), ("cosine", 0.12), ("dot", 3.7)])
+def test_a_cell_index_finds_the_near_pairs_at_its_recall(tmp_path, metric, threshold, monkeypatch):
+    monkeypatch.setattr(vector_search, "CELLS_FROM_ROWS", 4000)
+    X = clustered(5000)
+    first, second = np.nonzero(np.triu(cdist(X, X, metric.replace("dot", "euclidean")) <= threshold, 1))
+    with Collection.create(tmp_path, evohash.make_hasher("lsh", n_bits=64, metric=metric).fit(X)) as db:
+        db.add(X)
+        labels = np.arange(len(X))
+        for group in db.duplicates(threshold=threshold):
+            labels[group] = group[0]
+    assert 300 < len(first) < len(X)
+    assert np.mean(labels[first] == labels[second]) > 0.98
+    assert set(np.flatnonzero(labels != np.arange(len(X)))) <= {*first, *second}
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])

@@ -22,15 +22,22 @@ class ExactSearch(Index):
 
     name, title, source = "sketch", "sketches", "vectors"
 
-    def search(self, rows: Selection, queries: np.ndarray, k: int, recall: float | None, n_jobs: int) -> Hits:
+    def search(
+        self, rows: Selection, queries: np.ndarray, k: int, recall: float | None, n_jobs: int, beyond: float = np.inf
+    ) -> Hits:
+        """What is found at the distance `beyond` or further means nothing."""
         found = []
         for segment, stretch in zip(rows.segments, rows.stretches, strict=True):
             if stretch.n_allowed:
-                distances, places = self._nearest(segment, stretch, queries, k, recall or DEFAULT_RECALL, n_jobs)
+                distances, places = self._nearest(
+                    segment, stretch, queries, k, recall or DEFAULT_RECALL, n_jobs, beyond
+                )
                 found.append((distances, places + stretch.offset if stretch.offset else places))
         return hits.merged(found, k)
 
-    def _nearest(self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int) -> Hits:
+    def _nearest(
+        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, beyond: float
+    ) -> Hits:
         vectors, metric = segment.vectors, segment.metric
         assert vectors is not None
         if not exact.gains_from_a_sketch(rows.n_allowed, len(segment)):
@@ -57,9 +64,11 @@ class CellSearch(ExactSearch):
         assert segment.vectors is not None
         return CellIndex(data, segment.vectors, segment.metric)
 
-    def _nearest(self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int) -> Hits:
+    def _nearest(
+        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, beyond: float
+    ) -> Hits:
         index = segment.indexes.get(self.name)
         least = max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
         if index and recall <= HIGHEST_RECALL and rows.n_allowed >= least:
-            return index.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs)
-        return super()._nearest(segment, rows, queries, k, recall, jobs)
+            return index.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs, beyond)
+        return super()._nearest(segment, rows, queries, k, recall, jobs, beyond)

@@ -69,6 +69,12 @@ class Metric:
 METRICS = {name.value: Metric(name.value, opcode) for opcode, name in enumerate(MetricName)}
 
 
+def copy_marks(rows: np.ndarray) -> np.ndarray:
+    """A number for each row that is equal for copies, and rarely otherwise."""
+    direction = np.random.default_rng(0).normal(size=(1, rows.shape[1]))
+    return METRICS[MetricName.dot].distances(direction, rows)[0]
+
+
 def is_kernel_array(rows: object) -> bool:
     """Whether kernels read these rows where they lie."""
     return (

@@ -18,7 +18,7 @@ from evohash.search.cells.rules import HELD_OUT_ROWS, Sample, measure_rules, sam
 from evohash.search.cells.space import Space, StoredRows, block_rows
 from evohash.simd.cell_blocks import BLOCK
 from evohash.simd.cell_panels import PANEL
-from evohash.vectors.metric import Metric
+from evohash.vectors.metric import Metric, copy_marks
 from evohash.vectors.rows import ComputedRows
 
 _SAMPLE_VALUES = 2**26
@@ -42,7 +42,7 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
     """The bytes of an index of up to MAX_ROWS finite vectors. It learns and measures on distinct ones."""
     (n_rows, n_dimensions), rng, stored = vectors.shape, np.random.default_rng(0), StoredRows.of(vectors)
     blocks = spans(n_rows, block_rows(n_dimensions))
-    marks = _marks(vectors, metric, blocks, rng, n_jobs)
+    marks = np.hstack(thread_map(lambda span: copy_marks(vectors[span]), blocks, n_jobs))
     distinct = np.sort(np.unique(marks, return_index=True)[1])
     n_cells, n_held_out = cell_count(len(distinct)), HELD_OUT_ROWS * (len(distinct) >= 2 * HELD_OUT_ROWS)
     n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // n_dimensions))
@@ -111,15 +111,6 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
         advance(n_rows - n_rows // 2)
     layout.write_header(data, sizes)
     return data
-
-
-def _marks(
-    vectors: np.ndarray, metric: Metric, blocks: list[slice], rng: np.random.Generator, n_jobs: int
-) -> np.ndarray:
-    """A number for each row that is equal for copies, and rarely otherwise."""
-    direction = rng.normal(size=(1, vectors.shape[1]))
-    by = metric if metric.ignores_length else Metric.named("dot")
-    return np.hstack(thread_map(lambda span: by.distances(direction, vectors[span])[0], blocks, n_jobs))
 
 
 @kernel

@@ -11,7 +11,7 @@ from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search.cells import kernel
 from evohash.search.cells.centres import Centres
 from evohash.search.cells.estimates import Cells
-from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS, Sizes, read_header
+from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS, Sizes, has_old_rules, read_header
 from evohash.search.cells.panels import projected
 from evohash.search.cells.space import StoredRows
 from evohash.search.hits import Hits
@@ -23,6 +23,7 @@ HIGHEST_RECALL = MEASURED_RECALLS[-1]
 _BATCH_QUERIES, _BATCH_BYTES = 512, 2**26
 _QUERIES_FOR_A_THREAD = 8
 _LEAST_CAPACITY = 2048
+_WIDEST_REMOTENESS = 3.0
 _EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
 
 
@@ -32,9 +33,13 @@ class CellIndex:
         self.sizes = sizes = sizes or read_header(data)
         if (*vectors.shape, metric.opcode) != (sizes.n_rows, sizes.n_dimensions, sizes.opcode):
             raise ValueError("The cell index was made from other vectors, or for another metric.")
+        self.is_outdated = has_old_rules(data)
         self._views = views = sizes.views(read_only(np.frombuffer(data, np.uint8)))
         self.rules, self.remoteness, self._stored = views["rules"], views["remoteness"], tuple(StoredRows.of(vectors))
         self._capacity = max(_LEAST_CAPACITY, int(np.diff(views["starts"]).max()))
+        if self.is_outdated and not metric.is_inner_product:
+            # Its sample may have been mostly copies, beside which every real query is to count as strange.
+            self.remoteness = np.minimum(self.remoteness, self.remoteness[:, :1] + _WIDEST_REMOTENESS)
         # No method: a cycle through the cache would keep the files mapped.
         self.rule = lru_cache(64)(partial(_rule, self.rules, self.remoteness, sizes.n_rows))
 
@@ -63,10 +68,20 @@ class CellIndex:
         return _between(self.rules[:, :, 2], k, recall)
 
     def nearest(
-        self, queries: np.ndarray, k: int, recall: float, allowed: np.ndarray | None, n_allowed: int, n_jobs: int
+        self,
+        queries: np.ndarray,
+        k: int,
+        recall: float,
+        allowed: np.ndarray | None,
+        n_allowed: int,
+        n_jobs: int,
+        beyond: float = np.inf,
     ) -> Hits:
-        """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
-        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs)[:2]
+        """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`.
+
+        Rows at the distance `beyond` or further are not looked for: places that stay empty have that distance.
+        """
+        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, beyond=beyond)[:2]
 
     def run(
         self,
@@ -76,6 +91,7 @@ class CellIndex:
         allowed: np.ndarray | None,
         n_jobs: int,
         trace: np.ndarray = _NO_TRACE,
+        beyond: float = np.inf,
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """`nearest` under a given rule, and the number of rows scanned."""
         queries = np.array(queries, np.float64, order="C")
@@ -86,7 +102,7 @@ class CellIndex:
 
         def search(span: slice) -> int:
             return kernel.search(
-                *index, queries[span], rule, mask, self._capacity, trace[span], distances[span], rows[span]
+                *index, queries[span], rule, beyond, mask, self._capacity, trace[span], distances[span], rows[span]
             )
 
         if len(queries) == 1:

@@ -73,7 +73,7 @@ def _bound(opcode: int, batch: Batch, query: int) -> float:
 def _take_stock(cells: Cells, batch: Batch, query: int, rule: Rule) -> tuple[float, float]:
     """Set the errors to allow in this round. Returns the unit of effort, and the rows to scan at any effort."""
     k, unit, strange = batch.hits.shape[1], np.inf, 0.0
-    if batch.hits[query, 0] < np.inf:
+    if batch.scanned[query] and batch.hits[query, 0] < np.inf:
         bound, lateness = batch.bounds[query], 0.0
         for tag in batch.tags[query]:
             lateness += batch.found_at[query, tag & (1 << ROUND_BITS) - 1]
@@ -100,6 +100,7 @@ def _plan_round(
     """
     own_gaps, least_gaps, scanned = batch.probes.gaps[query], batch.probes.least_gaps[query], batch.scanned[query]
     if scanned == 0:
+        batch.bounds[query] = _bound(cells.opcode, batch, query)
         batch.first_gaps[query] = gap = least(least_gaps, 0, len(least_gaps))
         batch.described[query] = described(cells, batch.probes, query, nearest_in(own_gaps, least_gaps, gap))
     (unit, least_rows), limit = _take_stock(cells, batch, query, rule), np.exp(rule.log_effort)
@@ -253,6 +254,7 @@ def search(
     stored: tuple,
     queries: np.ndarray,
     limits: tuple,
+    beyond: float,
     allowed: np.ndarray,
     capacity: int,
     trace: np.ndarray,
@@ -264,15 +266,16 @@ def search(
     `index` and `limits` are the fields of Cells and Rule. `allowed` has a byte for each row, at least k of them set,
     or is empty. `capacity` is the size of the largest cell or more. `trace` is empty, or float64 (queries, 2, n): the
     first line names cells, and the second receives the least limit under which each is reached.
+    Only rows nearer than `beyond` are looked for. Places that none fills are left with that distance.
     """
     cells, rule = Cells(*index), Rule(*limits)
     count, n_cells, n_bits = len(queries), len(cells.starts) - 1, cells.projected_centres.shape[1]
     batch = Batch(
         queries,
-        np.full(rows.shape, np.inf),
+        np.full(rows.shape, beyond),
         np.zeros(rows.shape, np.int64),
         prepare(cells, queries),
-        np.full(count, np.float64(FAR)),
+        np.empty(count),
         np.empty(count),
         np.empty(count),
         np.empty(count),

@@ -69,6 +69,10 @@ def write_header(data: np.ndarray, sizes: Sizes) -> None:
     header[0] = zlib.crc32(data[8 : sizes.offsets()["rows"]].data)
 
 
+def has_old_rules(data: Any) -> bool:
+    return int(np.frombuffer(data, "<i8", 2)[1]) == 1
+
+
 def read_header(data: Any) -> Sizes:
     """Kernels index by what the first sections say, so those are checked here."""
     if len(data) >= _HEADER_BYTES:
