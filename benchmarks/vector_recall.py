@@ -2,7 +2,7 @@
 
     python benchmarks/vector_recall.py [NAME ...]
 
-Each cell has k = 1, 10 and 100. The awkward data needs sift1m-20k.npy, and fetches WordNet with apt-get.
+Each entry has k = 1, 10 and 100. The awkward data needs sift1m-20k.npy, and fetches WordNet with apt-get.
 """
 
 import sys
@@ -16,6 +16,8 @@ from common import load
 from make_data import gloss_of, nouns
 from sklearn.feature_extraction.text import TfidfVectorizer
 from vector_sets import SETS, Job, job_named
+
+from evohash.vectors.metric import unit_rows
 
 RECALLS, KS = (0.9, 0.95, 0.99), (1, 10, 100)
 N_QUERIES = 3000
@@ -58,21 +60,49 @@ def places_in_cities() -> Job:
     return split(cities[rng.integers(30, size=203_000)] + rng.normal(0, 0.05, (203_000, 2)))
 
 
-def tf_idf(n_rows: int) -> Job:
+def tf_idf() -> Job:
     with tempfile.TemporaryDirectory() as scratch:
-        texts = nouns(Path(scratch), gloss_of, n_rows + N_QUERIES)
+        texts = nouns(Path(scratch), gloss_of, 20_000 + N_QUERIES)
     return split(TfidfVectorizer(max_features=2000, dtype=np.float32).fit_transform(texts).toarray(), "cosine")
 
 
 def later_rows(change: Callable[[np.ndarray], np.ndarray]) -> Job:
-    """The model learns from the first rows. The others, and the queries, have changed since."""
+    """The rows of a second add, and the queries, are unlike those of the first."""
     job = split(np.array(load("photo-sift")[:43_000], np.float32))
     return Job(np.vstack([job.rows[:20_000], change(job.rows[20_000:])]), change(job.queries), adds=2)
 
 
-def few_rows_for_the_model(n_rows: int) -> Job:
-    job = split(load("glosses")[: n_rows + N_QUERIES], "cosine")
-    return Job(job.rows, job.queries, job.metric, model_rows=5)
+def other_queries(change: Callable[[np.ndarray], np.ndarray], metric: str = "euclidean") -> Job:
+    job = split(np.array(load("photo-sift")[:103_000], np.float32), metric)
+    return Job(job.rows, change(job.queries[:1000]), metric)
+
+
+def sparse(rows: np.ndarray) -> np.ndarray:
+    return rows * (np.random.default_rng(0).random(rows.shape) < 0.1)
+
+
+def one_hot(rows: np.ndarray) -> np.ndarray:
+    return np.eye(rows.shape[1])
+
+
+def means_of_eight(rows: np.ndarray) -> np.ndarray:
+    return sum(np.roll(rows, shift, axis=0) for shift in range(8)) / 8
+
+
+def large_where_rows_are_small(metric: str) -> Job:
+    rng, sizes = np.random.default_rng(0), np.r_[np.ones(8), np.full(56, 0.05)]
+    return Job(rng.normal(size=(20_000, 64)) * sizes, rng.normal(size=(1000, 64)) / sizes, metric)
+
+
+def placeholders(share: float) -> Job:
+    job = split(np.array(load("photo-sift")[:103_000], np.float32))
+    job.rows[np.random.default_rng(0).random(len(job.rows)) < share] = 0
+    return job
+
+
+def skewed_copies() -> Job:
+    job = split(np.array(load("photo-sift")[:23_000], np.float32))
+    return Job(job.rows[np.random.default_rng(0).zipf(1.3, 200_000) % len(job.rows)], job.queries)
 
 
 JOBS: dict[str, Callable[[], Job]] = {
@@ -82,12 +112,17 @@ JOBS: dict[str, Callable[[], Job]] = {
     "SIFT, every other row / 512": two_scales,
     "15 normal features and epoch seconds": a_column_of_times,
     "200,000 places around 30 cities": places_in_cities,
-    "TF-IDF, 10,000 x 2,000": partial(tf_idf, 10_000),
-    "TF-IDF, 20,000 x 2,000": partial(tf_idf, 20_000),
+    "TF-IDF, 20,000 x 2,000": tf_idf,
     "Later rows moved by 150": partial(later_rows, lambda rows: rows + 150),
-    "Later rows of length 1": partial(later_rows, lambda rows: rows / np.linalg.norm(rows, axis=1, keepdims=True)),
-    "A model from 5 of 7,000 documents": partial(few_rows_for_the_model, 7000),
-    "A model from 5 of 20,000 documents": partial(few_rows_for_the_model, 20_000),
+    "SIFT, sparse queries": partial(other_queries, sparse),
+    "SIFT, queries of length 1": partial(other_queries, unit_rows),
+    "SIFT, one-hot queries, dot": partial(other_queries, one_hot, "dot"),
+    "SIFT, means of eight rows as queries": partial(other_queries, means_of_eight),
+    "Queries large where the rows are small, dot": partial(large_where_rows_are_small, "dot"),
+    "Queries large where the rows are small, cosine": partial(large_where_rows_are_small, "cosine"),
+    "SIFT, 90% of the rows zeros": partial(placeholders, 0.9),
+    "SIFT, 98% of the rows zeros": partial(placeholders, 0.98),
+    "SIFT, some rows repeated very often": skewed_copies,
 }
 
 if __name__ == "__main__":

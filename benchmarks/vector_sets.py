@@ -30,7 +30,6 @@ class Job:
     rows: np.ndarray
     queries: np.ndarray
     metric: str = "euclidean"
-    model_rows: int = 1000
     adds: int = 1
 
     @cached_property
@@ -42,14 +41,14 @@ class Job:
         ids, kth = ids.astype(np.int64), self.true_distances[:, ids.shape[1] - 1, None]
         is_row = (ids >= 0) & (ids < len(self.rows))
         distances = Metric.named(self.metric).distances(self.queries, self.rows[np.where(is_row, ids, 0).ravel()])
-        return float(np.mean(is_row & (distances <= kth + 1e-6 * np.abs(kth))))
+        return float(np.mean(is_row & (distances <= kth + 1e-7 * np.abs(kth))))
 
     @contextmanager
     def collection(self, n_jobs: int = 1) -> Iterator[evohash.Collection]:
-        """The search by vectors does not use the model, so that is the cheapest one."""
-        hasher = evohash.make_hasher("lsh", n_bits=64, metric=self.metric, random_state=0)
-        hasher.fit(self.rows[: self.model_rows])
-        with tempfile.TemporaryDirectory() as folder, evohash.Collection.create(folder, hasher, n_jobs=n_jobs) as db:
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            evohash.Collection.create(folder, metric=self.metric, n_jobs=n_jobs) as db,
+        ):
             for rows in np.array_split(self.rows, self.adds):
                 db.add(rows)
             yield db

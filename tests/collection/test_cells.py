@@ -10,7 +10,6 @@ import pytest
 from awkward_data import clustered
 from scipy.spatial.distance import cdist
 
-import evohash
 from evohash import Collection
 from evohash.cli.app import run
 from evohash.collection.collection import snapshot_of
@@ -28,10 +27,7 @@ def cells_for_few_rows(monkeypatch):
 
 
 def filled(folder, rows, metric="euclidean"):
-    db = Collection.create(
-        folder,
-        evohash.make_hasher("lsh", n_bits=8, metric=metric, random_state=0).fit(ROWS[:99, :1] * np.ones(rows.shape[1])),
-    )
+    db = Collection.create(folder, metric=metric)
     db.add(rows)
     return db
 
@@ -82,7 +78,7 @@ def test_without_limits_the_kernel_is_an_exact_search(built):
         QUERIES[:40], 15, (1e4, 700.0, 0.0, 1.0, 0.0, 1.0, 1.0), None, 1
     )  # no round's candidates fit
     assert (recall_of(found, true[:40]), scanned) == (1, 40 * len(ROWS))
-    np.testing.assert_equal(found, db.search(QUERIES[:40], 15, recall=1))
+    np.testing.assert_equal((np.float32(found[0]), found[1]), db.search(QUERIES[:40], 15, recall=1))
 
 
 def test_a_query_gets_one_answer_in_any_batch_on_any_threads(built):
@@ -95,7 +91,7 @@ def test_a_query_gets_one_answer_in_any_batch_on_any_threads(built):
 
 
 def test_a_stored_row_finds_itself(built):
-    if built[0].hasher.metric != "dot":
+    if built[0].info()["metric"] != "dot":
         assert built[0].search(ROWS, k=1, recall=0.5)[1].ravel().tolist() == list(range(len(ROWS)))
     else:
         assert built[0].search(np.zeros((1, 24)), k=3)[1].tolist() == [[0, 1, 2]]  # all tie
@@ -189,7 +185,7 @@ def test_many_small_adds_end_up_indexed(tmp_path, monkeypatch):
         assert list(db) == list(range(8100))
 
 
-def test_rows_added_later_need_not_be_like_the_models(tmp_path):
+def test_rows_added_later_need_not_be_like_the_first(tmp_path):
     with filled(tmp_path, ROWS[:50]) as db:
         db.add(ROWS[50:] + 150)
         true = true_distances(QUERIES + 150, np.vstack([ROWS[:50], ROWS[50:] + 150]))
@@ -211,7 +207,7 @@ def test_without_a_sound_index_the_search_is_exact_and_says_so(built, tmp_path, 
 
 def test_damaged_row_numbers_do_not_crash(built):
     data = np.fromfile(next(built[0].path.glob("*.cells")), np.uint8)
-    index = CellIndex(data, ROWS, METRICS[built[0].hasher.metric])
+    index = CellIndex(data, ROWS, METRICS[built[0].info()["metric"]])
     start = index.sizes.offsets()["rows"]
     data[start:] = np.random.default_rng(0).integers(256, size=len(data) - start)
     for allowed in (None, np.ones(len(ROWS), bool)):

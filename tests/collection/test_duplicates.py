@@ -44,7 +44,7 @@ def test_a_threshold_needs_no_model_and_links_every_near_pair(tmp_path, digits, 
             db.duplicates(radius=3)
 
 
-@pytest.mark.parametrize(("metric", "threshold"), [("euclidean", 3.7), ("cosine", 0.12), ("dot", 3.7)])
+@pytest.mark.parametrize(("metric", "threshold"), [("euclidean", 4.3), ("cosine", 0.19), ("dot", 4.3)])
 def test_a_cell_index_finds_the_near_pairs_at_its_recall(tmp_path, metric, threshold, monkeypatch):
     monkeypatch.setattr(vector_search, "CELLS_FROM_ROWS", 4000)
     X = clustered(5000)
