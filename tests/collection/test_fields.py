@@ -99,7 +99,7 @@ def test_fields_follow_their_rows(db, digits):
     expected = {id: {"n": n, "old": True} for n, id in enumerate(ids) if not 10 <= n < 20} | {"id-4": {"n": 400}}
     for change in (db.verify, db.compact, lambda: db.refit(LSH(16)), db.verify):
         change()
-        assert db.fields(expected) == list(expected.values())
+        assert db.fields(list(expected)) == list(expected.values())
     db.add(digits[0][0], ["id-12"])
     assert db.fields("id-12") == {}
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from evohash import Collection
+from evohash.files.written_values import readings
 
 COMPARISONS = {"$eq": operator.eq, "$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
@@ -150,3 +151,16 @@ def test_a_refusal_ends_when_its_value_is_gone(tmp_path):
                 allowed(db, {"x": {"$lt": 100}})
             mend()
         assert allowed(db, {"x": {"$lt": 100}}) == [0, 1]
+
+
+def test_any_text_has_a_style_and_a_number_keeps_its_digits():
+    rng = np.random.default_rng(0)
+    pieces = [*"0159..,,-+e$€%()' /:T²", "000", "2024", "01", "inf", "Mar", "pm", "Z", "\u0661"]
+    for text in ("".join(rng.choice(pieces, size)) for size in rng.integers(1, 8, size=5000)):
+        style, *values = readings(text)
+        if style.kind == "number" and not {*"ei"} & {*text}:
+            assert {digits_of(f"{value:.15g}") for value in values if value} <= {digits_of(text)} or len(text) > 15
+
+
+def digits_of(text):
+    return "".join(filter(str.isdigit, text.partition("e")[0])).strip("0")

@@ -23,7 +23,7 @@ from evohash.files.written_values import Style, UnreadableError, is_first_way, n
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1), timedelta(microseconds=1)
 _EPOCH_IN_UTC = _EPOCH.replace(tzinfo=UTC)
 _ISO_START = re.compile(r"\d{4}(-((0\d|1[0-2])(-(([0-2]\d|3[0-2])([T ][\d:.]*)?)?)?)?)?[~\uffff]?")
-_LARGEST_PART_FIRST = re.compile(r"0000[-_/ T].*|0{8}\D.*|00:00[0:.]*")
+_LARGEST_PART_FIRST = re.compile(r"0000[-_/: T].*|0{8}\D.*|00:00[0:.]*")
 _NUMERIC = ("number", "date", "numeric")
 _NO_COLUMN = FieldColumn()
 _NO_ZONE = "has no time zone. Compare it with a date or time that has none either"

@@ -15,6 +15,8 @@ from uuid import UUID
 
 import numpy as np
 
+from evohash.files.arrow import python_values
+
 MAX_FIELDS = 1000
 MAX_NAME_CHARACTERS = 1000
 MAX_TEXT_CHARACTERS = 10_000_000
@@ -145,12 +147,14 @@ def _shown(value: Any) -> str:
 
 def items_of(column: Any) -> list[Any]:
     """The values of a list, or of an array of NumPy, pandas or Arrow, with no digit added and no date made a number."""
-    number_type = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
-    if narrow := re.fullmatch(r"(float|float32)(\[pyarrow])?|(float16|halffloat)(\[pyarrow])?", number_type):
+    if hasattr(column, "to_pylist"):
+        return python_values(column)
+    number_type = str(getattr(column, "dtype", "")).lower().removesuffix("[pyarrow]")
+    if narrow := re.fullmatch("(float|float32)|float16|halffloat", number_type):
         return list(np.asarray(column, np.float32 if narrow[1] else np.float16))
     if isinstance(column, np.ndarray) and column.dtype.kind in "Mm":
         return list(column)
-    lister = next((getattr(column, way) for way in ("to_pylist", "to_list", "tolist") if hasattr(column, way)), None)
+    lister = next((getattr(column, way) for way in ("to_list", "tolist") if hasattr(column, way)), None)
     return lister() if lister else list(column)
 
 

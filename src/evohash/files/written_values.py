@@ -5,7 +5,6 @@ Each text has a `Style`, and the styles of a whole column settle the way, or sho
 """
 
 import re
-import unicodedata
 from collections.abc import Collection
 from contextlib import suppress
 from datetime import date
@@ -18,13 +17,13 @@ _LONGEST = 100
 _NO_VALUE = re.compile(
     r"#(div/0!|[a-z]+[!?])|#{3,}|err:\d+|nat|<na>|\\n|0000-00-00[ 0:]*|[$€£]? ?[-\u2013\u2014]+", re.I
 )
-_TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019", "--'")
+_TYPOGRAPHY = str.maketrans("\u2212\u2013\u2019", "--'") | {wide: wide - 0xFEE0 for wide in range(0xFF01, 0xFF5F)}
 
-_CURRENCY = r"[A-Z]{0,2}[$£¥\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč"
+_CURRENCY = r"[A-Z]{0,2}[$£¥\uffe5\u20a0-\u20bf]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL|kr\.?|zł|Kč"
 _UNIT = re.compile(rf"^([-+(]?) ?({_CURRENCY}) ?| ?({_CURRENCY}|%)(?=[-)]?$)")
 _PLAIN = re.compile(r"-?(?:(?:0|[1-9]\d{0,17})(\.(?:\d\d?|\d{4,}))?|(inf))", re.ASCII)
 _SIGNED = re.compile(r"\((.+)\)|(.+)-|-(.+)|\+?(.+)")
-_DIGITS = r"(?=.?\d)([1-9]\d{0,2}([,' ])(?:\d{3}\2|\d\d,)*\d{3}|\d*)(\.\d*)?([eE][-+]?\d{1,3})?"
+_DIGITS = r"(?=\.?\d)([1-9]\d{0,2}([,' ])(?:\d{3}\2|\d\d,)*\d{3}|\d*)(\.\d*)?([eE][-+]?\d{1,3})?"
 _NUMBER, _SWAPPED = re.compile(_DIGITS, re.ASCII), str.maketrans(".,", ",.")
 # As a number, "007" would lose its zeros, "+41" its sign, and a long code its last digits.
 _CODE = re.compile(r"\+[\d ]+|\d+e\d+|\d+([ .]\d{3}){2,}", re.I)
@@ -101,7 +100,7 @@ def readings(text: str) -> tuple[Style, Any, Any]:
         with suppress(ValueError):
             value = from_iso(text)
             return _ISO_STYLES[getattr(value, "tzinfo", None) is not None], value, value
-    text = " ".join(unicodedata.normalize("NFKC", text).translate(_TYPOGRAPHY).split())
+    text = " ".join(text.translate(_TYPOGRAPHY).split())
     if is_missing(text) or _NO_VALUE.fullmatch(text):
         return _MISSING, None, None
     if not re.search(r"\d", text):
@@ -168,7 +167,7 @@ def _as_number(text: str) -> tuple[Style, Any, Any] | None:
         return None
     is_code = _CODE.fullmatch(text) or re.match(r"0\d", digits) or (type(first) is int and first >= 2**63)
     shape = "code" if is_code else "()" if signed.lastindex in (1, 2) and not unit and digits.isdigit() else ""
-    way = _way(first, second, unit.endswith(("$", "£", "¥")) or ("." in digits and unit in ("", "%")))
+    way = _way(first, second, unit.endswith(("$", "£", "¥", "\uffe5")) or ("." in digits and unit in ("", "%")))
     return Style("number", way, unit, shape), first and sign * first, second and sign * second
 
 
