@@ -25,8 +25,7 @@ from common import Split, load, seconds, split_of
 from database_tables import METRICS, Table, row
 
 import evohash
-from evohash.export.postgres_routines import names_for
-from evohash.export.postgres_statements import EF_SEARCH, statements
+from evohash.export.postgres_statements import EF_SEARCH, names_for, statements
 from evohash.export.sql import SHORTLIST
 from evohash.metrics.neighbors import exact_neighbors
 

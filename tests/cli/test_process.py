@@ -136,6 +136,7 @@ def test_building_adding_and_searching_import_no_scikit_learn(tmp_path):
         "add db rows.csv --replace",
         "search db rows.csv --where day>2024-01-01 --show all",
         "inspect db",
+        "export db -o rows.sql --vectors --show all",
     ]
     script = (
         "import sys; from evohash.cli.app import run\n"

@@ -1,6 +1,5 @@
 """The `export` command."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -9,7 +8,7 @@ from typer import Argument, Option
 import evohash
 from evohash.cli.fields import Show, shown_fields
 from evohash.cli.options import Force, refuse
-from evohash.cli.output import check_output, say
+from evohash.cli.output import check_output, quoted, say
 from evohash.cli.source import need_model
 from evohash.runtime.wording import counted
 
@@ -31,7 +30,7 @@ def export(
     from evohash.export.formats import MODEL_FORMATS, export_collection, export_model, format_of
 
     check_output(output, force, inputs=[source])
-    format, name = format_of(output, format), shlex.quote(str(source))
+    format, name = format_of(output, format), quoted(source)
     what = "the model" if format == "model" else "the encoder"
     if not source.exists():
         raise FileNotFoundError(f"There is no collection or model file {source}.")
@@ -58,7 +57,7 @@ def export(
     if format == "pgvector":
         if source.is_file():
             say(f"Its functions serve the table {table}. --table names another.")
-        say(f"Load it: psql DATABASE -v ON_ERROR_STOP=1 -f {shlex.quote(str(output))}")
+        say(f"Load it: psql DATABASE -v ON_ERROR_STOP=1 -f {quoted(output)}")
     if format in ("pgvector", "sqlite-vec") and (hasher or vectors):
         place = "first lines" if format == "pgvector" else f"table {table}_statements"
         say(f"The statements that use it are in its {place}.")

@@ -5,6 +5,8 @@ import io
 import json
 import os
 import re
+import shlex
+import subprocess
 import sys
 import time
 from collections.abc import Iterable, Sequence
@@ -46,6 +48,11 @@ def say(message: str, *, label: str = "", style: str = "") -> None:
 
 def note(message: str) -> None:
     say(message, label="Note", style="yellow")
+
+
+def quoted(path: Path) -> str:
+    """For a command that the user is to copy. Windows's shells differ on single quotes."""
+    return subprocess.list2cmdline([path]) if os.name == "nt" else shlex.quote(str(path))
 
 
 def since(start: float) -> str:

@@ -98,7 +98,7 @@ def search(
         shown = shown_fields(db, show)
         source, limit = source_of(queries, jobs, key=key, id_column=id_column, transpose=transpose), None
         if isinstance(source, PictureSource) and schema.recipe:
-            from evohash.pictures.searching import search_turns, turned_limit
+            from evohash.pictures.collection import search_turns, turned_limit
 
             limit = turned_limit(schema, turned, db.keeps_vectors and radius is None and rank in (None, "exact"))
             source.with_turns = limit is not None

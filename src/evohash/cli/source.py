@@ -7,12 +7,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
 from pathlib import Path
-from shlex import quote
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import evohash
 from evohash.cli.options import expand, matches, refuse, vector_paths
-from evohash.cli.output import note
+from evohash.cli.output import note, quoted
 from evohash.cli.pictures import are_pictures, read_pictures
 from evohash.runtime.parameters import ArgumentError
 
@@ -167,7 +166,7 @@ def load_model(path: Path, jobs: int) -> "Hasher":
 
 def need_model(db: "evohash.Collection", path: Path, purpose: str, otherwise: str = "") -> None:
     if not state_of(db).has_model:
-        step = f"evohash refit {quote(str(path))}"
+        step = f"evohash refit {quoted(path)}"
         raise ValueError(f"{purpose} needs codes, and {path} has no model yet. {otherwise}To learn one, run: {step}")
 
 
@@ -175,7 +174,7 @@ def note_if_stale(db: "evohash.Collection", path: Path) -> None:
     from evohash.collection.refit import why_stale
 
     if cause := why_stale(state_of(db)):
-        remedy = f"run: evohash refit {quote(str(path))}" if db.keeps_vectors else "build it anew from all the vectors."
+        remedy = f"run: evohash refit {quoted(path)}" if db.keeps_vectors else "build it anew from all the vectors."
         note(f"{cause} For better codes, {remedy}")
 
 

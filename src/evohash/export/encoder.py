@@ -17,7 +17,6 @@ EXPORTED_METHODS = (
     *("rank-hash", "itq", "lsh", "pcah", "sign", "ssh", "s3plh", "usplh", "sth"),
     *("rank-ece", "ece", "rbpl-ece"),
 )
-N_PLANES = 4
 
 
 # A step's `name` stands for its arrays, so that steps which compute the same are equal.

@@ -4,19 +4,18 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evohash.collection.collection import BaseCollection, snapshot_of, snapshot_with_fields
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.stored_fields import check_shown
 from evohash.export import files, postgres, sqlite
-from evohash.export.onnx_model import onnx_model
-from evohash.export.python_source import python_source
 from evohash.export.rows import ExportRows
 from evohash.files.writing import check_parent
-from evohash.hashers.base import Hasher
-from evohash.hashers.traits import warn_if_hamming_misleads
 from evohash.runtime.atomic import atomic_path
+
+if TYPE_CHECKING:
+    from evohash.hashers.base import Hasher
 
 SUFFIXES = {
     "npy": [".npy"],
@@ -81,6 +80,8 @@ def export_collection(
     with ExitStack() as stack:
         state, catalog = stack.enter_context(snapshot_with_fields(db)) if names else (state, None)
         if state.has_model:
+            from evohash.hashers.traits import warn_if_hamming_misleads
+
             warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
         rows = ExportRows(state, catalog, names, table, vectors)
         has_id_file = format == "npy" or (id_files and rows.has_text_ids)
@@ -103,8 +104,12 @@ def _shown_names(state: Snapshot, show: Any) -> list[str]:
 
 
 def export_model(
-    hasher: Hasher, path: Path, format: str | None, *, table: str = "codes", force: bool, sources: Sequence[Path] = ()
+    hasher: "Hasher", path: Path, format: str | None, *, table: str = "codes", force: bool, sources: Sequence[Path] = ()
 ) -> list[Path]:
+    from evohash.export.onnx_model import onnx_model  # late, since these import scikit-learn
+    from evohash.export.postgres_routines import encoder_script
+    from evohash.export.python_source import python_source
+
     path = Path(os.path.expanduser(path))
     if (format := format_of(path, format)) not in (*MODEL_FORMATS, "pgvector"):
         raise ValueError(
@@ -117,7 +122,7 @@ def export_model(
         elif format == "onnx":
             scratch.write_bytes(onnx_model(hasher))
         else:
-            text = python_source(hasher) if format == "python" else postgres.encoder_script(hasher, table)
+            text = python_source(hasher) if format == "python" else encoder_script(hasher, table)
             scratch.write_bytes(text.encode())
     return [path]
 

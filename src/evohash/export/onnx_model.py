@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from evohash.export.encoder import (
-    N_PLANES,
     QUERIES,
     Added,
     Encoder,
@@ -21,6 +20,7 @@ from evohash.export.encoder import (
     Trees,
     encoder_of,
 )
+from evohash.export.sql import N_PLANES
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, QUOTIENT, SUBTRACT, Forest
 from evohash.hashers.base import Hasher
 from evohash.hashers.planes import STEP_SHARES

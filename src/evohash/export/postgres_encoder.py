@@ -3,7 +3,6 @@
 import numpy as np
 
 from evohash.export.encoder import (
-    N_PLANES,
     QUERIES,
     Added,
     Encoder,
@@ -17,13 +16,14 @@ from evohash.export.encoder import (
     encoder_of,
     in_order,
 )
+from evohash.export.postgres_statements import MOST_DIMENSIONS
+from evohash.export.sql import N_PLANES
 from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, QUOTIENT, SUBTRACT
 from evohash.hashers.base import Hasher
 from evohash.hashers.planes import MAX_PLANES, STEP_SHARES
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS
 from evohash.learning.scaling import Scaling
 
-MOST_DIMENSIONS = 16_000  # of pgvector's type
 MOST_WEIGHTS = 32_000_000  # they are one function's text, at about 12 bytes each
 _LARGEST_FACTOR = 1e30
 

@@ -1,21 +1,19 @@
-"""The routines around an encoder in PostgreSQL: those that keep a column of codes filled, and models apart.
+"""What a model adds to a script for PostgreSQL: routines that keep a column of codes filled, and models apart.
 
 A column of codes names its model in its comment. Queries check that, and so does the loading of another encoder.
 """
 
 import re
-from hashlib import sha256
 
-from evohash.export.encoder import Encoder
-from evohash.export.postgres_encoder import encoder_functions
-from evohash.export.sql import quoted
+from evohash.export import postgres_statements as sql
+from evohash.export.encoder import EXPORTED_METHODS, Encoder
+from evohash.export.postgres_encoder import encoder_functions, postgres_encoder_of
+from evohash.export.rows import ExportRows
 from evohash.hashers.base import Hasher
+from evohash.hashers.names import method_of
+from evohash.runtime.wording import note
 
 MODEL_MARK, _UNFINISHED, _ROUTINE_MARK = "evohash model ", " (unfinished)", "Written by evohash"
-LONGEST_NAME = 63  # in bytes; PostgreSQL cuts the rest off
-_LONGEST_PREFIX = LONGEST_NAME - len("_encode_query")
-_ENCODER = ("fingerprint", "encode", "encode_query", "query_planes", "weights", "feed_back")
-_AROUND_IT = ("check", "attach", "attach_live", "fill")
 _MARKED_COLUMNS = f"""\
 SELECT objsubid, substr(description, {len(MODEL_MARK) + 1}) AS model FROM pg_description
         WHERE objoid = to_regclass('{{table}}') AND classoid = 'pg_class'::regclass AND objsubid > 0
@@ -150,27 +148,37 @@ END
 $$"""
 
 
-def names_for(table: str) -> dict[str, str]:
-    """For the templates: "table", and each function's name, which starts with the table's and is in its schema."""
-    parts = table.split(".") if isinstance(table, str) else []
-    # Only characters that need no escape in a string, a comment or a pattern of `format`, where the names stand.
-    if len(parts) not in (1, 2) or not all(
-        re.fullmatch(r"\w([\w -]*\w)?", part) and len(part.encode()) <= LONGEST_NAME for part in parts
-    ):
-        raise ValueError(
-            f"The table cannot be named {table!r}. Use up to {LONGEST_NAME} bytes of letters, digits and underscores, "
-            "with spaces or hyphens between them and no quotes; a schema and a dot may come first."
-        )
-    *schema, prefix = parts
-    if len(encoded := prefix.encode()) > _LONGEST_PREFIX:
-        prefix = encoded[: _LONGEST_PREFIX - 9].decode(errors="ignore") + "_" + sha256(encoded).hexdigest()[:8]
-    names = {function: f"{prefix}_{function}" for function in (*_ENCODER, *_AROUND_IT)}
-    if schema or not re.fullmatch("[a-z_][a-z0-9_]*", prefix):
-        names = {function: quoted(*schema, name) for function, name in names.items()}
-    return names | {"table": quoted(*parts)}
+def encoder_script(hasher: Hasher, table: str) -> str:
+    """Plain SQL, with none of psql's own commands, so that a tool for migrations can run it."""
+    names, encoder = sql.names_for(table), postgres_encoder_of(hasher)
+    statements = sql.attaching(names, hasher.n_bits)
+    statements |= sql.statements(names, hasher.metric, has_encoder=True, has_vectors=True)
+    head = sql.head(f"The encoder for the table {names['table']}, {_origin(hasher)}", statements)
+    return f"{head}BEGIN;\n{sql.EXTENSION}{_routines(hasher, names, encoder)}COMMIT;\n"
 
 
-def routines(hasher: Hasher, names: dict[str, str], encoder: Encoder | None) -> str:
+def around_rows(rows: ExportRows, names: dict[str, str]) -> tuple[str, str, str]:
+    """The script's opening comment, and what the model needs before and after the rows."""
+    hasher, encoder = rows.state.hasher, None
+    if method_of(hasher) in EXPORTED_METHODS:
+        try:
+            encoder = postgres_encoder_of(hasher)
+        except ValueError as error:  # a table of codes is of use without one
+            note(f"The script holds no encoder. {error}")
+    contents = {"has_encoder": encoder is not None, "has_vectors": rows.has_vectors}
+    statements = {"insert": sql.insert(names, **contents)}
+    statements |= sql.statements(names, rows.metric, **contents)
+    mark = f"COMMENT ON COLUMN {names['table']}.code IS '{MODEL_MARK}{hasher.fingerprint_}';\n"
+    trigger = TRIGGER.format(**names, columns="embedding, code") + ";\n" if all(contents.values()) else ""
+    head = sql.head(f"{rows.n_rows:,} codes, {_origin(hasher)}", statements)
+    return head, mark + _routines(hasher, names, encoder), trigger
+
+
+def _origin(hasher: Hasher) -> str:
+    return f"from evohash model {hasher.fingerprint_}: {hasher.n_bits} bits, for the {hasher.metric} metric"
+
+
+def _routines(hasher: Hasher, names: dict[str, str], encoder: Encoder | None) -> str:
     """The statements that create them, after one that refuses to replace what is not ours or is still in use."""
     fields = names | {"model": hasher.fingerprint_, "n_bits": hasher.n_bits}
     texts = {f"{names['check']}(fingerprint text)": _CHECK.format(**fields)}

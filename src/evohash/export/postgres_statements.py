@@ -1,16 +1,53 @@
-"""The statements that use an export in PostgreSQL. The export lists them, and the guide shows the same."""
+"""The names in an export to PostgreSQL, and the statements that use it. It lists them, and the guide shows some."""
 
+import re
+from hashlib import sha256
 from textwrap import indent
 
-from evohash.export.encoder import N_PLANES
-from evohash.export.sql import SHORTLIST, Statement
+from evohash.export.sql import N_PLANES, SHORTLIST, Statement, quoted
 
+EXTENSION = "CREATE EXTENSION IF NOT EXISTS vector;\n"
 EF_SEARCH = 200
+MOST_DIMENSIONS = 16_000  # of pgvector's type
+LONGEST_NAME = 63  # in bytes; PostgreSQL cuts the rest off
+_LONGEST_PREFIX = LONGEST_NAME - len("_encode_query")
+_ENCODER = ("fingerprint", "encode", "encode_query", "query_planes", "weights", "feed_back")
+_AROUND_IT = ("check", "attach", "attach_live", "fill")
 _MOST_INDEXED_DIMENSIONS = 2000  # of pgvector's HNSW on its type vector
 
 _DISTANCES = {"euclidean": "<->", "cosine": "<=>", "dot": "<#>"}
 # The cast lets the column be an array of numbers.
 _RERANKED = "SELECT id, embedding::vector {} $1 AS distance FROM (\n{}\n) AS shortlist ORDER BY distance LIMIT 10;"
+
+
+def names_for(table: str) -> dict[str, str]:
+    """For the templates: "table", and each function's name, which starts with the table's and is in its schema."""
+    parts = table.split(".") if isinstance(table, str) else []
+    # Only characters that need no escape in a string, a comment or a pattern of `format`, where the names stand.
+    if len(parts) not in (1, 2) or not all(
+        re.fullmatch(r"\w([\w -]*\w)?", part) and len(part.encode()) <= LONGEST_NAME for part in parts
+    ):
+        raise ValueError(
+            f"The table cannot be named {table!r}. Use up to {LONGEST_NAME} bytes of letters, digits and underscores, "
+            "with spaces or hyphens between them and no quotes; a schema and a dot may come first."
+        )
+    *schema, prefix = parts
+    if len(encoded := prefix.encode()) > _LONGEST_PREFIX:
+        prefix = encoded[: _LONGEST_PREFIX - 9].decode(errors="ignore") + "_" + sha256(encoded).hexdigest()[:8]
+    names = {function: f"{prefix}_{function}" for function in (*_ENCODER, *_AROUND_IT)}
+    if schema or not re.fullmatch("[a-z_][a-z0-9_]*", prefix):
+        names = {function: quoted(*schema, name) for function, name in names.items()}
+    return names | {"table": quoted(*parts)}
+
+
+def head(contents: str, statements: dict[str, Statement]) -> str:
+    lines = [
+        f"{contents}.",
+        "It needs PostgreSQL 13 and pgvector 0.7, or later. Load it: psql DATABASE -v ON_ERROR_STOP=1 -f THIS_FILE",
+    ]
+    for purpose, sql in statements.values():
+        lines += ["", f"{purpose}:", *(f"    {line}" for line in sql.split("\n"))]
+    return "".join(f"-- {line}".rstrip() + "\n" for line in lines)
 
 
 def _first(count: int, columns: str, source: str, order: str) -> str:

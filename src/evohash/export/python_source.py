@@ -6,7 +6,6 @@ import textwrap
 import numpy as np
 
 from evohash.export.encoder import (
-    N_PLANES,
     QUERIES,
     Added,
     Encoder,
@@ -20,6 +19,7 @@ from evohash.export.encoder import (
     encoder_of,
     in_order,
 )
+from evohash.export.sql import N_PLANES
 from evohash.gp.rendering import formulas
 from evohash.hashers.base import Hasher
 from evohash.hashers.planes import MAX_PLANES, STEP_SHARES

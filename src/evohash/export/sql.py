@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+N_PLANES = 4  # of a query, in every encoder too
 SHORTLIST = 50
 
 

@@ -5,10 +5,9 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from evohash.export.encoder import N_PLANES
 from evohash.export.fields import spelled
 from evohash.export.rows import ExportRows
-from evohash.export.sql import SHORTLIST, Statement, quoted
+from evohash.export.sql import N_PLANES, SHORTLIST, Statement, quoted
 from evohash.hashers.names import method_of
 from evohash.runtime.extras import require
 
