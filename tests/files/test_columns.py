@@ -183,6 +183,13 @@ def test_uuids_are_ids_as_text(tmp_path, name):
     assert read_vectors(tmp_path / name).ids.tolist() == list(map(str, ids))
 
 
+@pytest.mark.parametrize("kind", [pa.string_view(), pa.large_string(), pa.dictionary(pa.int8(), pa.string())])
+def test_ids_in_any_of_arrows_kinds_of_text(tmp_path, kind):
+    write_stream(pa.table({"sku": pa.array(list("abc"), kind), "v": np.eye(3).tolist()}), str(tmp_path / "a.arrow"))
+    with pytest.warns(UserWarning, match="took 'sku' for the ids"):
+        assert read_vectors(tmp_path / "a.arrow").ids.tolist() == list("abc")
+
+
 WITHOUT_PANDAS_OR_ZONES = """
 import sys, zoneinfo
 from datetime import UTC, datetime, time, timedelta

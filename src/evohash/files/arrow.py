@@ -16,6 +16,7 @@ from evohash.vectors.rows import MAX_DIMENSIONS
 
 ARROW_MARKS = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff")
 _BATCH_ROWS = 4096
+_UUID = "fixed_size_binary[16]"  # with or without the mark arrow.uuid, which older pyarrow does not know
 _NUMBER = r"(u?int\d+|halffloat|float|double|bool|decimal\d+\(.*\))"
 _NUMBERS = re.compile(_NUMBER)
 _LISTS = re.compile(rf"\w*list\w*<[^:]*: {_NUMBER}( not null)?>(\[\d+\])?")
@@ -44,10 +45,9 @@ class ArrowSheet(Sheet):
         for field in fields:
             if self.arrow.types.is_struct(field.type):
                 yield from self._leaves(field.type, (*above, field.name))
-            elif _is_uuid(field.type):
-                yield (*above, field.name), "string"
             else:
-                yield (*above, field.name), str(getattr(field.type, "storage_type", field.type))
+                kind = str(getattr(field.type, "storage_type", field.type))
+                yield (*above, field.name), "string" if kind == _UUID else kind
 
     def _open_ipc(self) -> Any:
         ipc, source = self.arrow.ipc, self.arrow.memory_map(str(self.path))
@@ -92,7 +92,10 @@ class ArrowSheet(Sheet):
         for numbers, arrays in self._arrays(plain, _BATCH_ROWS) if plain else ():
             here = rows[(rows >= numbers.start) & (rows < numbers.stop)] - numbers.start
             for place, array in zip(plain, arrays, strict=True) if len(here) else ():
-                drawn[place] += as_list(_values(array.take(here)))
+                if _TEXTS.match(self.fields[place][1]):  # `take` refuses Polars' string_view
+                    drawn[place] += [python_values(array.slice(row, 1))[0] for row in here]
+                else:
+                    drawn[place] += as_list(_values(array.take(here)))
         for place, array in zip(rest, next(self._arrays(rest, 20), (0, []))[1] if rest else (), strict=False):
             drawn[place] = as_list(_values(array))
         return [self._column(place, own) for place, own in enumerate(drawn) if n_rows], rows, n_rows
@@ -114,11 +117,7 @@ def _follow(batch: Any, steps: tuple[str, ...]) -> Any:
     array = batch[steps[0]]
     for step in steps[1:]:
         array = array.flatten()[array.type.get_field_index(step)]
-    return array if _is_uuid(array.type) else getattr(array, "storage", array)
-
-
-def _is_uuid(kind: Any) -> bool:
-    return getattr(kind, "extension_name", "") == "arrow.uuid"
+    return getattr(array, "storage", array)
 
 
 def python_values(array: Any) -> list[Any]:
@@ -126,9 +125,10 @@ def python_values(array: Any) -> list[Any]:
     import pyarrow
 
     array = array.combine_chunks() if isinstance(array, pyarrow.ChunkedArray) else array
+    array = getattr(array, "storage", array)
     kind, types = array.type, pyarrow.types
-    if _is_uuid(kind):
-        return [value and str(UUID(bytes=value)) for value in array.storage.to_pylist()]
+    if str(kind) == _UUID:
+        return [value and str(UUID(bytes=value)) for value in array.to_pylist()]
     if types.is_dictionary(kind):
         return python_values(array.dictionary_decode())
     if types.is_list(kind) or types.is_large_list(kind) or types.is_fixed_size_list(kind):

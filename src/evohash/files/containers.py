@@ -207,11 +207,11 @@ def _matlab_parts(name: str, value: Any) -> dict[str, Stored]:
         inner = {f"{name}.{field}": value[field].item() for field in value.dtype.names} if value.size == 1 else {}
     elif value.dtype != object:
         return {name: held(value)}
-    elif all(cell.dtype.kind == "U" and cell.size == 1 for cell in value.flat):
-        return {name: Stored((value.size,), "U", lambda: np.array([cell.item() for cell in value.flat], object))}
+    elif all(item.dtype.kind == "U" and item.size == 1 for item in value.flat):
+        return {name: Stored((value.size,), "U", lambda: np.array([item.item() for item in value.flat], object))}
     else:
-        inner = {f"{name}{{{number}}}": cell for number, cell in enumerate(value.ravel("F"), 1)}
-    return {key: part for name, cell in inner.items() for key, part in _matlab_parts(name, cell).items()}
+        inner = {f"{name}{{{number}}}": item for number, item in enumerate(value.ravel("F"), 1)}
+    return {key: part for name, item in inner.items() for key, part in _matlab_parts(name, item).items()}
 
 
 def _safetensors(path: Path) -> dict[str, Stored]:

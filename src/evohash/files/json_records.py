@@ -117,7 +117,9 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _flattened(value: Any, name: str = "", depth: int = 0) -> dict[str, Any]:
     """Each value under its path, such as data[0].embedding. A list is one value, unless vectors lie within it."""
     if type(value) is dict and depth < _DEEPEST:
-        if not name and {dict, list}.isdisjoint(map(type, value.values())):
+        kinds = set(map(type, value.values()))
+        has_short_lists = list in kinds and any(type(item) is list and len(item) <= 8 for item in value.values())
+        if not (name or dict in kinds or has_short_lists):  # most records are flat already
             return value
         inner = [(f"{name}.{key}" if name else key, item) for key, item in value.items()]
     elif type(value) is list and depth < _DEEPEST and _is_taken_apart(value, depth):
@@ -183,8 +185,8 @@ def _object_as_records(path: Path, table: dict[str, Any], choices: Choices) -> l
     """The rows of an object of columns, of rows by their ids, or of pandas' "split". Empty for any other object."""
     names, rows, first = table.get("columns", 0), table.get("data", 0), next(iter(table.values()), None)
     if type(names) is type(rows) is list and all(type(row) is list and len(row) == len(names) for row in rows):
-        columns = dict(zip(map(str, names), zip(*rows, strict=True), strict=False))
-        return _zipped(columns, table.get("index") or table.get("ids"))
+        by_name = dict(zip(map(str, names), zip(*rows, strict=True), strict=False))
+        return _zipped(by_name, table.get("index") or table.get("ids"))
     if isinstance(first, dict) and all(isinstance(it, dict) and it.keys() == first.keys() for it in table.values()):
         by_outer = {key: [item[inner] for inner in first] for key, item in table.items()}
         by_inner = {inner: [item[inner] for item in table.values()] for inner in first}

@@ -13,7 +13,7 @@ import numpy as np
 
 from evohash.files.spelling import is_missing, is_number, to_float, vector_length
 
-BATCH_VALUES = 1 << 16
+BATCH_VALUES = 1 << 14  # larger batches leave the processor's cache when they are turned into columns
 SAMPLE_VALUES = 300_000
 _PACKED = re.compile(r"(?=.*[+=])[\w+/=-]{22,}|[\w/-]{100,}|(b['\"]|\\x).{16,}")
 _LONE_NUMBER = re.compile(r"(?<![a-z\d.-])-?\d+(\.\d+)?(?:e[-+]?\d+)?(?![a-z\d.-])", re.IGNORECASE)

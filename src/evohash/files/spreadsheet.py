@@ -6,11 +6,11 @@ from typing import Any
 _FORMULA = re.compile(r"'*(?:\s*[=+\-@]|[\t\r\n])")
 
 
-def as_text(cell: Any) -> Any:
+def as_text(value: Any) -> Any:
     """A string that would start a formula gets a leading apostrophe. Numbers pass unchanged."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
+    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 
-def from_text(cell: str) -> str:
+def from_text(value: str) -> str:
     """The inverse of `as_text`."""
-    return cell[1:] if cell.startswith("'") and _FORMULA.match(cell) else cell
+    return value[1:] if value.startswith("'") and _FORMULA.match(value) else value
