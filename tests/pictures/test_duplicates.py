@@ -481,6 +481,12 @@ def test_what_an_older_release_remembered_is_not_believed(advice, photos, folder
     assert advice() == first and dropped(first) == []
 
 
+def test_the_memory_is_as_private_as_the_collection(photos, folder):
+    (photos.path / "collection.sqlite").chmod(0o600)
+    photos.update(save_photos(folder, [2]))
+    assert (photos.path / "pictures.sqlite").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_collection_that_cannot_be_written_is_left_alone(photos, folder, monkeypatch):
     photo(2).rotate(180).save(save_photos(folder, range(3)) / "turned.jpg")
     photos.update(folder)

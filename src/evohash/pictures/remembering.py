@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.storage.catalog import file_uri
+from evohash.collection.storage.parts import FILE_NAME
 from evohash.collection.storage.replacing import CACHE_NAME
 from evohash.files.spill import spill_blocks
 from evohash.pictures.comparing import Verdict
@@ -22,6 +23,7 @@ from evohash.pictures.folders import File, digest_of, picture_path, version_of
 from evohash.pictures.glances import LAYOUT_DIMENSIONS, Glance
 from evohash.pictures.holdings import Holdings
 from evohash.pictures.loading import Picture
+from evohash.runtime.atomic import restrict
 from evohash.runtime.wording import note
 
 VERSION = 5  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
@@ -87,6 +89,7 @@ class Memory:
     def save_in(self, folder: Path) -> None:
         self.flush()
         with closing(_connect(f"{file_uri(folder / CACHE_NAME)}?mode=rwc")) as copy:
+            restrict(folder / CACHE_NAME, [folder / FILE_NAME])
             self._sql.backup(copy)
 
     def _rows(self, query: str, *arguments: Any) -> list[Any]:
@@ -213,6 +216,8 @@ def _opened(path: Path) -> Memory:
         if not is_usable and path.exists() and path.stat().st_size:
             path.unlink(missing_ok=True)
         with closing(_connect(f"{file_uri(path)}?mode=rwc")) as trial:
+            if not path.stat().st_size:  # it will hold thumbnails
+                restrict(path, [path.with_name(FILE_NAME)])
             trial.executescript("BEGIN IMMEDIATE; PRAGMA application_id = 1; ROLLBACK")
         return Memory(_connect(f"{file_uri(path)}?mode=rwc"))
     note(f"{path.parent} cannot be written to, so what is found now is not remembered.")
