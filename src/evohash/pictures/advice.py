@@ -50,15 +50,11 @@ class Stored:
     facts: os.stat_result
     content: Content
     holdings: Holdings
+    is_secure: bool  # whether it can be relied on to keep a picture
 
     @property
     def id(self) -> str:
         return self.ids[0]
-
-    @property
-    def is_secure(self) -> bool:
-        """Whether it can be relied on to keep a picture."""
-        return not any(_weaknesses(self.id)[:2])
 
     @property
     def bytes_freed(self) -> int:
@@ -71,16 +67,17 @@ def stored_files(
     content: Content, holdings: Holdings, files: Mapping[str, os.stat_result], companions: Companions
 ) -> list[Stored]:
     """The files with one content, best first, without counting links twice."""
+    weaknesses = {id: _weaknesses(id) for id in files}
 
     def flaws(id: str) -> tuple[Any, ...]:
-        return _weaknesses(id), not companions.exist(picture_path(id)), files[id].st_mtime_ns, len(id), id
+        return weaknesses[id], not companions.exist(picture_path(id)), files[id].st_mtime_ns, len(id), id
 
     names: dict[Any, list[str]] = {}
     for id in sorted(files, key=flaws) if len(files) > 1 else files:
         # A share that is mounted twice is two devices, and some network drives give every file the number 0.
         facts = files[id]
         names.setdefault((facts.st_ctime_ns, facts.st_ino or os.path.realpath(picture_path(id))), []).append(id)
-    return [Stored(ids, files[ids[0]], content, holdings) for ids in names.values()]
+    return [Stored(ids, files[ids[0]], content, holdings, not any(weaknesses[ids[0]][:2])) for ids in names.values()]
 
 
 def _weaknesses(id: str) -> tuple[bool, bool, bool]:
