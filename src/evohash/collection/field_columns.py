@@ -95,7 +95,9 @@ class FieldColumn:
         return bisect_right(range(len(self.distinct)), value, key=self.distinct.item)
 
     def _among(self, wanted: list[int]) -> np.ndarray:
-        if not 0 < len(wanted) <= _COMPARED_ONE_BY_ONE:
+        if not wanted:
+            return np.zeros(len(self.ranks), bool)
+        if len(wanted) > _COMPARED_ONE_BY_ONE:
             return np.isin(np.arange(len(self.distinct) + 1), wanted).take(self.ranks)
         passing = self.ranks == wanted[0]
         for rank in wanted[1:]:

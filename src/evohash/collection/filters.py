@@ -44,7 +44,7 @@ class Test(NamedTuple):
 
 
 class Group(NamedTuple):
-    """All of the parts, any, or "$not" the only one. With no parts, "$or" holds for no row."""
+    """All of the parts, any, "$not" the only one, or the first "$but" not the second. An empty "$or" has no row."""
 
     operator: str
     parts: tuple["Filter", ...]
@@ -87,6 +87,10 @@ def _group(operator: str, parts: list[Filter]) -> Filter:
 
 def _not(part: Filter) -> Filter:
     return Group("$not", (part,))
+
+
+def _exists(field: int, held: tuple[Kind, ...]) -> Filter:
+    return _group("$or", [Test(field, kind, "$exists") for kind in held])
 
 
 def _is_list(value: Any) -> bool:
@@ -138,13 +142,12 @@ class _Parser:
             return _not(Group("$or", ())) if is_negated else Group("$or", ())
         number = field_number(self.fields, name, "where") if self.fields else 0
         held = self.fields.kinds[number][1] if self.fields else ()
-        exists = _group("$or", [Test(number, kind, "$exists") for kind in held])
         if operator == "$exists":
-            return exists if values[0] else _not(exists)
+            return _exists(number, held) if values[0] else _not(_exists(number, held))
         if operator == "$contains" and held and "list" not in held:
             raise refusal(f"has $contains, which finds an item of a list, but the field {name!r} holds no lists.")
         operands: dict[tuple[Kind, str], list[Any]] = {}
-        for value in values if set(held) - {"list"} else ():
+        for value in values if held not in ((), ("list",)) else ():
             if not (own := _operands(name, held, operator, value)):
                 nouns = " and ".join(_NOUNS[kind] for kind in held)
                 hint = " Give a whole date, as in 2024-01-31." * ("date" in held)
@@ -156,7 +159,7 @@ class _Parser:
         else:
             tests = [Test(number, kind, "$in", given, frozenset(own)) for (kind, given), own in operands.items()]
         found = _group("$or", [*tests])
-        return Group("$and", (exists, _not(found))) if operator in ("$ne", "$nin") else found
+        return Group("$but", (_exists(number, held), found)) if operator in ("$ne", "$nin") else found
 
     def _values(self, name: Any, operator: str, given: Any) -> list[Any]:
         takes_list = operator in ("$in", "$nin")

@@ -25,6 +25,7 @@ _EPOCH_IN_UTC = _EPOCH.replace(tzinfo=UTC)
 _ISO_START = re.compile(r"\d{4}(-((0\d|1[0-2])(-(([0-2]\d|3[0-2])([T ][\d:.]*)?)?)?)?)?[~\uffff]?")
 _LARGEST_PART_FIRST = re.compile(r"0000[-_/: T].*|0{8}\D.*|00:00[0:.]*")
 _NUMERIC = ("number", "date", "numeric")
+_JOINS = {"$and": np.logical_and, "$or": np.logical_or, "$but": np.greater}
 _NO_COLUMN = FieldColumn()
 _NO_ZONE = "has no time zone. Compare it with a date or time that has none either"
 _PLAIN_NUMBER = Style("number")
@@ -37,7 +38,7 @@ def matching(catalog: Catalog, state: Snapshot, tree: Filter) -> np.ndarray:
     masks = (matching(catalog, state, part) for part in tree.parts)
     mask = next(masks) if tree.parts else np.zeros(state.n_positions, bool)
     for other in masks:
-        (np.logical_and if tree.operator == "$and" else np.logical_or)(mask, other, out=mask)
+        _JOINS[tree.operator](mask, other, out=mask)
     return np.logical_not(mask, out=mask) if tree.operator == "$not" else mask
 
 
@@ -68,7 +69,8 @@ def _float32_twin(number: float) -> float | None:
     """4.7 and 4.699999809265137 are one float32, which programs and earlier releases hand over as either."""
     if not isinstance(number, float) or not 1e-37 < abs(number) < 2**23:
         return None
-    wide, short = float(np.float32(number)), float(np.format_float_scientific(np.float32(number)))
+    narrow = np.float32(number)
+    wide, short = float(narrow), float(np.format_float_scientific(narrow))
     return {wide: short, short: wide}.get(number) if wide != short and float(f"{wide:.12g}") != wide else None
 
 
@@ -89,15 +91,17 @@ class _Field:
     def __init__(self, catalog: Catalog, state: Snapshot, number: int) -> None:
         self.catalog, self.state, self.number, self.kept = catalog, state, number, state.field_columns
         self.name, self.kinds = state.manifest.fields.kinds[number]
-        self.texts, self.styles = View(number, "text"), View(number, "text", style_of)
+
+    texts = property(lambda self: View(self.number, "text"))
+    styles = property(lambda self: View(self.number, "text", style_of))
+    lists = property(lambda self: View(self.number, "list", _is_list))
 
     def passing(self, test: Test) -> np.ndarray:
         _, kind, operator, given, operand = test
-        lists = View(self.number, "list", _is_list)
         if operator == "$exists":
-            views = {"list": lists, "date": View(self.number, "date", _nanoseconds, (False,))}
-            return self._ranked(views.get(kind, View(self.number, kind)), operator)
-        if operator in RANGES and "list" in self.kinds and len((column := self._live(lists)).distinct):
+            view = View(self.number, kind, _nanoseconds, (False,)) if kind == "date" else View(self.number, kind)
+            return self._ranked(self.lists if kind == "list" else view, operator)
+        if operator in RANGES and "list" in self.kinds and len((column := self._live(self.lists)).distinct):
             raise self._refusal(column, True, "is a list, and lists have no order. Use $contains")
         if kind == "date":
             return self._dates(operator, operand)
@@ -175,7 +179,7 @@ class _Field:
         """Also a date in another spelling, and on the command line an amount in one."""
         mask = self._ranked(self.texts, "$in", texts)
         found = {text: style_of(text) for text in texts if is_typed or text[4:5] == "-"}
-        for kind in ("date", "number"):
+        for kind in ("date", "number") if found else ():
             wanted = [
                 text
                 for text, style in found.items()
