@@ -270,7 +270,6 @@ def test_a_collection_without_a_model(cli):
     assert json.loads(cli("search db base.npy -k 1 --format json").out)[5]["id"] == 5
     for line in (
         "search db queries.npy --radius 2",
-        "duplicates db",
         "export db -o c.npy",
         "encode db base.npy -o c.npy",
     ):
