@@ -212,5 +212,9 @@ for kind, value in (kinds | {pa.timestamp("ns", zone): moment for zone in ("UTC"
 """
 
 
+def test_with_pandas_nanoseconds_are_kept():
+    assert arrow.python_values(pa.array([1001], pa.timestamp("ns", "UTC"))) == [pd.Timestamp(1001, tz="UTC")]
+
+
 def test_times_need_neither_pandas_nor_a_database_of_zones():
     subprocess.run([sys.executable, "-c", WITHOUT_PANDAS_OR_ZONES], check=True)

@@ -137,6 +137,8 @@ def python_values(array: Any) -> list[Any]:
     if types.is_float16(kind) or types.is_float32(kind):  # 4.7, not 4.699999809
         return array.to_numpy(zero_copy_only=False).astype(str).astype(float).tolist()
     if types.is_timestamp(kind):
+        with suppress(ValueError):  # only pandas has a type that keeps nanoseconds
+            return array.to_pylist()
         with suppress(pyarrow.ArrowInvalid):  # its zone is unknown here
             return array.cast(pyarrow.timestamp("us", kind.tz), safe=False).to_pylist()
         return array.cast(pyarrow.timestamp("us", "+00:00"), safe=False).to_pylist()

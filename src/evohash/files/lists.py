@@ -162,7 +162,7 @@ def read_pairs(
         named = np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
         for own in (first, second) if named.dtype == object else ():
             lists.refuse(own.tolist(), ("", None).__contains__, "lacks one of its two rows.")
-        if named.dtype == object and (ids is None or ids.dtype != object):
+        if named.dtype == object and (ids is None or ids.dtype != object or set(named).isdisjoint(ids)):
             named = np.array(list(map(plain_text, named)), object)
         rows = _pair_rows(path, id_array(named), n_rows, ids)
         return rows[: len(first)], rows[len(first) :], np.array([_VERDICTS[word] for word in words])
