@@ -1,1 +1,0 @@
-from evohash.pictures.collection import search_turns, turned_limit  # noqa: F401
