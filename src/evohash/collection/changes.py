@@ -114,22 +114,20 @@ def remove_rows(
     """Remove the rows that both `ids` and `where` name, and write notes, in one commit. Returns how many went."""
     ids = None if ids is None else as_ids(ids)
 
-    def named(state: Snapshot, catalog: Catalog) -> np.ndarray:
-        positions = np.empty(0, np.int64)
+    def put(state: Snapshot, catalog: Catalog) -> Manifest | None:
+        gone = np.empty(0, np.int64)
         if ids is not None:
-            positions = state.find(catalog, of_kind(ids, state.id_kind))
-            positions = np.unique(positions[positions >= 0] if missing_ok else require_found(ids, positions))
-        if where is None:
-            return positions
-        mask = matching(catalog, state, filter_for(state, where, removes=True))
-        return state.only(mask).positions if ids is None else positions[mask[positions]]
+            gone = state.find(catalog, of_kind(ids, state.id_kind))
+            gone = np.unique(gone[gone >= 0] if missing_ok else require_found(ids, gone))
+        if where is not None:
+            mask = matching(catalog, state, filter_for(state, where, removes=True))
+            gone = state.only(mask).positions if ids is None else gone[mask[gone]]
+        return _without(state, catalog, gone, notes) if len(gone) or notes else None
 
-    with store.turn:
-        if len(gone := store.read(named)) or notes:
-            store.commit(lambda state, catalog: _without(state, catalog, gone, notes))
-    if len(gone):
+    before, after = store.commit(put)
+    if n_gone := len(before) - len(after):
         free_space(store)
-    return len(gone)
+    return n_gone
 
 
 def _is_counted(state: Snapshot, ids: Ids) -> bool:

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from evohash.collection.backup import backup
 from evohash.collection.changes import Notes, add_rows, remove_rows, require_found
 from evohash.collection.refit import warn_if_stale, why_stale
 from evohash.collection.searching import range_search, search
 from evohash.collection.selecting import select
+from evohash.collection.storage.backup import backup, verify
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.compaction import compact
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
@@ -21,7 +21,6 @@ from evohash.collection.storage.manifest import Schema
 from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
-from evohash.collection.storage.verify import verify
 from evohash.collection.stored_fields import fields_of, update_fields
 from evohash.files.fields import described
 from evohash.runtime.atomic import as_path

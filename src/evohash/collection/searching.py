@@ -100,7 +100,11 @@ def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int)
     def rank(span: slice) -> Hits:
         ordered = np.sort(candidates[span], axis=1)
         parts = (state.vectors_at(ordered[:, part].ravel()) for part in spans(ordered.shape[1], at_once))
-        return nearest_first(np.hstack([state.metric.distances(points[span], rows) for rows in parts]), ordered, k)
+        measured = np.hstack([state.metric.distances(points[span], rows) for rows in parts])
+        is_near = measured <= np.partition(measured, k - 1)[:, k - 1 : k]
+        if np.count_nonzero(is_near) == k * len(measured):  # no tie for the last place, so the others need no sort
+            measured, ordered = measured[is_near].reshape(-1, k), ordered[is_near].reshape(-1, k)
+        return nearest_first(measured, ordered, k)
 
     found = thread_map(rank, spans(len(points), max(1, at_once // candidates.shape[1])), state.n_threads)
     return np.vstack([each[0] for each in found]), np.vstack([each[1] for each in found])

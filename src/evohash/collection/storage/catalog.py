@@ -31,8 +31,8 @@ Result = TypeVar("Result")
 # During a commit it holds the manifest before that commit, so that a reader which has this one need not wait.
 _BEFORE_NAME = f"{SCRATCH}commit"
 # A change shuts readers out only when it writes its pages to the file: at its end, or once they fill 256 MB.
-_SETTINGS = ("synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536")
-_SETTINGS += ("cache_spill = 65536", "cache_spill = ON")
+_SETTINGS = ["synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536"]
+_SETTINGS += ["cache_spill = 65536", "cache_spill = ON"]
 
 _SCHEMA = (
     "CREATE TABLE manifest (json BLOB NOT NULL, checksum INTEGER NOT NULL)",
@@ -113,8 +113,9 @@ class Catalog:
         address = file and f"{file_uri(Path(file))}?mode=rw"
         identity, self._seen, self._is_set_up = self.identity(), None, False
         try:
-            options = {"uri": True, "timeout": 0, "isolation_level": None, "check_same_thread": False}
-            self.sql: Any = sqlite3.connect(address, factory=_Connection, **options)  # type: ignore[call-overload]
+            self.sql: Any = sqlite3.connect(
+                address, uri=True, timeout=0, isolation_level=None, check_same_thread=False, factory=_Connection
+            )
         except sqlite3.OperationalError as error:  # nothing has been read yet, so this is no damage
             raise OSError(f"Cannot open {self.path}: {error}.") from error
         self.sql.cursors, self.inode, self._connected_as = [], identity[1], identity

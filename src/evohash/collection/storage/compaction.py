@@ -113,7 +113,7 @@ def join(layout: Layout, sources: Sequence[StoredSegment], masks: Sequence[np.nd
 def compact(store: Store, tables: bool | None) -> None:
     with store.one_rewrite:
         _compact(store, tables)
-        store.rewrite_catalog(Catalog.vacuum)
+        store.write(lambda _, catalog: catalog.vacuum())
 
 
 def free_space(store: Store) -> None:

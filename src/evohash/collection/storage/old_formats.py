@@ -40,7 +40,7 @@ def _upgraded(folder: Path, old: dict[str, Any]) -> dict[str, Any]:
 
 def snapshot_at(catalog: Catalog, text: bytes, n_threads: int, old: Snapshot | None) -> Snapshot:
     manifest = manifest_of(catalog.folder, text)
-    return (Snapshot if manifest.has_exact_index else RoundedSnapshot)(catalog, manifest, n_threads, old)
+    return (Snapshot if manifest.has_exact_index else RoundedSnapshot)(catalog, manifest, text, n_threads, old)
 
 
 class RoundedSnapshot(Snapshot):

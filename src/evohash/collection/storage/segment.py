@@ -114,7 +114,7 @@ class Layout:
     def _type_for(self, rows: Rows, span: slice) -> np.dtype:
         """The collection's number type if that holds every value, else the rows' own."""
         parts = spans(span.stop - span.start, block_rows(rows.shape[1]))
-        for dtype in map(np.dtype, (self.schema.dtype, portable_type(rows.dtype))):
+        for dtype in (np.dtype(self.schema.dtype), np.dtype(portable_type(rows.dtype))):
             blocks = (rows[span.start + each.start : span.start + each.stop] for each in parts)
             is_wider = dtype.itemsize > rows.dtype.itemsize and np.can_cast(rows.dtype, dtype)
             if is_wider or np.can_cast(rows.dtype, dtype, "equiv") or all(_holds(dtype, block) for block in blocks):

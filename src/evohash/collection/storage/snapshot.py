@@ -51,12 +51,15 @@ class Serials:
 
 
 class Snapshot:
-    def __init__(self, catalog: Catalog, manifest: Manifest, n_threads: int, old: "Snapshot | None") -> None:
-        """The catalog is at this commit. What the `old` snapshot has opened is not opened again."""
-        self.folder, self.manifest, self.schema = catalog.folder, manifest, manifest.schema
+    def __init__(
+        self, catalog: Catalog, manifest: Manifest, stored: bytes, n_threads: int, old: "Snapshot | None"
+    ) -> None:
+        """The catalog has this manifest, as the text `stored`. What `old` has opened is not opened again."""
+        self.folder, self.manifest, self.stored, self.schema = catalog.folder, manifest, stored, manifest.schema
         self.n_threads, self.inode, self.metric = n_threads, catalog.inode, Metric.named(self.schema.metric)
         self.id_kind, self.keeps_vectors = self.schema.id_kind, self.schema.keeps_vectors
         self.coder: Coder | None
+        self.segments: list[StoredSegment]
         if old is not None and (old.inode, old.manifest.model) == (self.inode, manifest.model):
             self.coder, opened = old.coder, {segment.entry: segment for segment in old.segments}
         else:

@@ -3,6 +3,7 @@
 Ctrl-C may land anywhere. So whatever another call could wait for is a lock of `threading`, taken by a `with`.
 """
 
+import json
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -15,6 +16,7 @@ from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
 from evohash.collection.storage.manifest import Manifest, Schema, SegmentEntry
 from evohash.collection.storage.old_formats import snapshot_at
 from evohash.collection.storage.replacing import acquire, create_folder, unlisted_files, writer_lock
+from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.runtime.atomic import sync_folder
 from evohash.runtime.threads import thread_count
@@ -26,7 +28,7 @@ Arguments = ParamSpec("Arguments")
 class Store:
     def __init__(self, folder: Path, n_jobs: int | None) -> None:
         self.folder, self.n_threads, self.is_closed = folder, thread_count(n_jobs), False
-        self._latest: tuple[bytes, Snapshot] | None = None  # with its manifest as stored
+        self._latest: Snapshot | None = None
         self._idle: list[Catalog] = []
         self.lock: Any = None  # on the folder, which makes this the writer
         self._process, self._inode = os.getpid(), 0
@@ -47,6 +49,8 @@ class Store:
             raise FileNotFoundError(
                 f"{self.folder} is not a collection: {lack if self.folder.exists() else 'there is no such folder'}."
             )
+        if json.loads(self._connected(lambda catalog: catalog.read(catalog.manifest_json)))["model"]:
+            hashers()  # the import takes a second, for which no commit should wait
         self.snapshot()
         if writable:
             self.lock = self.lock or writer_lock(self.folder)
@@ -99,10 +103,10 @@ class Store:
     def _state_of(self, catalog: Catalog) -> Snapshot:
         """Within a transaction. All that overlap are at the same commit, so `_latest` never goes back."""
         text, latest = catalog.manifest_json(), self._latest
-        if latest is None or (latest[0], latest[1].inode) != (text, catalog.inode):
-            self._latest = latest = text, snapshot_at(catalog, text, self.n_threads, latest[1] if latest else None)
-        latest[1].check_still_whole()
-        return latest[1]
+        if latest is None or (latest.stored, latest.inode) != (text, catalog.inode):
+            self._latest = latest = snapshot_at(catalog, text, self.n_threads, latest)
+        latest.check_still_whole()
+        return latest
 
     def read(self, work: Callable[[Snapshot, Catalog], Result]) -> Result:
         """`work` on the latest state, with a catalog that is held at it. Keep it short: a commit waits for it."""
@@ -110,9 +114,9 @@ class Store:
 
     def snapshot(self) -> Snapshot:
         """The latest state. It takes microseconds if no commit has ended since the last call."""
-        if (latest := self._latest) and self._connected(Catalog.is_at, latest[0]):
-            latest[1].check_still_whole()
-            return latest[1]
+        if (latest := self._latest) is not None and self._connected(Catalog.is_at, latest.stored):
+            latest.check_still_whole()
+            return latest
         return self.read(lambda state, _: state)
 
     def check_writable(self) -> None:
@@ -125,18 +129,14 @@ class Store:
 
     def commit(self, work: Callable[[Snapshot, Catalog], Manifest | None]) -> tuple[Snapshot, Snapshot]:
         """Within a `change`: commit what `work` writes, with the manifest that it returns. The states around it."""
+        return self.write(lambda before, catalog: catalog.write(lambda: work(before, catalog)))
+
+    def write(self, job: Callable[[Snapshot, Catalog], None]) -> tuple[Snapshot, Snapshot]:
         with self.turn:
             before = self.snapshot()
             self._once_listed.update(part.name for part in before.manifest.parts)
-            self.rewrite_catalog(lambda catalog: catalog.write(lambda: work(before, catalog)))
+            self._connected(lambda catalog: catalog.announcing(before.stored, lambda: job(before, catalog)))
             return before, self.snapshot()
-
-    def rewrite_catalog(self, job: Callable[[Catalog], None]) -> None:
-        with self.turn:
-            self.snapshot()
-            assert self._latest is not None
-            text = self._latest[0]
-            self._connected(lambda catalog: catalog.announcing(text, lambda: job(catalog)))
 
     @contextmanager
     def claiming(self) -> Iterator[set[SegmentEntry]]:
