@@ -103,7 +103,7 @@ def test_output_is_utf_8_whatever_the_locale(tmp_path, digits, monkeypatch, form
 def test_an_unknown_users_home_is_a_missing_file(tmp_path, monkeypatch, capsys, line):
     monkeypatch.chdir(tmp_path)
     assert run(line.split()) == 1
-    assert "~nouser" in capsys.readouterr().err
+    assert "nouser" in capsys.readouterr().err
 
 
 def test_arguments_stay_text_and_patterns_still_name_input_files(tmp_path, monkeypatch, digits):

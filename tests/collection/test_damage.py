@@ -104,6 +104,7 @@ def test_the_catalog_is_checked_by_its_content(folder, digits, statement):
     check_damage_is_found(folder, digits[0][:1])
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody cut or delete a file that is in use")
 def test_a_file_cut_while_it_is_mapped_is_an_error(folder, digits):
     with Collection.open(folder) as db:
         os.truncate(next(folder.glob("*.vectors")), 0)
@@ -121,6 +122,7 @@ def test_copying_never_hides_damage(folder):
                 change()
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody cut or delete a file that is in use")
 @pytest.mark.parametrize("harm", [os.unlink, lambda file: os.truncate(file, 8)])
 def test_lost_tables_lose_no_result_and_compact_rebuilds_them(db, digits, harm, small_segments):
     db.add(digits[0][:400])

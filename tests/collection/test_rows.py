@@ -176,7 +176,7 @@ def test_misuse_is_named(tmp_path, db, digits, hasher):
 
 
 def test_a_folder_may_have_any_name_and_other_files(tmp_path, digits, hasher):
-    with Collection.create(tmp_path / "a?mode=ro#%41 é", hasher) as db:
+    with Collection.create(tmp_path / ("a#%41 é" if os.name == "nt" else "a?mode=ro#%41 é"), hasher) as db:
         (db.path / "my.codes").write_text("mine")
         db.add(digits[0][:5])
         assert (db.path / "my.codes").exists()

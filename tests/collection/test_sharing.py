@@ -81,6 +81,7 @@ def test_threads_may_share_a_collection(db, digits):
     assert list(db) == list(range(20))
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody cut or delete a file that is in use")
 def test_a_reader_follows_a_collection_that_takes_the_old_ones_place(tmp_path, db, digits, hasher):
     db.add(digits[0][:2])
     with Collection.create(tmp_path / "new", hasher) as new:

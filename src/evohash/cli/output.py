@@ -1,6 +1,7 @@
 """Results go to standard output and messages to standard error. A user's text is never markup or a control code."""
 
 import csv
+import errno
 import io
 import json
 import os
@@ -95,8 +96,13 @@ def print_rows(
         own, columns = len(columns), [*columns, *headings(fields, columns)]
         shown = {"json": without_dates, "csv": spelled}.get(format, lambda value: _field_text(spelled(value)))
         blocks = ([(*row[:own], *map(shown, row[own:])) for row in block] for block in blocks)
-    {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](columns, iter(blocks))
-    sys.stdout.flush()
+    try:
+        {"table": _print_table, "csv": _print_csv, "json": _print_json}[format](columns, iter(blocks))
+        sys.stdout.flush()
+    except OSError as error:
+        if os.name == "nt" and error.errno == errno.EINVAL and not error.filename:  # its word for a closed pipe
+            raise BrokenPipeError(errno.EPIPE, error.strerror) from error
+        raise
 
 
 def _field_text(value: Any) -> str:
