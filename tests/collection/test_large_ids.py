@@ -67,7 +67,7 @@ def test_a_collection_with_a_rounded_index_answers_rightly_and_compact_mends_it(
             db.verify()
         check_holds(db, rows, ever)
         db.backup(tmp_path / "copy")
-        with Collection.open(tmp_path / "copy") as copy:
+        with Collection.open(tmp_path / "copy", writable=True) as copy:
             check_holds(copy, rows, ever)
         for id, row in zip(ever, ROWS[40:], strict=False) if first != "compact" else ():
             if rows.pop(id, None) is not None and first == "remove":

@@ -48,7 +48,7 @@ class Schema:
         return rows
 
     def settled_by(self, X: Any, rows: Rows, id_kind: IdKind) -> "Schema":
-        if self.id_kind or not len(rows):
+        if self.dtype or not len(rows):
             return self
         columns = self.columns if self.n_dimensions else tuple(column_names(X) or ())
         dtype = portable_type(rows.dtype)
