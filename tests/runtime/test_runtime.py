@@ -62,6 +62,26 @@ def test_an_edit_to_what_a_kernel_imports_is_never_met_with_old_machine_code(tmp
     assert [result_and_cache_hits(factor) for factor in (2, 2, 3)] == [["42", "0"], ["42", "1"], ["63", "0"]]
 
 
+def test_ctrl_c_while_numba_sets_itself_up_breaks_no_later_kernel(tmp_path):
+    (tmp_path / "double.py").write_text("""
+import signal, sys
+from evohash.runtime.jit import kernel
+
+def interrupt(frame, event, argument):
+    if frame.f_code.co_name == "sublist_iterator":
+        sys.settrace(None)
+        signal.raise_signal(signal.SIGINT)
+
+double = kernel(lambda x: 2 * x)
+sys.settrace(interrupt)
+try:
+    double(1)
+except KeyboardInterrupt:
+    print(double(21))
+""")
+    assert subprocess.check_output([sys.executable, tmp_path / "double.py"]).strip() == b"42"
+
+
 def test_kernels_import_our_modules_in_the_form_that_their_cache_follows():
     for path in Path(evohash.__file__).parent.rglob("*.py"):
         if "cli" not in path.parts:

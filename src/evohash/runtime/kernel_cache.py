@@ -4,7 +4,9 @@ Numba itself looks only at a kernel's own file, and would run old machine code a
 """
 
 import re
+import signal
 import sys
+import threading
 from functools import cache
 from hashlib import sha256
 from pathlib import Path
@@ -20,6 +22,19 @@ class KernelCache(FunctionCache):
         super().__init__(function)
         digest = _digest_with_imports(function.__module__)
         self._cache_file = IndexDataCacheFile(self._cache_path, f"{self._impl.filename_base}-{digest}", digest)
+
+    def load_overload(self, *arguments: Any) -> Any:
+        """Ctrl-C waits for this. It is here that Numba fills its tables, and half of them would break every kernel."""
+        handler, caught = signal.getsignal(signal.SIGINT), list[Any]()
+        if not callable(handler) or threading.current_thread() is not threading.main_thread():
+            return super().load_overload(*arguments)
+        signal.signal(signal.SIGINT, lambda *own: caught.append(own))
+        try:
+            return super().load_overload(*arguments)
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if caught:
+                handler(*caught[0])
 
 
 @cache
