@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from evohash.pictures.collection import PictureCollection
     from evohash.search.index import HammingIndex
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Loaded on first use, so that `evohash --help` imports neither Numba nor scikit-learn.
 _MODULES = {

@@ -12,6 +12,7 @@ import numpy as np
 
 from evohash.runtime.jit import bare_kernel, callee
 from evohash.simd.distances import GROUP_QUERIES, PANEL_ROWS, inner_products, key_distance, squared_gap
+from evohash.simd.memory import aligned
 from evohash.vectors.metric import COSINE, DOT, Metric, kernel_rows
 
 ROWS_FOR_A_FRAME = 33
@@ -56,18 +57,12 @@ class Sketch:
     @staticmethod
     def of(rows: np.ndarray, frame: Frame) -> "Sketch":
         n_panels, width = -(-len(rows) // PANEL_ROWS), rows.shape[1]
-        panels = _aligned_zeros(n_panels, (width + 1) // 2)
+        panels = aligned((n_panels, (width + 1) // 2, PANEL_ROWS), np.int16)
         terms = np.zeros((n_panels, 3, PANEL_ROWS), np.float32)
         point, code = np.empty(width, np.float32), np.zeros(width + width % 2, np.int8)
         scratch = point, point.view(np.int32), code, code.view(np.int16)
         _sketch_rows(frame.metric.opcode, kernel_rows(rows), frame.centre, frame.scale, panels, terms, *scratch)
         return Sketch(frame, len(rows), panels, terms)
-
-
-def _aligned_zeros(n_panels: int, n_pairs: int) -> np.ndarray:
-    """No load of a panel then crosses a cache line."""
-    flat = np.zeros((n_panels * n_pairs + 1) * PANEL_ROWS, np.int16)
-    return flat[-flat.ctypes.data % 64 // 2 :][: len(flat) - PANEL_ROWS].reshape(n_panels, n_pairs, PANEL_ROWS)
 
 
 @callee

@@ -10,9 +10,10 @@ import numpy as np
 
 from evohash.runtime.locks import cached
 from evohash.runtime.threads import serial_blas
-from evohash.search.cells.panels import aligned, as_panels, compare
+from evohash.search.cells.panels import as_panels, compare
 from evohash.search.segments import read_only
 from evohash.simd.cell_panels import PANEL
+from evohash.simd.memory import aligned
 
 _NEVER_FLIPPED = 1e35
 _GUESS_RIDGE = 0.7

@@ -7,10 +7,11 @@ import numpy as np
 
 from evohash.runtime.jit import callee, kernel
 from evohash.search.cell_codes.codebook import Codebook
-from evohash.search.cells.panels import aligned, compare, place_of
+from evohash.search.cells.panels import compare, place_of
 from evohash.search.cells.residual_code import flip_signs
 from evohash.simd.cell_panels import PANEL, least
 from evohash.simd.code_blocks import dot, times_square
+from evohash.simd.memory import aligned
 
 TRIED_CELLS = 3
 UPHILL_FLIPS_PER_BIT = 0.4

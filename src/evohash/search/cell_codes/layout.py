@@ -12,9 +12,9 @@ import numpy as np
 from evohash.runtime.threads import spans, thread_map
 from evohash.search.cell_codes.codebook import Codebook
 from evohash.search.cell_codes.scores import measure_sizes
-from evohash.search.cells.panels import aligned
 from evohash.search.segments import read_only
 from evohash.simd.cell_blocks import BLOCK, WORD_BYTES
+from evohash.simd.memory import aligned
 
 VERSION = 1
 ROW_BYTES = 3

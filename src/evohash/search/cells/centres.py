@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from evohash.runtime.jit import callee, kernel
-from evohash.search.cells.panels import aligned, place_of
+from evohash.search.cells.panels import place_of
 from evohash.simd.cell_panels import GROUP, PANEL, least, rough_gaps_of_group, rough_gaps_of_one
 from evohash.simd.distances import inner_products, squared_gap
+from evohash.simd.memory import aligned
 
 _LENGTH = 32_000  # of a 16-bit copy: no product overflows int32
 _EXACT_WITHIN = 2.0**-9  # times the squared size of the terms

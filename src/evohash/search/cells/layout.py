@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from evohash.search.cells.panels import aligned
 from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
 from evohash.simd.cell_panels import PANEL
+from evohash.simd.memory import aligned
 
 # It changes with the layout, and with anything in the search that the stored stopping rules were measured under.
 # Rules of version 1 were measured for a narrower search, so they still hold, at some cost in time.

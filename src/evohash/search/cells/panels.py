@@ -4,16 +4,10 @@ import numpy as np
 
 from evohash.runtime.jit import callee, kernel
 from evohash.simd.cell_panels import GROUP, PANEL, compare_group, compare_one, equal_in_panel
+from evohash.simd.memory import aligned
 from evohash.simd.words import lowest_bit
 
 _POINTS_AT_ONCE = 4 * GROUP
-
-
-def aligned(shape: tuple[int, ...], dtype: type) -> np.ndarray:
-    """Zeros that begin on a cache line: a wide load that straddles two costs double."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def as_panels(vectors: np.ndarray) -> np.ndarray:

@@ -7,9 +7,10 @@ import numpy as np
 
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans, thread_imap
-from evohash.search.cells.panels import aligned, place_of
+from evohash.search.cells.panels import place_of
 from evohash.search.cells.space import block_rows
 from evohash.simd.cell_panels import PANEL, least
+from evohash.simd.memory import aligned
 from evohash.vectors.rows import Rows
 
 _BlockFunction = Callable[[np.ndarray], np.ndarray]
