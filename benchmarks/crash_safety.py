@@ -179,7 +179,8 @@ def check(folder: Path, start: State, changes: list[Change], acknowledged: int) 
 def check_recovery(folder: Path) -> None:
     with Collection.open(folder / "db", writable=True, n_jobs=1) as db:
         db.compact()
-        assert len(list(db.path.glob("*.codes"))) <= 1 and not list(db.path.glob(".writing-*")), "Files were left."
+        n_codes, scratch = len(list(db.path.glob("*.codes"))), list(db.path.glob(".writing-*"))
+        assert n_codes == db.info()["segments"] and not scratch, "Files were left."
 
 
 def make_start(folder: Path, kind: str, rng: Generator) -> State:

@@ -59,7 +59,7 @@ def test_an_answer_depends_on_neither_the_batch_nor_the_segments(db):
 
 
 @pytest.mark.parametrize("place", [8, 70, 1000, -700])
-def test_a_damaged_side_file_is_reported_and_rebuilt(db, place):
+def test_a_damaged_index_is_reported_and_rebuilt(db, place):
     db.compact()
     expected, [file] = db.search(QUERIES[:20]), db.path.glob("*.ordered")
     content = bytearray(file.read_bytes())

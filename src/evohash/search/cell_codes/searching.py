@@ -118,7 +118,7 @@ def distances_to_cells(book: Codebook, points: np.ndarray) -> tuple[np.ndarray, 
 
 
 def _parts(rows: Selection, book: Codebook, n_jobs: int) -> list[tuple[CellOrder, np.ndarray, int]]:
-    """The largest first, since it gives the best bound. Rows with no side file are put in order once, in memory."""
+    """The largest first, since it gives the best bound. Rows with no such file are put in order once, in memory."""
     parts = []
     for segment, stretch in zip(rows.segments, rows.stretches, strict=True):
         if stretch.n_allowed:
