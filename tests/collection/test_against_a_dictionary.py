@@ -187,8 +187,8 @@ class Life(RuleBasedStateMachine):
     @invariant()
     def holds_the_same(self):
         assert (len(self.reader), list(self.reader)) == (len(self.rows), list(self.rows))
-        assert self.reader.get(self.rows).tolist() == [row.tolist() for row in self.rows.values()]
-        assert repr([sorted(present(record).items()) for record in self.reader.fields(self.rows)]) == repr(
+        assert self.reader.get(list(self.rows)).tolist() == [row.tolist() for row in self.rows.values()]
+        assert repr([sorted(present(record).items()) for record in self.reader.fields(list(self.rows))]) == repr(
             [sorted(record.items()) for record in self.records.values()]
         )  # by repr, since 1 == 1.0 == True
         assert all((id in self.reader) == (id in self.rows) for id in map(self.id_of, [*range(-5, 46, 9), *NEAR[::2]]))
