@@ -17,6 +17,7 @@ from sample_pictures import photo, save_photos, save_raw, whole_photo
 import evohash
 from evohash.pictures import confirming, describing, duplicates, loading, remembering
 from evohash.pictures.describing import describe_listing, make_recipe
+from evohash.pictures.file_tags import file_tags
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import list_files
 from evohash.pictures.glances import TURNS, Glance, layout_turns, turned
@@ -278,6 +279,30 @@ def test_a_file_with_a_companion_stays_unless_the_other_has_it_too(advice, photo
 
     Path(bare).with_suffix(".xmp").write_text("rated since")
     assert [copy.id for copy in photos.duplicates()[0] if not copy.keep] == [again]
+
+
+def test_a_file_stays_for_the_tags_of_a_file_manager(advice, photos, folder):
+    tags = {"user.xdg.tags": b"holiday", "user.rating": b"", "user.xdg.origin.url": b"somewhere"}
+    folder.mkdir(exist_ok=True)
+    for name, value in tags.items():
+        photo(2).save(folder / f"{name}.jpg")
+        try:
+            os.setxattr(folder / f"{name}.jpg", name, value)
+        except (AttributeError, OSError):
+            pytest.skip("needs Linux, and a disk with extended attributes")
+    advice()
+    [[best, *others]] = photos.duplicates()
+    assert file_tags(folder / "user.xdg.tags.jpg") == {("user.xdg.tags", b"holiday")}
+    assert [Path(copy).name for copy in (best, *others) if not copy.keep] == ["user.xdg.origin.url.jpg"]
+    assert "it has tags in the file system" in [copy.kept_because for copy in others]
+
+
+def test_tags_that_cannot_be_read_are_not_taken_for_none(tmp_path):
+    (tmp_path / "plain.jpg").touch()
+    assert file_tags(tmp_path / "plain.jpg") == set()
+    if os.name == "posix":
+        with pytest.raises(OSError):
+            file_tags(tmp_path / "gone.jpg")
 
 
 @pytest.mark.parametrize("name", ["Photos Library.photoslibrary", "iPhoto Library.photolibrary", "Old.APLIBRARY"])

@@ -5,15 +5,14 @@ import os
 import re
 from bisect import bisect_left
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
+from evohash.pictures.file_tags import file_tags
 from evohash.pictures.folders import PICTURE_SUFFIX, picture_id, sha256_of
 
 _FOLDER_NOTES = (".picasa.ini", "picasa.ini", "descript.ion", ".bridgelabelsandratings")  # with a line for each picture
 _SIDECAR_FOLDERS = {".comments": "{}.xml", "@eadir": "{}@SynoEAStream", "captureone": "Settings*/{}.cos"}
-_TAG_ATTRIBUTES = re.compile(r"user\.(?!xdg\.(origin|referrer)|com\.dropbox|DOSATTRIB|mime_type|charset|Zone\.Id)")
 
 
 class Companions:
@@ -24,20 +23,20 @@ class Companions:
 
     def exist(self, picture: Path) -> bool:
         try:
-            return bool(self._files(picture) or _attributes(picture))
+            return bool(self._files(picture) or file_tags(picture))
         except OSError:
             return True
 
     def lost(self, picture: Path, others: list[Path]) -> str | None:
         """The reason to keep a picture, unless the `others` have the very same companions."""
         try:
-            if _attributes(picture) - {each for other in others for each in _attributes(other)}:
+            if file_tags(picture) - {each for other in others for each in file_tags(other)}:
                 return "it has tags in the file system"
             for file in self._files(picture):
                 if not any(_is_equal(file, each) for other in others for each in self._files(other)):
                     return f"{picture_id(Path(file.name))} belongs to it"
         except OSError:
-            return "the files beside it cannot be read"
+            return "its tags or the files beside it cannot be read"
         return None
 
     def _files(self, picture: Path) -> list[Path]:
@@ -65,13 +64,6 @@ class Companions:
         for inner, pattern in _SIDECAR_FOLDERS.items():
             files += (file for each in named(inner) for file in each.glob(pattern.format(glob.escape(picture.name))))
         return [file for file in files if file.is_file()]
-
-
-def _attributes(path: Path) -> set[tuple[str, bytes]]:
-    """The extended ones, in which file managers keep tags and ratings. Python reads them only on Linux."""
-    with suppress(OSError, AttributeError):
-        return {(name, os.getxattr(path, name)) for name in os.listxattr(path) if _TAG_ATTRIBUTES.match(name)}
-    return set()
 
 
 def _is_equal(one: Path, other: Path) -> bool:
