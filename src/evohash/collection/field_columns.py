@@ -8,6 +8,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import date, datetime
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ from evohash.runtime.locks import cached
 MAX_CHARACTERS = 2**26
 _COMPARED_ONE_BY_ONE = 6
 _STALE_VALUES = 256
+_SAMPLE = 1000  # of a block's texts, to see whether they repeat
 _TYPES: dict[Kind, set[type]] = {"boolean": {bool}, "date": {date, datetime}, "number": {int, float}, "text": {str}}
 
 Blocks = Iterable[tuple[np.ndarray, list[Any]]]
@@ -66,16 +68,18 @@ class FieldColumn:
 
     @cached
     def _has_value(self) -> np.ndarray:
-        return self.ranks != 0
+        has_value = self.ranks != 0
+        has_value.flags.writeable = False
+        return has_value
 
     def rank(self, value: Any) -> int:
         n_up_to = self._n_up_to(value)
         return n_up_to if n_up_to and self.distinct.item(n_up_to - 1) == value else 0
 
     def passing(self, operator: str, operand: Any = None) -> np.ndarray:
-        """A new bool for each position. "$in" takes several values, and "$exists" none."""
+        """A bool for each position, new or else read-only. "$in" takes several values, and "$exists" none."""
         if operator == "$exists":
-            passing = self._has_value.copy()
+            passing = self._has_value.copy() if len(self.owners) else self._has_value
         elif operator == "$in":
             passing = self._among([*filter(None, map(self.rank, operand))])
         else:
@@ -173,10 +177,10 @@ def _keyed(positions: np.ndarray, values: list[Any], view: View) -> tuple[np.nda
     if view.key is None:
         return positions, values
     key, options = view.key, view.options
-    if view.kind == "text":  # texts repeat, and take long to read
+    if view.kind == "text" and len(set(values[:_SAMPLE])) < len(values[:_SAMPLE]):  # texts take long to read
         keys = list(map({text: key(text, *options) for text in set(values)}.__getitem__, values))
     else:
-        keys = [key(value, *options) for value in values]
+        keys = list(map(key, values, *map(repeat, options)))
     return positions[np.array([each is not None for each in keys], bool)], [each for each in keys if each is not None]
 
 
@@ -199,8 +203,8 @@ def _gathered(blocks: Blocks, view: View, room: float) -> tuple[np.ndarray, np.n
             arrays.append(_exact_array(keys))
     together = np.concatenate(_alike(*arrays)) if arrays else np.empty(0, np.int64)
     if texts:
-        ordered = sorted(texts)
-        distinct, numbers = np.fromiter(ordered, object), np.argsort([texts[text] for text in ordered])[together]
+        order = np.array(sorted(range(len(texts)), key=list(texts).__getitem__))
+        distinct, numbers = np.fromiter(texts, object)[order], order.argsort()[together]
     else:
         distinct, numbers = np.unique(together, return_inverse=True)
     return np.concatenate(read), np.concatenate(positions), distinct, numbers, n_characters

@@ -33,13 +33,20 @@ _PLAIN_NUMBER = Style("number")
 
 def matching(catalog: Catalog, state: Snapshot, tree: Filter) -> np.ndarray:
     """A new bool for each position, of which those of removed rows mean nothing."""
+    mask = _passing(catalog, state, tree)
+    return mask if mask.flags.writeable else mask.copy()
+
+
+def _passing(catalog: Catalog, state: Snapshot, tree: Filter) -> np.ndarray:
+    """A mask that is kept for later filters is read-only."""
     if isinstance(tree, Test):
         return _Field(catalog, state, tree.field).passing(tree)
-    masks = (matching(catalog, state, part) for part in tree.parts)
+    masks = (_passing(catalog, state, part) for part in tree.parts)
     mask = next(masks) if tree.parts else np.zeros(state.n_positions, bool)
     for other in masks:
-        _JOINS[tree.operator](mask, other, out=mask)
-    return np.logical_not(mask, out=mask) if tree.operator == "$not" else mask
+        spare = mask if mask.flags.writeable else other if other.flags.writeable else None
+        mask = _JOINS[tree.operator](mask, other, out=spare)
+    return ~mask if tree.operator == "$not" else mask
 
 
 def _is_list(value: Any) -> bool:
@@ -171,9 +178,9 @@ class _Field:
             masks.append(self._ranked(view, operator, keys if operator == "$in" else keys[0]))
         return masks[0] if len(masks) == 1 else masks[0] | masks[1]
 
-    def _styles(self) -> list[Style]:
+    def _styles(self, column: FieldColumn | None = None) -> list[Style]:
         """Those that cannot be read come first, so that a refusal names them."""
-        return [style for style in self._live(self.styles).distinct[::-1] if style.kind != "missing"]
+        return [style for style in (column or self._live(self.styles)).distinct[::-1] if style.kind != "missing"]
 
     def _equal_text(self, texts: frozenset[str], is_typed: bool) -> np.ndarray:
         """Also a date in another spelling, and on the command line an amount in one."""
@@ -198,10 +205,13 @@ class _Field:
         return mask
 
     def _in_range(self, operator: str, bound: str) -> np.ndarray:
-        column, styles = self._live(self.styles), self._styles()
+        column = self._live(self.styles)
+        styles = self._styles(column)
         if not bound or ({style.kind for style in styles} == {"words"} and not {"number", "date"} & {*self.kinds}):
             return self._ranked(self.texts, operator, bound)
         own = style_of(bound)
+        if operator in ("$lt", "$gte") and len(bound) == 10 and all(s.shape == "iso" for s in (own, *column.distinct)):
+            return self._ranked(self.texts, operator, bound)  # ISO text is before a day just if it sorts before it
         if own.kind not in _NUMERIC:
             votes = [1 if style.kind in _NUMERIC else -(style.kind != "missing") for style in column.distinct]
             if 1 not in votes or column.counts @ votes <= 0:  # titles, of which one is 1984

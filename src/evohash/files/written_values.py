@@ -6,7 +6,6 @@ Each text has a `Style`, and the styles of a whole column settle the way, or sho
 
 import re
 from collections.abc import Collection
-from contextlib import suppress
 from datetime import date
 from typing import Any, Literal, NamedTuple
 
@@ -92,14 +91,16 @@ def readings(text: str) -> tuple[Style, Any, Any]:
     """The style, and the number or date in the first way and in the second, or None."""
     if len(text) > _LONGEST:
         return _WORDS, None, None
-    if found := _PLAIN.fullmatch(text):
+    if _ISO.fullmatch(text):
+        try:
+            value = from_iso(text)
+            return _ISO_STYLES[getattr(value, "tzinfo", None) is not None], value, value
+        except ValueError:
+            pass
+    elif found := _PLAIN.fullmatch(text):
         if found[1] or found[2]:
             return _FRACTION, float(text), None
         return _YEAR if len(text) == 4 else _WHOLE, int(text), int(text)
-    if _ISO.fullmatch(text):
-        with suppress(ValueError):
-            value = from_iso(text)
-            return _ISO_STYLES[getattr(value, "tzinfo", None) is not None], value, value
     text = " ".join(text.translate(_TYPOGRAPHY).split())
     if is_missing(text) or _NO_VALUE.fullmatch(text):
         return _MISSING, None, None
