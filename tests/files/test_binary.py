@@ -73,7 +73,7 @@ def test_binary_word2vec(tmp_path, end):
         ("a.bvecs", X.astype("u1").tobytes(), "each row begins with its length"),
         ("a.fbin", struct.pack("<II", 7, 5) + X.astype("u1").tobytes(), "promises 7 x 5 float32"),
         ("a.u8bin", struct.pack("<II", 7, 5) + X.astype("<f4").tobytes(), "wrong type"),
-        ("a.bin", struct.pack("<II", 7, 5) + X.astype("u1").tobytes(), r"Rename it to \.u8bin or \.i8bin"),
+        ("a.bin", struct.pack("<II", 7, 5) + X.astype("u1").tobytes(), r"add its type to its name: .*\.u8bin"),
         ("a.npy", b"1,2,3\n", r"does not begin as a \.npy"),
         ("a.parquet", b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
         ("a.xyz", b"\x01\x00\x07", "format is not known"),

@@ -48,7 +48,7 @@ def beside(features, extra, first):
 @pytest.mark.parametrize("features", FEATURES)
 def test_an_unnamed_counter_becomes_the_ids(tmp_path, features, first):
     path = save(tmp_path, beside(FEATURES[features], np.arange(N) + 100_001, first))
-    with pytest.warns(UserWarning, match="counts the rows"):
+    with pytest.warns(UserWarning, match=r"took column \d+ for the ids"):
         table = read_vectors(path)
     assert np.allclose(table.vectors, FEATURES[features]) and table.ids.tolist() == list(range(100_001, 100_001 + N))
 
@@ -70,7 +70,7 @@ def test_other_unnamed_ids_and_labels_are_refused_with_remedies_that_work(tmp_pa
 
 def test_sorted_labels_are_seen_beyond_the_first_rows(tmp_path):
     rows = np.c_[RNG.normal(size=(3000, 4)).round(2), np.arange(3000) // 1500]
-    with pytest.raises(ValueError, match="column 4 looks like labels"):
+    with pytest.raises(ValueError, match="column 4 looks like ids or labels"):
         read_vectors(save(tmp_path, rows))
 
 
@@ -129,7 +129,7 @@ def test_columns_in_another_order_are_matched_by_name(tmp_path):
     assert np.array_equal(both.vectors[:N], both.vectors[N:])
     hasher = make_hasher("lsh", n_bits=16, random_state=0).fit(named_rows(read_vectors(straight)))
     assert np.array_equal(hasher.transform(named_rows(read_vectors(turned))), hasher.transform(both.vectors[:N]))
-    with pytest.raises(ValueError, match="lack: f99"):
+    with pytest.raises(ValueError, match=r"c\.csv.*Unknown: \['f99'\]"):
         read_vectors([straight, save(tmp_path, FRAME.rename(columns={"f0": "f99"}), "c.csv", header=True)])
 
 
@@ -207,8 +207,13 @@ from evohash.files.arrow import python_values
 moment = datetime(1970, 1, 1, 0, 0, 0, 1, UTC)
 kinds = {pa.time64("ns"): time(0, 0, 0, 1), pa.duration("ns"): timedelta(microseconds=1)}
 for kind, value in (kinds | {pa.timestamp("ns", zone): moment for zone in ("UTC", "Asia/Tokyo")}).items():
+    assert python_values(pa.array([1000, None], kind)) == [value, None]
+    assert python_values(pa.array([[1000], None, []], pa.list_(kind))) == [[value], None, []]
+finer = {pa.time64("ns"): "00:00:00.000001001", pa.duration("ns"): 1.001e-6}
+finer |= {pa.timestamp("ns"): "1970-01-01T00:00:00.000001001"}
+finer |= {pa.timestamp("ns", "Asia/Tokyo"): "1970-01-01T00:00:00.000001001Z"}
+for kind, value in finer.items():
     assert python_values(pa.array([1001, None], kind)) == [value, None]
-    assert python_values(pa.array([[1001], None, []], pa.list_(kind))) == [[value], None, []]
 """
 
 

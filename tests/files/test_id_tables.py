@@ -60,6 +60,12 @@ def test_the_count_of_rows_says_whether_a_first_word_is_a_heading(tmp_path, shar
     assert read_table(shards, Choices(), None, tmp_path / "ids.txt").ids.tolist() == ids
 
 
+def test_a_total_below_the_ids_is_refused_by_their_count(tmp_path, shards):
+    (tmp_path / "t.csv").write_text(TABLE[["id", "price"]].to_csv(index=False) + "Total,48.25\n")
+    with pytest.raises(ValueError, match="4 ids, but there are 3 vectors"):
+        read_table(shards, Choices(), None, tmp_path / "t.csv")
+
+
 def test_a_table_of_another_length_is_refused(tmp_path, shards):
     TABLE[:2].to_csv(tmp_path / "t.csv")
     with pytest.raises(ValueError, match="2 ids, but there are 3 vectors"):

@@ -33,8 +33,6 @@ LABELS = [1, 0, -1, 1, 0]
         "1\n0\n-1\n1\n0\n",
         "\ufeffLabel\r\n1\r\n0\r\n\r\n-1\r\n1\r\n0",
         "1.000000e+00\n0.0\nnan\n1.0\n0\n",
-        "1,0,-1,1,0\n",
-        "1 0 -1 1 0\n",
         "My labels\n\nquality\n1\n0\n-1\n1\n0\n",
         "t shirt\nankle boot\n-1\nT Shirt\nankle boot.\n",
         "animal\ndog\ncat\nNA\ndog\ncat\n",
@@ -50,7 +48,7 @@ LABELS = [1, 0, -1, 1, 0]
         np.array(["b", "a", "", "b", "a"]),
         np.array([[0, 1], [1, 0], [0, 0], [0, 1], [1, 0]]),
     ],
-    ids=range(19),
+    ids=range(17),
 )
 def test_labels_as_people_save_them(file, content):
     assert read_labels(file(content), n_rows=5).tolist() == LABELS
@@ -110,14 +108,13 @@ def test_a_comma_in_a_name_makes_no_list(file):
     [
         ("3\n0\n7\n", [3, 0, 7]),
         ("\ufefftrain\r\n3.0\r\n\r\n0\r\n7e0", [3, 0, 7]),
-        ("3,0,7\n", [3, 0, 7]),
         (pd.Series([3, 0, 7]).to_csv(), [3, 0, 7]),
         ("id,is_train\n0,TRUE\n1,false\n2,\n", [1, 0, 0]),
         ("id,is_train\n2,1\n0,0\n1,1\n", [0, 1, 1]),
         (np.array([[3.0, 0, 7]]), [3, 0, 7]),
         ("1,2,3,4\n5,6,7,8\n", None),
     ],
-    ids=range(8),
+    ids=range(7),
 )
 def test_row_numbers(file, content, numbers):
     found = read_row_numbers(file(content), (3, 4))
@@ -139,6 +136,15 @@ def test_training_rows_may_be_named_by_id(file, content, ids, chosen):
     assert read_row_numbers(file(content), (3, 4), id_array(np.array(ids, object))).tolist() == chosen
 
 
+def test_values_on_one_line_are_no_list(file):
+    with pytest.raises(ValueError, match="1 labels, but there are 3 vectors"):
+        read_labels(file("1,0,1\n"), n_rows=3)
+    with pytest.raises(ValueError, match="one column of row numbers"):
+        read_row_numbers(file("3,0,7,1\n"), (9, 4))
+    with pytest.raises(ValueError, match="one id a line"):
+        read_ids(file("5,6,7\n"))
+
+
 def test_another_column_is_not_taken_for_the_row_numbers(file):
     with pytest.raises(ValueError, match='called "train" if there are others'):
         read_row_numbers(file("row,fold\n5,2\n6,0\n7,1\n"), (9, 4))
@@ -157,7 +163,7 @@ def test_empty_cells_do_not_hide_the_names_of_the_labels(file, content):
         ("id,label\n", "no labels"),
         ("id\na\nb\nc\nd\ne\n", "its columns are id"),
         ("1\n0\n#REF!\n1\n0\n", "line 3 holds '#REF!'"),
-        ("a,b,c\n1,2,3\n4,5,6\n", "its columns are a, b, c"),
+        ("a,b,c\n1,2,3\n4,5,6\n", "column a holds '4'"),
         (np.array([[0, 1, 0], [1, 2, 0], [0, 0, 1], [0, 1, 1], [1, 0, 0]]), "column 2 holds '2'.* of 0 and 1"),
         ("id,cat,dog\n0,1,1\n1,0,n/a\n", "column dog holds 'n/a'"),
         ("id,label\na,emu\nb,cat\nc,cat\nd,dog\ne,dog\nf,cat\n", "6 labels, but there are 5"),
@@ -178,9 +184,11 @@ def test_bad_labels(file, content, message):
         ",u,v,w\n0,0,1,1\n1,2,4,0\n",
         "0E+00,1.0,1\n2,4,0\n",
         "a,b,1\nc,e,0\n",
+        "first,second,verdict\n0,1,1\n2,4,0\n",
+        "second,note,is_neighbor,first\n1,x,1,0\n4,y,0,2\n",
         np.array([[0, 1, 1], [2, 4, 0]], float),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_pairs(file, content):
     ids = np.array(list("abcde"), object) if "c,e" in str(content) else None
@@ -208,7 +216,6 @@ def test_bad_pairs(file, content, message):
         ("a.txt", "a, b.jpg\n\n007\r\nc d\n", ["a, b.jpg", "007", "c d"]),
         ("a.txt", "the\nid\nof\n", ["the", "id", "of"]),
         ("a.txt", "ID\n5\n6\n", ["5", "6"]),
-        ("a.csv", "5,6,7\n", ["5", "6", "7"]),
         ("a.csv", "id,score\n5,1.5\n6,2.5\nsum,4\n", ["5", "6", "sum"]),
         ("a.csv", "x7\n5\n6\n", ["x7", "5", "6"]),
         ("a.txt", "# 1.jpg\n5\n#\n", ["# 1.jpg", "5", "#"]),
@@ -229,7 +236,7 @@ def test_a_word_above_numbers_is_a_heading_only_where_it_cannot_be_an_id(file):
 def test_ground_truth(file):
     truth = np.array([[3, 1], [0, 2], [4, 1]], "<u4")
     with_distances = struct.pack("<II", 3, 2) + truth.tobytes() + np.ones(6, "<f4").tobytes()
-    for path in (file(with_distances, "a.bin"), file(with_distances, "a.ibin"), file("3,1\n0,2\n4,1\n"), file(truth)):
+    for path in (file(with_distances, "a.ibin"), file("3,1\n0,2\n4,1\n"), file(truth)):
         assert np.array_equal(read_ground_truth(path), truth)
     with pytest.raises(ValueError, match="whole numbers"):
         read_ground_truth(file(truth / 2))

@@ -55,7 +55,6 @@ def save(path, columns):
         ("api-batch.jsonl", IDS),
         ("pandas-wide.json", IDS),
         ("pandas-default.json", IDS),
-        ("nested.json", list(range(6))),
         ("hf-folder", IDS),
         ("glove-nbsp-only.txt", ["the", "\xa0", "x", "a", "b", "c"]),
     ],
@@ -142,17 +141,20 @@ def test_nested_values_are_reached_by_path(tmp_path, key):
     assert read_vectors(tmp_path / "a.jsonl", key=key).ids.tolist() == ["ant"]
 
 
-def test_paths_choose_between_vectors_and_between_tables(tmp_path):
+def test_paths_choose_between_vectors_but_not_between_tables(tmp_path):
     records = [
         {"doc": {"sku": id}, "parts": [{"v": (-row).tolist()}, {"v": row.tolist()}]}
         for id, row in zip(IDS, X, strict=True)
     ]
     (path := tmp_path / "a.json").write_text(json.dumps({"result": {"hits": records}, "old": X[:2].tolist()}))
-    with pytest.raises(ValueError, match=r"--key: result\.hits, old"):
-        read_vectors(path)
+    with pytest.raises(ValueError, match="records lie within an object"):
+        read_vectors(path, key="result.hits.parts[1].v")
+    path.write_text(json.dumps({"hits": records}))
     with pytest.raises(ValueError, match=r"--key: parts\[0\]\.v, parts\[1\]\.v"):
-        read_vectors(path, key="result.hits")
-    assert_is_x(read_vectors(path, key="result.hits.parts[1].v", id_column="doc.sku"))
+        read_vectors(path)
+    assert_is_x(read_vectors(path, key="parts[1].v", id_column="doc.sku"))
+    with pytest.raises(ValueError, match="Save each as one list of numbers"):
+        read_vectors(SAMPLES / "nested.json")
     assert_is_x(
         read_vectors(
             save(tmp_path / "a.parquet", {"doc": [{"id": i, "v": list(r)} for i, r in zip(IDS, X, strict=True)]})
@@ -277,7 +279,7 @@ def test_matlab(tmp_path):
         ("a.npy", pickle.dumps(X), "pickle.*numpy.save"),
         ("a.bin", pickle.dumps(X, 2), "pickle.*numpy.save"),
         ("a.bin", struct.pack("<4i", 793712314, 12, 300, 5), r"fastText.*\.vec"),
-        ("base-10M", struct.pack("<II", 6, 5) + packed(X), r"Rename it to \.fbin"),
+        ("base-10M", struct.pack("<II", 6, 5) + packed(X), r"add its type to its name: \.fbin"),
         ("a.txt", (SAMPLES / "cut-word.txt").read_bytes(), "line 4 is not UTF-8"),
     ],
     ids=range(6),
@@ -291,7 +293,7 @@ def test_what_is_not_read_is_called_what_it_is(tmp_path, name, data, message):
 def test_the_names_of_big_ann(tmp_path):
     (base := tmp_path / "base.1B.fbin.crop_nb_10000000").write_bytes(struct.pack("<II", 6, 5) + packed(X))
     assert_is_x(read_vectors(base), None)
-    (truth := tmp_path / "bigann-10M").write_bytes(struct.pack("<6I4f", 2, 2, 5, 1, 0, 3, 0.5, 1, 0.5, 1))
+    (truth := tmp_path / "bigann-10M.ibin").write_bytes(struct.pack("<6I4f", 2, 2, 5, 1, 0, 3, 0.5, 1, 0.5, 1))
     assert read_ground_truth(truth).tolist() == [[5, 1], [0, 3]]
 
 

@@ -50,5 +50,5 @@ def test_mnist_as_csv_with_and_without_its_labels(real_data, tmp_path):
     np.savetxt(tmp_path / "plain.csv", pixels, "%d", ",")
     assert np.array_equal(read_vectors(tmp_path / "plain.csv").vectors, pixels)
     np.savetxt(tmp_path / "labelled.csv", np.c_[labels, pixels], "%d", ",")
-    with pytest.raises(ValueError, match=r"column 0 looks like labels.*--key 1:785"):
+    with pytest.raises(ValueError, match=r"column 0 looks like ids or labels.*--key 1:785"):
         read_vectors(tmp_path / "labelled.csv")

@@ -132,7 +132,7 @@ def test_a_table_comes_back_equal_or_is_refused(tmp_path_factory, table, way):
         assert way in str(error) and "damaged" not in str(error)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", [way for way in WAYS if not way.endswith(("index.json", "table.json", "values.json"))])
 def test_the_ordinary_ways_are_not_refused(tmp_path, way):
     rows = np.random.default_rng(0).normal(size=(7, 5)).round(5)
     assert_comes_back(

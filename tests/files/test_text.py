@@ -42,7 +42,6 @@ HABITS = {
     "padded": lambda text: text.replace(",", " , "),
     "decimal commas": lambda text: text.replace(",", ";").replace(".", ","),
     "tabs and decimal commas": lambda text: text.replace(",", "\t").replace(".", ","),
-    "spaces and decimal commas": lambda text: text.replace(",", " ").replace(".", ","),
     "quoted decimal commas": lambda text: "".join(
         ",".join(f'"{cell}"' for cell in line.split(",")).replace(".", ",") + "\n" for line in text.splitlines()
     ),
@@ -89,7 +88,6 @@ LAYOUTS = {
     "printed arrays of two lines": (per_row('{},"[{} \n ]"', " "), WORDS, None),
     "printed arrays alone": ("v\n" + per_row('"[{1}]"', "\n "), None, None),
     "quoted list": ("id,embedding\r\n" + per_row('{},"[{}]"', ", "), WORDS, None),
-    "bare list": (per_row("{},[{}]"), WORDS, None),
     "list alone": (per_row("[{1}]"), None, None),
     "list after a colon": (per_row("{}:[{}]"), WORDS, None),
     "postgres array": (per_row('{},"{{{}}}"'), WORDS, None),
@@ -132,7 +130,7 @@ def test_word2vec_whose_words_are_numbers(tmp_path):
     assert table.ids.tolist() == [17, 4] and table.vectors.tolist() == [[1, 2, 3], [5, 6, 7]]
 
 
-SMALL = ["0,1,2,3,4,5\n6,7,8,9,10,11\n", "3,1,2\n", "1,2\n3,4\n", "0,1,2\n9,4,4\n5,5,1\n", "1,2,3\n0.5,0.2,0.1\n"]
+SMALL = ["0,1,2,3,4,5\n6,7,8,9,10,11\n", "3,1,2\n", "1,2\n3,4\n", "1,2,3\n0.5,0.2,0.1\n"]
 
 
 @pytest.mark.parametrize("text", [*SMALL, "1,0\n0.6,0.8\n", "1,0,2,4,3\n5,3,2,8,1\n7,7,1,0,2\n9,1,4,4,6\n"])
@@ -172,8 +170,13 @@ def test_transposing_swaps_ids_and_column_names(tmp_path):
         (per_row("{} {}", " ").replace("\npear", " pear"), 1),
         ("0,1,2,3,4\n5,3,2,8,1\n7,7,1,0,2\n", 1),
         ("3,1,0,4,2\n" + PLAIN, 1),
+        ("0,1,2\n9,4,4\n5,5,1\n", 1),
+        ("w0,failed\nw1,47,42\nw2,39,72\n", 1),
+        ("failed,failed,failed,failed,failed\n" + PLAIN, 1),
+        ("id,v\n" + per_row("{},[{}]"), 1),
+        (NAMED.replace(",", " ").replace(".", ","), 1),
     ],
-    ids=range(24),
+    ids=range(29),
 )
 def test_a_line_that_is_no_row_is_named(tmp_path, text, line):
     with pytest.raises(ValueError, match=rf"line {line}\b"):
@@ -187,6 +190,13 @@ def test_no_id_makes_a_row_a_total_or_a_comment(tmp_path, word, place):
     words.insert(place, word)
     table = read(tmp_path, pd.DataFrame(X[:4], pd.Index(words, name="word"), NAMES).to_csv())
     assert table.ids.tolist() == words and np.array_equal(table.vectors, X[:4].astype(np.float32))
+
+
+@pytest.mark.parametrize("decimal", [".", ","])
+@pytest.mark.parametrize("separator", ["\t", ";"])
+def test_an_index_and_ids_above_no_header(tmp_path, separator, decimal):
+    table = read(tmp_path, FRAME.set_axis(WORDS).reset_index().to_csv(header=False, sep=separator, decimal=decimal))
+    assert np.array_equal(table.vectors, X.astype(np.float32))
 
 
 def test_pandas_header_above_whole_numbers(tmp_path):
@@ -206,7 +216,7 @@ def test_pandas_header_above_whole_numbers(tmp_path):
         (PLAIN.replace("0.1257,", ""), "line 1 has 4 values"),
         (PLAIN.replace("\n", ",nan\n"), "line 1, column 5 has no value"),
         (PLAIN + "1,2,3,4,5,6\n", "line 13 has 6 values"),
-        (NAMED.replace("f4\n", "f4,f5\n"), "header has 7 names"),
+        (NAMED.replace("f4\n", "f4,f5\n"), "line 1 has 7 values"),
         (NAMED.replace("fig", '"fig'), "line 5 has a quotation mark"),
         ("a;b\n1,234;2,345\n3,456;4,567\n", "decimals or thousands"),
         ("a;b\n1,5;2,25\n3.456;4,5\n", "line 3, column a holds '3.456'"),
@@ -283,9 +293,12 @@ BY_ID = dict(zip(WORDS, X.tolist(), strict=True))
         (json.dumps([None, *RECORDS]), "record 0 .* has no list"),
         (json.dumps({"data": [{"id": "x"}, *RECORDS]}), "record 0 .* has no list"),
         (json.dumps({"embeddings": [None, *X.tolist()]}), "record 0 .* has no list"),
+        (json.dumps({"query": X[0].tolist(), "data": RECORDS}), "records lie within an object"),
+        (json.dumps({"a": {"f0": 0.1, "f1": 0.2}, "b": {"f0": 0.3}}), "records lie within an object"),
+        (FRAME.to_json(orient="index"), "may name columns or rows"),
         (json_lines([{"a": [{"v": [1, 2]}]}] * 9000 + [{"a": [{"v": [1, 2]}, {"v": [3, 4]}]}]), r"a\[1\]\.v"),
     ],
-    ids=range(7),
+    ids=range(10),
 )
 def test_no_record_is_passed_over(tmp_path, text, message):
     with pytest.raises(ValueError, match=message):

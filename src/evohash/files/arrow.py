@@ -10,7 +10,7 @@ from uuid import UUID
 
 import numpy as np
 
-from evohash.files.sheet import Batch, Column, OtherValues, Sheet, as_list, column_of, sample_size
+from evohash.files.sheet import Batch, Column, OtherValues, Sample, Sheet, as_list, column_of, sample_size
 from evohash.runtime.extras import require
 from evohash.vectors.rows import MAX_DIMENSIONS
 
@@ -68,13 +68,9 @@ class ArrowSheet(Sheet):
         for batch in filter(len, self._stored_batches(list(dict.fromkeys(steps[0] for steps in paths)), size)):
             yield range(start, start := start + len(batch)), [_follow(batch, steps) for steps in paths]
 
-    def batches(self, places: list[int]) -> Iterator[Batch]:
+    def batches(self, places: list[int], *, plain: bool = False) -> Iterator[Batch]:
         for numbers, arrays in self._arrays(places, _BATCH_ROWS):
-            yield numbers, list(map(_values, arrays))
-
-    def plain_batches(self, places: list[int]) -> Iterator[Batch]:
-        for numbers, arrays in self._arrays(places, _BATCH_ROWS):
-            yield numbers, list(map(python_values, arrays))
+            yield numbers, list(map(python_values if plain else _values, arrays))
 
     def other_values(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherValues]:
         """Bytes, such as whole pictures, are not read only to be refused."""
@@ -82,7 +78,7 @@ class ArrowSheet(Sheet):
         yield from (OtherValues(names[place], [0], [b""], [0]) for place in sorted(bulky) if is_wanted(names[place]))
         yield from super().other_values(used | bulky, names, is_wanted)
 
-    def sample(self) -> tuple[list[Column], np.ndarray, int]:
+    def sample(self) -> Sample:
         """Numbers and text are sampled all through the file. Of lists and bytes, the first rows do."""
         n_rows = self.parquet.metadata.num_rows if self.parquet else sum(map(len, self._stored_batches([], 1 << 30)))
         plain = [place for place, (_, kind) in enumerate(self.fields) if _NUMBERS.match(kind) or _TEXTS.match(kind)]
@@ -136,15 +132,26 @@ def python_values(array: Any) -> list[Any]:
         return [None if size is None else list(islice(items, size)) for size in array.value_lengths().to_pylist()]
     if types.is_float16(kind) or types.is_float32(kind):  # 4.7, not 4.699999809
         return array.to_numpy(zero_copy_only=False).astype(str).astype(float).tolist()
+    return _times(array) if types.is_timestamp(kind) or str(kind).endswith("[ns]") else array.to_pylist()
+
+
+def _times(array: Any) -> list[Any]:
+    """Python's types end at microseconds. Finer values become pandas' if it is there, or else ISO text and seconds."""
+    import pyarrow
+
+    kind, types = array.type, pyarrow.types
     if types.is_timestamp(kind):
-        with suppress(ValueError):  # only pandas has a type that keeps nanoseconds
+        with suppress(ValueError):
             return array.to_pylist()
-        with suppress(pyarrow.ArrowInvalid):  # its zone is unknown here
-            return array.cast(pyarrow.timestamp("us", kind.tz), safe=False).to_pylist()
-        return array.cast(pyarrow.timestamp("us", "+00:00"), safe=False).to_pylist()
-    if getattr(kind, "unit", None) == "ns":
-        array = array.cast((pyarrow.duration if types.is_duration(kind) else pyarrow.time64)("us"), safe=False)
-    return array.to_pylist()
+        with suppress(ValueError):  # its zone is unknown here
+            return array.cast(pyarrow.timestamp("us", "+00:00")).to_pylist()
+        texts = np.datetime_as_string(array.to_numpy(zero_copy_only=False), timezone="UTC" if kind.tz else "naive")
+        return [None if text == "NaT" else text for text in texts.tolist()]
+    with suppress(ValueError):
+        return array.cast((pyarrow.duration if types.is_duration(kind) else pyarrow.time64)("us")).to_pylist()
+    if types.is_duration(kind):
+        return [count and count / 1e9 for count in array.cast("int64").to_pylist()]
+    return array.cast("string").to_pylist()
 
 
 def _values(array: Any) -> Any:

@@ -111,15 +111,6 @@ def read_bin(path: Path, suffix: str) -> np.ndarray:
     return _body(data, 8, np.dtype(BIN_TYPES[suffix]), (count, width))
 
 
-def untyped_bin(path: Path) -> tuple[str, str] | None:
-    """The shape and the fitting suffixes, if it has big-ann's layout. Its size cannot tell uint8 from int8."""
-    data = file_bytes(path)
-    count, width = _unpack("<II", data) if len(data) > 8 else (0, 0)
-    suffixes = {1: ".u8bin or .i8bin", 2: ".f16bin", 4: ".fbin or .ibin", 8: ".ibin"}
-    fitting = [names for size, names in suffixes.items() if 8 + size * count * width == len(data)]
-    return (f"{count:,} x {width:,}", fitting[0]) if fitting else None
-
-
 def read_idx(path: Path) -> np.ndarray:
     """MNIST's big-endian layout. Pictures become rows."""
     data = file_bytes(path)

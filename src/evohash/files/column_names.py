@@ -10,7 +10,6 @@ _NAME = re.compile(r"name|word|token|url|(file|image)[ _-]?(name|path)?|path")
 _INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__|level_\d|index|idx|#|no\.?|nr\.?|row[ _-]?(id|no|num|number)?")
 _LABEL = re.compile(r"(.*[ _./-])?(labels?|class|target|category|cluster)|classes|digit|species|gnd")
 _VECTOR = re.compile(r"(.*[ _./-])?(embedding|emb|vector|vec)s?([\[{]\d+[]}]|\.values?|[_-](b64|base64|bytes|blob))?")
-_FEATURE = re.compile(r"(f|x|c|pc|feat|feature|dim|col|column|var|component)[ _]?\d+")
 _NUMBERED = re.compile(r"(.*?)\d+(\D*)")
 
 
@@ -36,11 +35,6 @@ def is_heading(name: str) -> bool:
     return names_rows(name) or is_label_name(name) or is_vector_name(name)
 
 
-def names_a_code(name: str) -> bool:
-    """An id or a checksum, whose bytes are no vector."""
-    return is_id_name(name) or bool(re.search(r"hash|digest|checksum|etag|sha\d|md5", name.lower()))
-
-
 def is_label_name(name: str, has_x: bool = False) -> bool:
     """A "y" beside an "x" is a coordinate."""
     return bool(_LABEL.fullmatch(name.lower())) or (name.lower().rpartition("/")[2] == "y" and not has_x)
@@ -48,10 +42,6 @@ def is_label_name(name: str, has_x: bool = False) -> bool:
 
 def is_vector_name(name: str) -> bool:
     return bool(_VECTOR.fullmatch(name.lower()))
-
-
-def is_feature_name(name: str) -> bool:
-    return bool(_FEATURE.fullmatch(name.lower()))
 
 
 def name_pattern(name: str) -> tuple[str, ...] | None:
@@ -82,14 +72,11 @@ def find_column(names: list[str], wanted: str, option: str) -> int:
 
 
 def select_columns(names: list[str], key: str) -> list[int]:
-    """--key: names, places, ranges of places such as 1:129 and objects that hold columns, with commas between them."""
+    """--key: names, places and ranges of places such as 1:129, with commas between them."""
     places: list[int] = []
     for part in [key] if key in names else key.split(","):
-        if part in names:
-            places.append(find_column(names, part, "--key"))
-        elif ends := re.fullmatch(r"(-?\d+)?:(-?\d+)?", part.strip()):
+        if part not in names and (ends := re.fullmatch(r"(-?\d+)?:(-?\d+)?", part.strip())):
             places += range(len(names))[slice(*(int(end) if end else None for end in ends.groups()))]
         else:
-            within = [place for place, name in enumerate(names) if name.startswith(f"{part}.") and not part.isdigit()]
-            places += within or [find_column(names, part, "--key")]
+            places.append(find_column(names, part, "--key"))
     return list(dict.fromkeys(places))

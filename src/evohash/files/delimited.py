@@ -1,6 +1,7 @@
 """CSV, TSV, GloVe and word2vec text. The standard library splits the lines; we find the separator and the header.
 
-Only empty lines and those above the header are skipped. Every other line is a row, or an error that names it.
+The separator is the one that cuts most lines alike and uncovers numbers. The header is the first line above the
+numbers that names them. Every line below it is a row, or an error that names the line.
 """
 
 import re
@@ -15,9 +16,9 @@ import numpy as np
 
 from evohash.files.column_names import is_heading, name_pattern
 from evohash.files.opening import MAX_LINE_CHARACTERS, lines
-from evohash.files.sheet import Batch, Column, Sheet, column_of, in_batches, reservoir
+from evohash.files.sheet import Batch, Column, Sample, Sheet, column_of, in_batches, reservoir
 from evohash.files.spelling import VECTOR_START, decimal_mark, is_missing, is_number, vector_length
-from evohash.runtime.wording import counted, note
+from evohash.runtime.wording import counted
 
 HEAD_CHARACTERS = 300_000
 # In order of preference. The colon is for lines such as 7:[0.1,0.2]. In a list, a line break stands for one column.
@@ -28,7 +29,6 @@ _STRAY_QUOTE = {
     "\t": re.compile(r'^"([^"]*\t[^"]*)?$|^"\t|\t"\t|(^|\t)"[^"\t]*"[^"\t\n]'),
     " ": re.compile(r'^(?!.*"[^"]+"\s)|"\S*"\S'),
 }
-_OPENS_VECTOR = re.compile(r"\s*[\[{(][-+.\deE\s]*")
 _NAME = re.compile(r"(?!#\S+[!?]|.*\d\.\d.*\d\.\d).*[^\W\d]", re.DOTALL)
 
 Row = tuple[int, list[str]]  # the number of its first line, and its values
@@ -46,21 +46,14 @@ class TextSheet(Sheet):
     spells_values = True
 
     def __init__(self, path: Path, is_known: Callable[[str], Any] | None = None, separators: str = SEPARATORS) -> None:
-        heads = _heads(path, separators)
-        if not all(heads.values()):
-            raise ValueError("it is empty.")
-        ranks = {mark: _rank([row for _, row in head], mark, bool(is_known)) for mark, head in heads.items()}
-        self.path, self.separator = path, max(ranks, key=ranks.__getitem__)
-        are_names = is_known and self.separator == " " and _spaces_lie_within_names([row for _, row in heads[" "]])
-        if are_names or not ranks[self.separator]:  # one column
-            self.separator = "\n" if is_known else ","
+        self.path = path
+        self.separator, head = _separator_and_head(path, separators, is_list=bool(is_known))
         self.is_quoted = _is_quoted(lines(path), self.separator)
-        numbers, rows = map(list, zip(*heads[self.separator], strict=True))
-        self.width = max(multimode(map(len, _tail(rows))))
+        numbers, rows = map(list, zip(*head, strict=True))
+        self.width = _usual_width(rows)
         self.row_size = (min if is_known else max)(map(_count_numbers, _tail(rows)))
         if not is_known and self.row_size == 0:
-            list(islice(_split(lines(path), ",", True), 100))  # a misplaced quotation mark may be why
-            raise ValueError("it has no rows of numbers.")
+            raise ValueError("it has no rows of numbers. Check its separators, brackets and quotation marks.")
         self.promised = None if is_known else _word2vec_counts(rows[0], self.width)
         start, self.header = (1, []) if self.promised else self._find_header(rows, numbers, is_known)
         self.first_line = [*numbers, numbers[-1] + 1][start]
@@ -68,59 +61,42 @@ class TextSheet(Sheet):
         self.width, self.lists_words = len(self.names), self.separator == " " and not self.header
         # A row may end early only where no number is lost, for then none can have slid left.
         ends = [place + 1 for row in _tail(rows[start:]) for place, value in enumerate(row) if _size(value)]
-        self.least_width = 0 if is_known and len(self.header) == 2 else max(ends, default=0)
-        self.least_width = min(self.least_width, self.width) if self.header or not is_known else self.width
+        self.least_width = max(ends, default=0) if self.header or not is_known else self.width
 
     def _find_header(self, rows: list[list[str]], numbers: list[int], is_known: Any) -> tuple[int, list[str]]:
-        """The place of the first row, and the header."""
+        """The place of the first row, and the header. With no header, only comments are skipped."""
         filled = max(len(self._as_names(row)) for row in _tail(rows))
-        if is_known and (place := _known_header(rows, min(filled, self.width), is_known)) is not None:
+        if is_known and (place := _known_header(rows, filled, is_known)) is not None:
             return place + 1, rows[place]
-        needed = [self.row_size if _is_comment(row) else (self.row_size + 2) // 2 for row in rows]
+        needed = [self.row_size if _is_comment(row) else self.row_size // 2 + 1 for row in rows]
         first = next((place for place, row in enumerate(rows) if _count_numbers(row) >= needed[place]), 0)
-        # Of equally good lines the first is the header, since the others may be damaged rows.
-        ranks = {place: self._header_rank(row, rows[first]) for place, row in enumerate(rows[:first]) if self.row_size}
-        if any(ranks.values()):
-            place = max(ranks, key=ranks.__getitem__)
-            return place + 1, rows[place]
+        data = self._as_names(rows[first])
+        fitting = [row for row in rows[:first] if self.row_size and len(self._as_names(row)) <= self.width]
+        if headers := [row for row in fitting if _names_numbers(self._as_names(row), data)]:
+            header = max(headers, key=lambda row: (not _is_comment(row), any(map(is_heading, row))))
+            return rows.index(header) + 1, header
         if not is_known and rows[first + 1 :] and self._numbers_the_columns(numbers[first], *rows[first : first + 2]):
             return first + 1, rows[first]
         return next((place for place, row in enumerate(rows[:first]) if not _is_comment(row)), first), []
 
-    def _header_rank(self, row: list[str], data: list[str]) -> tuple[int, ...]:
-        """Empty for a line that names too few columns, or may be a damaged row such as `doc1,failed` above `doc2`."""
-        names = self._as_names(row)
-        count, is_known = len(set(filter(_is_name, names[1:] or names))), any(map(is_heading, names))
-        fits, must_fit = self.width - 1 <= len(names) <= self.width, _is_comment(row) or self.separator == " "
-        is_like_data = any(is_number(name) and (count < 3 or "." in name) for name in names)
-        is_like_data |= name_pattern(row[0]) == (name_pattern(data[0]) or ()) and count < 3
-        names_numbers = any(_is_name(name) and _size(value) for name, value in zip(names, data, strict=False))
-        if count <= (self.width - 2) / 2 or not (names_numbers and count) or (must_fit and not fits):
-            return ()
-        is_refused = len(names) < min(self.width, 2) or (is_like_data and not is_known)
-        return () if is_refused else (fits, not _is_comment(row), min(count, self.width - 1), is_known)
-
     def _numbers_the_columns(self, line: int, row: list[str], below: list[str]) -> bool:
         """Whether a first line of numbers is a header: pandas' 0,1,2,... or wavelengths after "id"."""
-        places, later = ([value.strip() for value in own if is_number(value)] for own in (row, below))
-        is_announced = any(map(is_heading, self._as_names(row))) or (not row[0].strip() and bool(below[0].strip()))
-        plain = [float(value) for value in places if value.replace(".", "", 1).isdecimal()]
-        if is_announced and len(plain) == len(places) >= 8 and (np.diff(plain) > 0).all():
-            return True
-        if not _is_a_run(places) or min(plain) > 1 or (len(plain) == 1 and row != ["", "0"]):
+        numbers, later = ([value.strip() for value in own if is_number(value)] for own in (row, below))
+        plain = [float(value) for value in numbers if value.replace(".", "", 1).isdecimal()]
+        counts = _is_a_run(numbers) and min(plain) <= 1 and (len(plain) > 1 or row == ["", "0"])
+        if any(map(is_heading, self._as_names(row))) or (not row[0].strip() and below[0].strip()):
+            return counts or (len(plain) == len(numbers) >= 8 and plain == sorted(set(plain)))
+        if not counts or _is_a_run(later):
             return False
         is_pandas, has_fractions = plain == list(range(len(plain))), not "".join(later).replace("-", "").isdecimal()
-        if is_announced or _is_a_run(later):
-            return is_announced
-        is_header = len(plain) >= 16 or (is_pandas and has_fractions)
-        if not is_header and len(plain) >= 5 and (has_fractions or plain == sorted(plain)):
+        if len(plain) >= 16 or (is_pandas and has_fractions):
+            return True
+        if is_pandas or (len(plain) >= 5 and (has_fractions or plain == sorted(plain))):
             raise ValueError(
                 f"line {line:,} is ambiguous: it may be a row, or number the columns. "
                 "If it is a row, put a header such as f0,f1,... above it; if not, put one in its place."
             )
-        if is_pandas and len(plain) < 5:
-            note(f"{self.path}: took line {line:,} for a {'header' if is_header else 'row'}; names would settle that.")
-        return is_header
+        return False
 
     def _as_names(self, row: list[str]) -> list[str]:
         names = [" ".join(value.split()) for value in row]
@@ -160,7 +136,7 @@ class TextSheet(Sheet):
             )
         return row[: self.width] + [""] * -extra
 
-    def sample(self) -> tuple[list[Column], np.ndarray, int]:
+    def sample(self) -> Sample:
         drawn, row_numbers, n_rows = reservoir((row for _, row in self._rows()), self.row_size)
         if self.promised and self.promised[0] != n_rows:
             raise ValueError(f"its first line promises {self.promised[0]:,} vectors, but it has {n_rows:,}.")
@@ -173,7 +149,7 @@ class TextSheet(Sheet):
             columns[0] = Column("id", "text", values[0])
         return columns, row_numbers, n_rows
 
-    def batches(self, places: list[int]) -> Iterator[Batch]:
+    def batches(self, places: list[int], *, plain: bool = False) -> Iterator[Batch]:
         for numbers, rows in in_batches(self._rows(), max(self.row_size, self.width)):
             columns = list(zip(*rows, strict=True))
             yield numbers, [columns[place] for place in places]
@@ -187,19 +163,10 @@ def _split(source: Iterable[str], separator: str, is_quoted: bool, *, strict: bo
     try:
         for row in reader:
             if any(map(str.strip, row)) or line.strip() == '""':  # which is how pandas writes a gap in a lone column
-                yield number, _rejoined(row, separator) if "[" in line or "{" in line or "(" in line else row
+                yield number, row
             number = reader.line_num + 1
     except _csv.Error as error:
         raise ValueError(f"line {number:,} has a quotation mark that is not closed or is misplaced.") from error
-
-
-def _rejoined(row: list[str], separator: str) -> list[str]:
-    """With the vectors put together again that stood in brackets without quotes."""
-    for start in (place for place, value in enumerate(row) if _OPENS_VECTOR.fullmatch(value)):
-        end = next((end for end in range(start, len(row)) if row[end].rstrip().endswith(tuple("]})"))), start)
-        if vector_length(vector := separator.join(row[start : end + 1])):
-            return [*row[:start], vector, *_rejoined(row[end + 1 :], separator)]
-    return row
 
 
 def _is_quoted(source: Iterable[str], separator: str) -> bool:
@@ -207,28 +174,48 @@ def _is_quoted(source: Iterable[str], separator: str) -> bool:
     return stray is None or not any('"' in line and stray.search(line) for line in source)
 
 
-def _heads(path: Path, separators: str) -> dict[str, list[Row]]:
-    """The first rows, as each separator cuts them."""
+def _separator_and_head(path: Path, separators: str, is_list: bool) -> tuple[str, list[Row]]:
+    """The separator, and the first rows as it cuts them."""
     start, size, heads = [], 0, {}
     for line in lines(path):
         start.append(line)
         if (size := size + len(line)) > HEAD_CHARACTERS and len(start) >= 12:
             break
-    for separator in separators:
-        rows = list(islice(_split(start, separator, _is_quoted(start, separator), strict=False), 100))
-        heads[separator] = rows[:-1] if size > HEAD_CHARACTERS and len(rows) > 2 else rows  # the last may be cut short
-    return heads
+    for mark in separators:
+        rows = list(islice(_split(start, mark, _is_quoted(start, mark), strict=False), 100))
+        heads[mark] = rows[:-1] if size > HEAD_CHARACTERS and len(rows) > 2 else rows  # the last may be cut short
+    if not all(heads.values()):
+        raise ValueError("it is empty.")
+    ranks = {mark: _rank([row for _, row in head], mark, is_list) for mark, head in heads.items()}
+    best = max(ranks, key=ranks.__getitem__) if any(ranks.values()) else "\n" if is_list else ","
+    return best, heads[best]
 
 
 def _rank(rows: list[list[str]], separator: str, is_list: bool) -> tuple[int, ...]:
-    """A separator must cut most rows alike and, but in a list, uncover numbers. A space is the last resort."""
-    tail = _tail(rows)
-    width, has_numbers = max(multimode(map(len, tail))), median_high(map(_count_numbers, tail)) > 0
-    is_even, ends_in_vector = sum(len(row) == width for row in tail) >= len(tail) / 2, VECTOR_START.match(tail[-1][-1])
-    if not (is_even and (has_numbers or is_list)) or ((width == 1 or separator == ":") and not ends_in_vector):
+    """Empty unless it cuts most rows alike and, but in a list, uncovers numbers. A space is the last resort."""
+    tail, width = _tail(rows), _usual_width(rows)
+    has_numbers = median_high(map(_count_numbers, tail)) > 0
+    if sum(len(row) == width for row in tail) < len(tail) / 2 or not (has_numbers or is_list):
         return ()
-    has_decimal_commas = len(tail[-1]) > 2 and all(re.fullmatch(r"-?\d+,\d+", value) for value in tail[-1][1:])
-    return separator != " " or 2 * has_decimal_commas, width > 1, sum(len(row) == width for row in rows), has_numbers
+    if (width == 1 or separator == ":") and not VECTOR_START.match(tail[-1][-1]):
+        return ()
+    if is_list and separator == " " and _spaces_lie_within_names(rows):
+        return ()
+    cuts_a_vector = VECTOR_START.match(tail[-1][0]) and not vector_length(tail[-1][0])
+    return separator != " ", width > 1 and not cuts_a_vector, sum(len(row) == width for row in rows), has_numbers
+
+
+def _names_numbers(names: list[str], data: list[str]) -> bool:
+    """Whether the line has names above half the numbers of `data`, and is no damaged row like `doc1,failed`."""
+    if len(names) < max(len(data) - 1, min(len(data), 2)) or any("." in name and is_number(name) for name in names):
+        return False
+    words = set(filter(_is_name, names))
+    is_like_data = any(map(is_number, names)) or name_pattern(names[0]) == (name_pattern(data[0]) or ())
+    if is_like_data and len(words) < (2 if any(map(is_heading, words)) else 4):
+        return False
+    names = [""] * (len(data) - len(names)) + names  # R gives its row names no heading
+    above = [name for name, value in zip(names, data, strict=False) if _size(value)]
+    return 2 * sum(name in words or name.isdecimal() for name in set(above)) >= max(len(above), 1)
 
 
 def _known_header(rows: list[list[str]], width: int, is_known: Callable[[str], Any]) -> int | None:
@@ -242,6 +229,10 @@ def _known_header(rows: list[list[str]], width: int, is_known: Callable[[str], A
             return place
         is_below_titles &= sum(map(bool, row)) < width or (len(row) == 1 and " " in row[0]) or _is_comment(row)
     return None
+
+
+def _usual_width(rows: list[list[str]]) -> int:
+    return max(multimode(map(len, _tail(rows))))
 
 
 def _tail(rows: list[list[str]]) -> list[list[str]]:

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from evohash.files.column_names import as_path
 from evohash.files.columns import Roles
 from evohash.files.other_columns import OtherColumns
 from evohash.files.sheet import Sheet, as_list, to_floats
@@ -33,9 +32,8 @@ def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns 
         # A vocabulary may repeat a word; classes repeat far more often.
         if has_words := bool(words) and (columns[0].name == "id" or len(set(words)) > len(words) * 2 / 3):
             columns[0] = replace(columns[0], could_be_ids=True)
-        key, id_column = (_within(sheet, option) for option in (choices.key, choices.id_column))
         fields = others.fields_among([column.name for column in columns]) if others else set()
-        roles = Roles(columns, row_numbers, replace(choices, key=key, id_column=id_column), fields)
+        roles = Roles(columns, row_numbers, choices, fields)
     names = [roles.names[place] for place in roles.features]
     are_places = all(map(str.isdecimal, names)) and not choices.transpose  # pandas' default names say nothing more
     if are_places:
@@ -49,31 +47,24 @@ def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns 
         vectors = spill_blocks(parser.blocks())
     if n_rows > 2 and any(map(_TOTAL.fullmatch, sheet.last_row)) and _sums_up(vectors):
         raise ValueError(f"{sheet.where(n_rows - 1)} is the total of the rows above it. Remove it.")
-    ids, has_words = parser.ids, has_words and roles.ids == 0
-    ids = numbering_repeats(path, ids) if has_words else ids
+    has_words = has_words and roles.ids == 0
+    ids = numbering_repeats(path, parser.ids) if has_words else parser.ids
     gap = next((row for row, id in enumerate(ids) if id in ("", None)), None)
     if roles.ids is not None and roles.ids_are_guessed and (gap is not None or len(set(ids)) < len(ids)):
         roles.id_remark, ids = f"has no ids, as {roles.called(roles.ids)} has repeats or gaps", []
     elif gap is not None:
         raise ValueError(f"{sheet.where(gap)} has no id. Fill it in, or pass --id-column none.")
-    others = None if has_words or choices.transpose else others
-    if others:
+    if others and not (has_words or choices.transpose):
         others.take(path, sheet, roles.features, roles.ids if ids else None)
-    for remark in roles.all_remarks(names_unused=not others and key is None):
+    elif choices.key is None and (lost := roles.left_out()):
+        note(f"{path}: left out {lost}; --key chooses the features.")
+    for remark in filter(None, [*roles.remarks, roles.id_remark]):
         note(f"{path}: {remark}.")
     return VectorTable(vectors, id_array(ids) if ids else None, names if are_names else None)
 
 
 def _sums_up(vectors: np.ndarray) -> bool:
     return np.allclose(vectors[-1], vectors[:-1].sum(axis=0, dtype=float), atol=0.01 * np.abs(vectors[-1]).max())
-
-
-def _within(sheet: Sheet, option: str | None) -> str | None:
-    """A path from the top of a JSON document, as one from the table within it."""
-    table = as_path(sheet.path_in_file)
-    if option is None or not table or option in sheet.names or not f"{as_path(option)}.".startswith(f"{table}."):
-        return option
-    return as_path(option)[len(table) + 1 :].removeprefix("*.") or None
 
 
 class _Parser:
@@ -126,8 +117,6 @@ class _Parser:
         if not isinstance(value, list) or not value:
             name = self.roles.names[self.roles.features[0]]
             raise ValueError(f"{self.where(number)} has no list of numbers{f' under {name!r}' if name else ''}.")
-        if len(value) == 1 and isinstance(value[0], list):  # a batch of one
-            return self._parts(number, value[0])
         self.length = self.length or len(value)
         if len(value) != self.length:
             raise ValueError(f"the vector in {self.where(number)} has {len(value)} values, not {self.length}.")

@@ -29,16 +29,10 @@ _UNREADABLE = {
     rb"SQLite format 3": "an SQLite database. Export the table as CSV or Parquet",
     rb"\x28\xb5\x2f\xfd": "compressed with Zstandard. Unpack it first, with: zstd -d",
 }
-_FORMATS = (
-    "npy, npz, fvecs, bvecs, ivecs, fbin, u8bin, i8bin, IDX, HDF5, MATLAB, Parquet, Arrow, safetensors, "
-    "word2vec, GloVe, JSON Lines, CSV and TSV"
-)
 
 
-def open_file(
-    path: Path, choices: Choices, as_text: Callable[[], Sheet], *, holds_ids: bool = False
-) -> dict[str, Stored] | Sheet:
-    """A sheet, or arrays by name; a format that holds just one calls it "". `holds_ids` gives a plain .bin its type."""
+def open_file(path: Path, choices: Choices, as_text: Callable[[], Sheet]) -> dict[str, Stored] | Sheet:
+    """A sheet, or arrays by name; a format that holds just one calls it ""."""
     start, suffix = first_bytes(path), format_suffix(path)
     if (arrays := list_arrays(path, start)) is not None:
         return arrays
@@ -46,29 +40,24 @@ def open_file(
         return {"": held(array)}
     if start.startswith(ARROW_MARKS):
         return ArrowSheet(path, start)
-    if what := _what_it_is(start, suffix):
-        raise ValueError(f"it is {what}.")
+    for mark, what in _UNREADABLE.items():
+        if re.match(mark, start):
+            raise ValueError(f"it is {what}.")
+    if suffix in (".pkl", ".pickle", ".joblib"):
+        raise ValueError(f"it is {_PICKLE}.")
+    if suffix == ".mat":
+        raise ValueError("it is damaged, or in the format of MATLAB v4. Load it, and save it again with: save -v7.")
     if suffix in MARKED_SUFFIXES:
         raise ValueError(f"it does not begin as a {suffix} file does. It is damaged, or has the wrong suffix.")
     if suffix == ".bin" or (b"\0" in start and suffix not in (".csv", ".tsv", ".txt", *JSON_SUFFIXES)):
-        if (shape := binary.untyped_bin(path)) is None:
-            raise ValueError(
-                f"its format is not known, or its header does not match its size. These are read: {_FORMATS}."
-            )
-        if not holds_ids or ".ibin" not in shape[1]:
-            raise ValueError(f"the name does not give the type of its {shape[0]} values. Rename it to {shape[1]}.")
-        return {"": held(binary.read_bin(path, ".ibin"))}
+        raise ValueError(
+            f"its format is not known. If it is big-ann's, add its type to its name: {', '.join(BIN_TYPES)}. "
+            "Also read are npy, npz, fvecs, IDX, HDF5, MATLAB, Parquet, Arrow, safetensors, word2vec, JSON and CSV."
+        )
     is_json = suffix in JSON_SUFFIXES or re.match(
         rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"\w*"\s*:|(\xef\xbb\xbf)?\{"', start
     )
     return JsonSheet(path, choices) if is_json else as_text()
-
-
-def _what_it_is(start: bytes, suffix: str) -> str | None:
-    if suffix == ".mat" and b"\0" in start[:4]:
-        return "in the format of MATLAB v4, which is not read. Load it, and save it again with: save -v7"
-    known = next((what for mark, what in _UNREADABLE.items() if re.match(mark, start)), None)
-    return known or (_PICKLE if suffix in (".pkl", ".pickle", ".joblib") else None)
 
 
 def files_below(folder: Path) -> Iterator[Path]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from evohash.files.column_names import is_index_name, is_label_name, names_rows
+from evohash.files.column_names import is_label_name, names_rows
 from evohash.files.delimited import TextSheet
 from evohash.files.formats import open_file
 from evohash.files.lists import Lists, in_row_order, lists_of_sheet, read_lists
@@ -23,6 +23,8 @@ from evohash.runtime.wording import listed, note
 MAX_COLUMNS = 10_000
 _MARKS = {"1": True, "true": True, "0": False, "-1": False, "false": False, "": False}
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
+_REMEDY = 'Give a single column of labels, or call that column "label", or give a column of 0 and 1 for each label.'
+_QUERY_COLUMNS = ("query", "id", "index", "query_id")
 _TRUTH = re.compile(r"neighbou?rs|ground_?truth|gt|gnd|knn|indices|ids", re.I)
 
 
@@ -70,7 +72,7 @@ class _Part(NamedTuple):
 
 def _read_part(path: Path, n_rows: int | None, first: _Part | None) -> _Part:
     """With its columns in the order of the `first` file's."""
-    lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), is_label_name).as_one()
+    lists = read_lists(path, lambda name: is_label_name(name) or names_rows(name), is_label_name)
     part = _label_column(lists)
     if part.values.ndim == 1 and isinstance(lists.sheet, TextSheet):
         lists.refuse(part.values, _SPREADSHEET_ERROR.fullmatch, "holds {}, a spreadsheet's error.")
@@ -80,7 +82,7 @@ def _read_part(path: Path, n_rows: int | None, first: _Part | None) -> _Part:
         part = part._replace(values=part.values[1:])
     if first and part.values.shape[1:] != first.values.shape[1:]:
         raise ValueError("its labels are not in the same columns as those of the first file.")
-    if first and part.headings and first.headings:
+    if first and any(part.headings) and any(first.headings):
         if odd := sorted({*part.headings} ^ {*first.headings}):
             raise ValueError(f"only it or only the first file has the labels {listed(odd)}.")
         return part._replace(values=part.values[:, list(map(part.headings.index, first.headings))])
@@ -88,42 +90,30 @@ def _read_part(path: Path, n_rows: int | None, first: _Part | None) -> _Part:
 
 
 def _label_column(lists: Lists) -> _Part:
-    width, named = len(lists.names), lists.named(is_label_name)
-    named = [place for place in named if lists.names[place].lower() in ("label", "labels")] or named
-    id_places = [place for place in lists.named(names_rows) if place not in named]
-    id_places.sort(key=lambda place: is_index_name(lists.names[place]))
-    if width == 1 and lists.names[0].lower() != "id":
+    """The column that is named so, or the only one besides the ids. Several must each hold 0 and 1."""
+    if len(lists.names) == 1 and lists.names[0].lower() != "id":
         return _Part(lists.load(0))
-    if not named and width == 2:
-        distinct = [place for place in (0, 1) if len(set(column := lists.load(place).tolist())) == len(column)]
-        id_places = id_places or distinct[:1]
-        named = [1 - id_places[0]] if len(id_places) == 1 else []
-    if len(named) == 1:
-        return _Part(lists.load(named[0]), id_array(lists.load(id_places[0])) if id_places else None)
-    found = f"its columns are {listed(lists.names)}" if any(lists.names) else f"it has {width} columns"
-    places = [place for place in range(width) if place not in id_places]
-    if 1 < len(places) <= MAX_COLUMNS:
-        try:
-            table = np.stack([_marks(lists, place) for place in places], axis=1)
-        except ValueError as error:
-            found += f", and {error}"
-        else:
-            headings = tuple(lists.names[place] for place in places if any(lists.names))
-            return _Part(table, id_array(lists.load(id_places[0])) if id_places else None, headings)
-    raise ValueError(
-        f'{found}. Give a single column of labels, or call that column "label", '
-        "or give a column of 0 and 1 for each label."
-    )
+    named = lists.named(lambda name: name.lower() in ("label", "labels")) or lists.named(is_label_name)
+    owner = lists.owners(named)
+    if owner is None and not named and len(lists.names) == 2:  # the ids are the column that never repeats
+        owner = next((place for place in (0, 1) if len(set(own := lists.load(place).tolist())) == len(own)), None)
+    places = [place for place, name in enumerate(lists.names) if place != owner and not names_rows(name)]
+    owners = None if owner is None else id_array(lists.load(owner))
+    if len(named) == 1 or (len(lists.names) == 2 and len(places) == 1):
+        return _Part(lists.load((named or places)[0]), owners)
+    if not 1 < len(places) <= MAX_COLUMNS:
+        raise ValueError(f"its columns are {listed(lists.names)}. {_REMEDY}")
+    table = np.stack([_marks(lists, place) for place in places], axis=1)
+    return _Part(table, owners, tuple(lists.names[place] for place in places))
 
 
 def _marks(lists: Lists, place: int) -> np.ndarray:
     """A column that says only whether each row has a label."""
     values = lists.load(place).tolist()
-    if any(isinstance(value, list | dict) for value in values[:100]):
-        raise ValueError(f"column {lists.names[place] or place + 1} holds lists")
+    values = list(map(str, values)) if any(isinstance(value, list | dict) for value in values[:100]) else values
     meanings = {value: _MARKS.get(plain_text(value).lower()) for value in dict.fromkeys(values)}
     if odd := [plain_text(value) for value, meaning in meanings.items() if meaning is None]:
-        raise ValueError(f"column {lists.names[place] or place + 1} holds {odd[0][:40]!r}")
+        raise ValueError(f"column {lists.names[place] or place + 1} holds {odd[0][:40]!r}. {_REMEDY}")
     return np.fromiter(map(meanings.__getitem__, values), bool, len(values))
 
 
@@ -197,17 +187,13 @@ def _class_name(text: str) -> str:
 def read_ground_truth(path: str | os.PathLike[str]) -> np.ndarray:
     """Each query's nearest base rows as int64, of shape (queries, k), numbered as the file numbers them."""
     with reading(path := Path(path)):
-        opened = open_file(path, Choices(), lambda: TextSheet(path, names_rows, "\n\t;|, "), holds_ids=True)
+        opened = open_file(path, Choices(), lambda: TextSheet(path, names_rows, "\n\t;|, "))
         if isinstance(opened, Sheet):
             lists = lists_of_sheet(opened)
-            places = [
-                p for p, name in enumerate(lists.names) if name.lower() not in ("query", "id", "index", "query_id")
-            ]
-            columns = [lists.load(place).tolist() for place in lists.named(_TRUTH.fullmatch)[:1] or places]
+            others = [place for place, name in enumerate(lists.names) if name.lower() not in _QUERY_COLUMNS]
+            columns = [lists.load(place).tolist() for place in lists.named(_TRUTH.fullmatch)[:1] or others]
             for column in columns:
-                lists.refuse(
-                    column, lambda own: type(own) is not list and not is_number(str(own)), "holds {}, not a row number."
-                )
+                lists.refuse(column, lambda own: not (type(own) is list or is_number(str(own))), "holds {}.")
             truth = np.column_stack([np.array(column, np.float64) for column in columns])
         else:
             names = [name for name in opened if _TRUTH.fullmatch(name) and opened[name].is_numeric] or list(opened)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +21,7 @@ from evohash.files.spreadsheet import from_text
 from evohash.files.table import Choices, id_array
 from evohash.runtime.wording import listed, note
 
-_FIRST = re.compile(r"(first|left|source|from|query|anchor|i|a)([ _-]?(id|row))?|(id|row|item)[ _-]?(1|a|i)", re.I)
-_SECOND = re.compile(r"(second|right|target|to|j|b)([ _-]?(id|row))?|(id|row|item)[ _-]?(2|b|j)", re.I)
+_PAIR_COLUMNS = ["first", "second", "is_neighbor"]
 _VERDICT = re.compile(r"(is[ _-]?)?(neighbou?r|similar|same|match|duplicate|positive)s?|label|y", re.I)
 _VERDICTS = dict.fromkeys(("1", "true", "yes", "y", "t"), True)
 _VERDICTS |= dict.fromkeys(("0", "-1", "false", "no", "n", "f"), False)
@@ -48,11 +47,10 @@ class Lists:
                 where = self.sheet.where(row) if self.sheet else f"row {row:,} (counting from 0)"
                 raise ValueError(f"{where} {problem.format(repr(str(value)[:40]))}")
 
-    def as_one(self) -> "Lists":
-        """Values that all stand on one line are one list."""
-        if len(self.names) > 1 and not any(self.names) and len(self.load(0)) == 1:
-            return _columns_of(np.concatenate([self.load(place) for place in range(len(self.names))]))
-        return self
+    def owners(self, besides: list[int]) -> int | None:
+        """The column of ids beside some others, or else the index."""
+        places = [place for place in self.named(names_rows) if place not in besides]
+        return min(places, key=lambda place: is_index_name(self.names[place]), default=None)
 
 
 def read_lists(
@@ -61,7 +59,9 @@ def read_lists(
     """`is_known` knows the names by which a header is recognised, and `prefers` those of the matrix to take."""
     opened = open_file(path, Choices(), lambda: TextSheet(path, is_known, separators))
     if isinstance(opened, Sheet):
-        return lists_of_sheet(opened)
+        lists = lists_of_sheet(opened)
+        is_bare_json = opened.names == [""] and not opened.spells_values
+        return _columns_of(np.array(lists.load(0).tolist(), object)) if is_bare_json else lists
     wanted = list(opened) if len(opened) == 1 else list(filter(prefers, opened))
     if len(wanted) == 1 and (opened[wanted[0]].length is None or not wanted[0]):
         array = opened[wanted[0]].load()
@@ -71,28 +71,25 @@ def read_lists(
 
 
 def _columns_of(array: np.ndarray) -> Lists:
+    """A single row, as MATLAB stores a list, is one column."""
     if array.ndim not in (1, 2):
         raise ValueError(f"it holds an array of the shape {array.shape}, not a list.")
-    array = array[:, None] if array.ndim == 1 else array
+    array = array.reshape(-1, 1) if array.ndim == 1 or len(array) == 1 else array
     return Lists([""] * array.shape[1], lambda place: array[:, place])
 
 
 def lists_of_sheet(sheet: Sheet) -> Lists:
     names, used = list(sheet.names), list(range(len(sheet.names)))
-    lines, first = next(sheet.batches(used), ((), [()] * len(names))) if sheet.spells_values else ((), [])
 
     def load(place: int) -> np.ndarray:
-        batches = [(lines, [first[used[place]]])] if is_one_line else sheet.batches([used[place]])
-        values = chain.from_iterable(as_list(own) for _, (own,) in batches)
+        values = chain.from_iterable(as_list(own) for _, (own,) in sheet.batches([used[place]]))
         texts = (from_text(text.strip() or text.strip(" \t")) for text in values)
         return np.fromiter(texts if sheet.spells_values else values, object)
 
-    is_one_line = len(lines) == 1 and len(list(islice(sheet.batches([]), 2))) == 1
     if sheet.spells_values:
+        _, first = next(sheet.batches(used), ((), [()] * len(names)))
         used = [place for place in used if names[place] or any(map(str.strip, first[place]))]
         names[0] = names[0] or "index" * any(names)  # pandas gives its index no name
-    elif names == [""]:  # JSON's bare values, or bare lists of them
-        return _columns_of(np.array(load(0).tolist(), object))
     return Lists([names[place] for place in used], load, sheet)
 
 
@@ -130,7 +127,7 @@ def id_list(path: Path, has_heading: Callable[[int], bool]) -> tuple[list[str], 
     """The ids, their file and their column's name. `has_heading` decides on a word above so many numbers."""
     is_table = format_suffix(path) in (".csv", ".tsv")  # in a plain list, a comma or a space is part of a file's name
     is_known = names_rows if is_table else _ID.fullmatch
-    lists = read_lists(path, is_known, separators="\n\t;|," if is_table else "\n\t").as_one()
+    lists = read_lists(path, is_known, separators="\n\t;|," if is_table else "\n\t")
     places = lists.named(_ID.fullmatch) or lists.named(is_id_name) or range(len(lists.names))
     if len(places) != 1:
         raise ValueError(f'it has {len(lists.names)} columns. Give one id a line, or call their column "id".')
@@ -147,16 +144,13 @@ def read_pairs(
     path: str | os.PathLike[str], *, n_rows: int, ids: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(first rows, second rows, is_neighbor). The file names rows by their `ids`, or else by number from 0."""
-    path = Path(path)
-    with reading(path):
+    with reading(path := Path(path)):
         lists = read_lists(path, _heads_pairs, lambda name: "pairs" in name.lower())
         first, second, verdict = map(lists.load, _pair_places(lists))
         if not len(first) == len(second) == len(verdict) > 0:
             raise ValueError("it has no pairs, or its three lists differ in length.")
         words = list(map(cache(lambda value: plain_text(value).lower()), verdict.tolist()))
-        lists.refuse(
-            words, lambda word: word not in _VERDICTS, "has {} for is_neighbor. Give 1 or 0, or true or false."
-        )
+        lists.refuse(words, lambda word: word not in _VERDICTS, "has {} for is_neighbor. Give 1 or 0.")
         if {"0", "-1"} <= set(words):
             raise ValueError("is_neighbor holds both 0 and -1. Keep only the pairs that are known, as 1 or 0.")
         named = np.concatenate([first, second], dtype=None if first.dtype == second.dtype else object)
@@ -169,19 +163,18 @@ def read_pairs(
 
 
 def _heads_pairs(name: str) -> bool:
-    return len(name) > 1 and bool(_FIRST.fullmatch(name) or _VERDICT.fullmatch(name))
+    return name.lower() in _PAIR_COLUMNS or (len(name) > 1 and bool(_VERDICT.fullmatch(name)))
 
 
 def _pair_places(lists: Lists) -> list[int]:
-    verdicts = lists.named(_VERDICT.fullmatch)[-1:]
-    by_name = lists.named(_FIRST.fullmatch) + lists.named(_SECOND.fullmatch) + verdicts
-    if len(by_name) == 3 and verdicts:
-        return by_name
+    """Three columns, of which the verdict is named so or stands last. Among more, all three must have our names."""
     places = [place for place, name in enumerate(lists.names) if not is_index_name(name)]
+    places = places if len(places) == 3 else lists.named(lambda name: name.lower() in _PAIR_COLUMNS)
     if len(places) != 3:
-        found = listed(lists.names) if any(lists.names) else len(places)
+        found = listed(lists.names) if any(lists.names) else len(lists.names)
         raise ValueError(f"pairs need three columns (first, second, is_neighbor), but it has {found}.")
-    return sorted(places, key=lambda place: place in verdicts)
+    verdicts = lists.named(_VERDICT.fullmatch)[-1:]
+    return sorted(places, key=lambda place: (place in verdicts, lists.names[place].lower() != "first"))
 
 
 def _pair_rows(path: Path, named: np.ndarray, n_rows: int, ids: np.ndarray | None) -> np.ndarray:
@@ -204,20 +197,20 @@ def _pair_rows(path: Path, named: np.ndarray, n_rows: int, ids: np.ndarray | Non
 def read_row_numbers(
     path: str | os.PathLike[str], shape: tuple[int, ...], ids: np.ndarray | None = None
 ) -> np.ndarray | None:
-    """The row numbers or the mask in a file's one column or line, for vectors of this shape and with these ids.
+    """The row numbers or the mask in a file's one column, for vectors of this shape and with these ids.
 
     None if the file is wide enough to hold vectors instead.
     """
     path, (n_rows, n_dimensions) = Path(path), shape
     with reading(path):
-        lists = read_lists(path, lambda name: _TRAIN.fullmatch(name) or names_rows(name), _TRAIN.fullmatch).as_one()
+        lists = read_lists(path, lambda name: _TRAIN.fullmatch(name) or names_rows(name), _TRAIN.fullmatch)
         names = lists.names
         is_series = len(names) == 2 and is_index_name(names[0]) and (names[1] == "0" or names_rows(names[1]))  # pandas'
         places = lists.named(_TRAIN.fullmatch) or ([1] if is_series else list(range(len(names))))
         if not places:
             return None
         values = lists.load(places[0])
-        if (len(places) > 1 and len(places) >= n_dimensions) or (len(values) and np.ndim(values[0])):
+        if (len(places) >= max(n_dimensions, 2) and len(values) > 1) or (len(values) and np.ndim(values[0])):
             return None
         if len(places) > 1:
             raise ValueError(
@@ -227,9 +220,7 @@ def read_row_numbers(
         if values.dtype.kind in "biu" and not any(lists.names):
             return values
         texts = [{"true": "1", "false": "0"}.get(text.lower(), text) for text in map(plain_text, values.tolist())]
-        owners = [place for place in lists.named(names_rows) if place not in places]
-        if owners and texts and {*texts} <= {"0", "1", ""}:
-            owner = min(owners, key=lambda place: is_index_name(lists.names[place]))
+        if (owner := lists.owners(places)) is not None and texts and {*texts} <= {"0", "1", ""}:
             own_ids = None if is_index_name(lists.names[owner]) else ids
             return in_row_order(np.equal(texts, "1").astype(int), id_array(lists.load(owner)), own_ids, n_rows) == 1
         is_odd = re.compile(r"(?!-?[0-9]{1,18}$)").match

@@ -43,30 +43,28 @@ class Column:
     is_typed: bool = False  # its batches are arrays in the file's own number type
 
 
+Sample = tuple[list[Column], np.ndarray, int]  # the columns, the rows that they were judged on, and the count of all
+
+
 class Sheet:
     names: list[str]
     unit = "line {:,}"
     decimal_mark: str | None = "."
-    path_in_file = ""  # of a table that lies within a JSON document
     spells_values = False  # every value is text, whatever it stands for
     lists_words = False  # the first column may be the vocabulary of word2vec or GloVe
     last_row: Sequence[str] = ()  # of text, once it has been read
 
-    def sample(self) -> tuple[list[Column], np.ndarray, int]:
-        """The columns, the numbers of the rows that they were judged on, and the count of all rows."""
+    def sample(self) -> Sample:
         raise NotImplementedError
 
-    def batches(self, places: list[int]) -> Iterator[Batch]:
+    def batches(self, places: list[int], *, plain: bool = False) -> Iterator[Batch]:
+        """Numbers may come as arrays, unless Python's `plain` values are asked for."""
         raise NotImplementedError
-
-    def plain_batches(self, places: list[int]) -> Iterator[Batch]:
-        """Batches of Python's own values."""
-        return self.batches(places)
 
     def other_values(self, used: set[int], names: list[str], is_wanted: Callable[[str], bool]) -> Iterator[OtherValues]:
         """The wanted columns that are not `used`, under their `names`, in batches."""
         places, start = [place for place, name in enumerate(names) if place not in used and is_wanted(name)], 0
-        for numbers, columns in self.plain_batches(places) if places else ():
+        for numbers, columns in self.batches(places, plain=True) if places else ():
             rows = range(start, start := start + len(numbers))
             yield from (OtherValues(names[p], rows, own, numbers) for p, own in zip(places, columns, strict=True))
 
@@ -129,34 +127,34 @@ def list_length(value: Any) -> int:
 def column_of(name: str, values: Sequence[Any], sheet: Sheet) -> Column:
     """A column is what most of its values are."""
     may_be_numbers = values and (sheet.spells_values or {int, float} >= set(map(type, values)))
-    numbers = to_floats([values], sheet.decimal_mark) if may_be_numbers else None
-    if numbers is None:
-        filled = [value for value in values if value is not None and not (isinstance(value, str) and is_missing(value))]
-        if not filled and (name or not any(value and value.strip() for value in values)):
-            return Column(name, "other")
-        if filled and (length := median_high(map(list_length, filled[:20]))):
-            return Column(name, "vector", size=length)
-        count = (
-            sum(map(_is_meant_as_number, filled))
-            if sheet.spells_values
-            else sum(type(own) in (int, float) for own in filled)
-        )
-        if filled and count <= len(filled) / 2:
-            texts = [value.strip(" \t") if isinstance(value, str) else "" for value in values]
-            all_differ = all(texts) and len(set(texts)) == len(texts)
-            return Column(name, "text" if any(texts) else "other", texts, _unread_size(filled[:20]), all_differ)
-        numbers = np.full((1, len(values)), np.nan)
-        for row, value in enumerate(values):
-            with suppress(ValueError):
-                numbers[0, row] = to_float(str(value), sheet.decimal_mark)
-    # The values are compared, not their floats, in which large ids fall together.
-    could_be_ids = bool(whole(numbers[0])) and not np.isnan(numbers).any() and len(set(values)) == len(values)
-    return Column(name, "number", numbers[0], could_be_ids=could_be_ids)
+    if may_be_numbers and (numbers := to_floats([values], sheet.decimal_mark)) is not None:
+        return Column(name, "number", numbers[0], could_be_ids=_all_differ(values, numbers[0]))
+    filled = [value for value in values if value is not None and not (isinstance(value, str) and is_missing(value))]
+    if not filled and (name or not any(value and value.strip() for value in values)):
+        return Column(name, "other")
+    if filled and (length := median_high(map(list_length, filled[:20]))):
+        return Column(name, "vector", size=length)
+    if filled and sum(_is_meant_as_number(value, sheet) for value in filled) <= len(filled) / 2:
+        texts = [value.strip(" \t") if isinstance(value, str) else "" for value in values]
+        all_differ = all(texts) and len(set(texts)) == len(texts)
+        return Column(name, "text" if any(texts) else "other", texts, _unread_size(filled[:20]), all_differ)
+    sample = np.full(len(values), np.nan)
+    for row, value in enumerate(values):
+        with suppress(ValueError):
+            sample[row] = to_float(str(value), sheet.decimal_mark)
+    return Column(name, "number", sample, could_be_ids=_all_differ(values, sample))
 
 
-def _is_meant_as_number(text: str) -> bool:
+def _all_differ(values: Sequence[Any], numbers: np.ndarray) -> bool:
+    """Whether they are whole and distinct. The values are compared, since large ids fall together as floats."""
+    return bool((numbers % 1 == 0).all()) and len(set(values)) == len(values)
+
+
+def _is_meant_as_number(value: Any, sheet: Sheet) -> bool:
     """An accountant's (0.5) or 0.5- is then refused with its line, and its column is not left out as text."""
-    return is_number(text) or bool(re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", text.strip()))
+    if not sheet.spells_values:
+        return type(value) in (int, float)
+    return is_number(value) or bool(re.fullmatch(r"\([\d.,]+\)|[\d.,]+-", value.strip()))
 
 
 def _unread_size(values: list[Any]) -> int:

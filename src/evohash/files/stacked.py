@@ -10,18 +10,19 @@ from typing import IO, Any
 
 import numpy as np
 
-from evohash.files.table import VectorTable
-from evohash.runtime.wording import listed
-from evohash.vectors.rows import IndexedRows, LazyRows, as_slice, gather, spelled_as
+from evohash.files.opening import reading
+from evohash.files.table import VectorTable, named_rows
+from evohash.vectors.columns import in_order
+from evohash.vectors.rows import IndexedRows, LazyRows, as_slice, gather
 
 MOST_OPEN_SHARDS = 100
 
 
 class StackedRows(IndexedRows):
-    """The rows of `parts`, one part after another. `orders` holds a permutation of the columns, or None, per part."""
+    """The rows of `parts`, one part after another."""
 
-    def __init__(self, parts: Sequence[Any], orders: Sequence[list[int] | None] | None = None) -> None:
-        self.parts, self.orders = parts, orders or [None] * len(parts)
+    def __init__(self, parts: Sequence[Any]) -> None:
+        self.parts = parts
         self.starts = np.cumsum([0, *map(len, parts)])
         self.shape = (int(self.starts[-1]), parts[0].shape[1])
         self.dtype = np.result_type(*{part.dtype.newbyteorder("=") for part in parts})
@@ -30,10 +31,9 @@ class StackedRows(IndexedRows):
         block = np.empty((len(numbers), self.shape[1]), self.dtype)
         cuts = np.searchsorted(numbers, self.starts)
         for index in np.flatnonzero(np.diff(cuts)).tolist():
-            wanted, order = slice(cuts[index], cuts[index + 1]), self.orders[index]
+            wanted = slice(cuts[index], cuts[index + 1])
             part, local = self.parts[index], as_slice(numbers[wanted] - self.starts[index])
-            rows = part[local] if isinstance(local, slice) else gather(part, local)
-            block[wanted] = rows if order is None else rows[:, order]
+            block[wanted] = part[local] if isinstance(local, slice) else gather(part, local)
         return block
 
 
@@ -76,8 +76,7 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
         tables.append(table)
     first = tables[0]
     columns = next((table.columns for table in tables if table.columns), None)
-    if columns:
-        tables = [replace(table, columns=table.columns and spelled_as(columns, table.columns)) for table in tables]
+    parts = []
     for table, path in zip(tables, paths, strict=True):
         if table.vectors.shape[1] != first.vectors.shape[1]:
             raise ValueError(
@@ -85,19 +84,11 @@ def stack_tables(shards: Iterable[VectorTable], paths: Sequence[Path]) -> Vector
             )
         if (table.ids is None) != (first.ids is None):
             raise ValueError(f"Only one of {paths[0]} and {path} has ids. --id-column none leaves ids out.")
-        if columns and table.columns and (strangers := sorted(set(table.columns) - set(columns))):
-            raise ValueError(f"{path} has columns that the files before it lack: {listed(strangers)}.")
-    vectors = StackedRows([table.vectors for table in tables], [_order(table.columns, columns) for table in tables])
+        with reading(path):
+            parts.append(in_order(table.vectors, named_rows(table), columns or ()))
     ids = [table.ids for table in tables if table.ids is not None]
     if all(np.array_equal(part, np.arange(len(part))) for part in ids):
         ids = []  # each shard only numbers its own rows, as pandas' index does
     if any(part.dtype == object for part in ids):
         ids = [part if part.dtype == object else part.astype(str).astype(object) for part in ids]
-    return VectorTable(vectors, np.concatenate(ids) if ids else None, columns)
-
-
-def _order(own: list[str] | None, wanted: list[str] | None) -> list[int] | None:
-    if own is None or wanted is None or own == wanted:
-        return None
-    places = {name: place for place, name in enumerate(own)}
-    return [places[name] for name in wanted]
+    return VectorTable(StackedRows(parts), np.concatenate(ids) if ids else None, columns)
