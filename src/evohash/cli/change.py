@@ -39,7 +39,7 @@ def add(
     from evohash.collection.refit import StaleModelWarning
 
     reading = {"key": key, "id_column": id_column, "transpose": transpose, "ids": ids, "fields": fields}
-    source = source_of(vectors or [], jobs, **reading, scheduler=scheduler)
+    source = source_of(vectors or [], jobs, None, **reading, scheduler=scheduler)
     stale_unsaid = warnings.catch_warnings(action="ignore", category=StaleModelWarning)  # it is said with its command
     with evohash.Collection.open(collection, writable=True, n_jobs=jobs) as db:
         if isinstance(source, PictureSource) or (state_of(db).schema.recipe and (prune or not vectors)):

@@ -82,6 +82,7 @@ def _in_words(value: Any) -> str:
 
 
 def _open(path: Path, flag_for_bits: str) -> tuple["Hasher | None", dict[str, Any]]:
+    facts: dict[str, Any] = {}
     if path.is_dir():
         with evohash.Collection.open(path) as db:
             hasher, facts = db.hasher, db.info() | {"folders": []}
@@ -91,7 +92,7 @@ def _open(path: Path, flag_for_bits: str) -> tuple["Hasher | None", dict[str, An
                 need_model(db, path, flag_for_bits)
             note_if_stale(db, path)
     else:
-        hasher, facts = evohash.load_hasher(path), {}
+        hasher = evohash.load_hasher(path)
     if hasher is None:
         return None, facts
     params = hasher.get_params()

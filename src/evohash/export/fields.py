@@ -35,7 +35,7 @@ def spelled(value: Value) -> Any:
 def _column_for(value: Any) -> Column:
     if not isinstance(value, datetime):
         return Column(_TYPES[type(value)])
-    zone = value.tzinfo and (getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None))
+    zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
     if value.tzinfo and not zone:
         zone = value.isoformat()[-6:] if value.utcoffset() and len(value.strftime("%z")) == 5 else "UTC"
     return Column("fine stamp" if getattr(value, "nanosecond", 0) else "stamp", zone=zone)
