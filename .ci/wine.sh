@@ -55,4 +55,7 @@ fi
 tests=(tests/test_readme.py::test_the_readme tests/cli/test_process.py tests/collection tests/runtime)
 tests+=(--ignore-glob '*test_cell*' --ignore-glob '*test_searching*' --ignore-glob '*test_duplicates*' -k 'not drift')
 # Wine's own processes and locks can fail by chance, so what fails runs once more, alone.
-run_tests --cache-clear -n 2 --dist loadfile "${tests[@]}" || run_tests --last-failed "${tests[@]}"
+status=0
+run_tests --cache-clear -n 2 --dist loadfile "${tests[@]}" || status=$?
+[ "$status" = 1 ] || exit "$status"
+run_tests --last-failed "${tests[@]}"
