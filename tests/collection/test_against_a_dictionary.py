@@ -43,11 +43,11 @@ def present(record):
 class Life(RuleBasedStateMachine):
     """`begin(folder)` leaves a closed collection there. If it `grows`, it gets enough rows for a cell index."""
 
-    def __init__(self, parent, begin, pool, id_of, side_files, grows):
+    def __init__(self, parent, begin, pool, id_of, suffixes, grows):
         super().__init__()
         self.grows = grows
         self.parent, self.begin, self.pool, self.id_of = Path(tempfile.mkdtemp(dir=parent)), begin, pool, id_of
-        self.rng, self.db, self.knows_fields, self.side_files = np.random.default_rng(0), None, False, side_files
+        self.rng, self.db, self.knows_fields, self.suffixes = np.random.default_rng(0), None, False, suffixes
 
     @initialize()
     def create(self):
@@ -192,7 +192,7 @@ class Life(RuleBasedStateMachine):
             [sorted(record.items()) for record in self.records.values()]
         )  # by repr, since 1 == 1.0 == True
         assert all((id in self.reader) == (id in self.rows) for id in map(self.id_of, [*range(-5, 46, 9), *NEAR[::2]]))
-        self.side_files.update(path.suffix for path in self.db.path.iterdir())
+        self.suffixes.update(path.suffix for path in self.db.path.iterdir())
 
 
 @pytest.fixture

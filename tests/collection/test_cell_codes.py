@@ -20,7 +20,7 @@ def hasher():
 
 @pytest.fixture
 def db(tmp_path, hasher, monkeypatch):
-    """Two segments with a side file, and one without."""
+    """Two segments with an index, and one without."""
     monkeypatch.setattr("evohash.search.cell_codes.searching.ORDERED_FROM_ROWS", 1000)
     with evohash.Collection.create(tmp_path / "db", hasher, keep_vectors=False) as collection:
         for rows in np.split(BASE, [8000, 11_500]):

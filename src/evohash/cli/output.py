@@ -85,7 +85,7 @@ def check_output(path: Path, force: bool, *, inputs: Iterable[str | Path | None]
 def print_rows(
     columns: Sequence[str], blocks: Iterable[Sequence[Row]], format: str = "table", *, fields: Sequence[str] = ()
 ) -> None:
-    """Print blocks of rows as they come. Cells are Python's own numbers, strings, booleans and lists of numbers.
+    """Print blocks of rows as they come. Values are Python's own numbers, strings, booleans and lists of numbers.
 
     The values of `fields` follow those of the columns. They may be None, and are never rounded.
     """
@@ -132,8 +132,8 @@ def _print_table(columns: Sequence[str], blocks: Any) -> None:
     """Rich's own table holds every row and cuts long ids; this one streams, and widens when it must."""
     widths: list[int] = []
     for block in filter(None, blocks):
-        texts = [_column_texts(cells) for cells in zip(*block, strict=True)]
-        to_right = [type(cell) in (int, float) for cell in block[0]]
+        texts = [_column_texts(values) for values in zip(*block, strict=True)]
+        to_right = [type(value) in (int, float) for value in block[0]]
         is_first, least = not widths, widths or list(map(cell_len, columns))
         widths = [max(width, *map(cell_len, column)) for width, column in zip(least, texts, strict=True)]
         if is_first:
@@ -141,17 +141,17 @@ def _print_table(columns: Sequence[str], blocks: Any) -> None:
         sys.stdout.writelines(_aligned(row, widths, to_right) + "\n" for row in zip(*texts, strict=True))
 
 
-def _column_texts(cells: Sequence[Any]) -> list[str]:
-    if isinstance(cells[0], bool):
-        return ["yes" if cell else "no" for cell in cells]
-    if isinstance(cells[0], float):  # about five digits, with the decimal points in line
-        largest = max(map(abs, cells))
+def _column_texts(values: Sequence[Any]) -> list[str]:
+    if isinstance(values[0], bool):
+        return ["yes" if value else "no" for value in values]
+    if isinstance(values[0], float):  # about five digits, with the decimal points in line
+        largest = max(map(abs, values))
         style = ".3e" if 0 < largest < 1e-3 or largest >= 1e9 else f".{max(5 - len(f'{largest:.0f}'), 1)}f"
-        return [format(cell, style) for cell in cells]
-    return list(map(printable, cells))
+        return [format(value, style) for value in values]
+    return list(map(printable, values))
 
 
 def _aligned(texts: Sequence[str], widths: Sequence[int], to_right: Sequence[bool]) -> str:
     gaps = (" " * (width - cell_len(text)) for text, width in zip(texts, widths, strict=True))
-    cells = (gap + text if right else text + gap for text, gap, right in zip(texts, gaps, to_right, strict=True))
-    return "  ".join(cells).rstrip()
+    values = (gap + text if right else text + gap for text, gap, right in zip(texts, gaps, to_right, strict=True))
+    return "  ".join(values).rstrip()

@@ -38,7 +38,7 @@ def write_ids(rows: ExportRows, path: Path) -> None:
 
 def write_csv(rows: ExportRows, path: Path) -> None:
     with open(path, "w", encoding="utf-8", newline="") as file:
-        # Quotes keep a text in one cell, whatever separator the reader expects.
+        # Quotes keep a text in one column, whatever separator the reader expects.
         headings = rows.field_headings("a CSV file")
         has_text = rows.has_text_ids or headings
         writer = csv.writer(file, lineterminator="\n", quoting=csv.QUOTE_ALL if has_text else csv.QUOTE_MINIMAL)
