@@ -166,6 +166,6 @@ def test_the_command_writes_what_the_method_does(name, tmp_path, capsys):
     assert "Wrote the encoder" in printed and hasher.fingerprint_ in printed
     assert (tmp_path / name).read_bytes() == (tmp_path / f"own-{name}").read_bytes()
     assert run(["export", stored, "-o", str(tmp_path / name), "--force", "--vectors"]) == 1
-    assert "holds no vectors" in capsys.readouterr().err
+    assert "--vectors needs a collection" in capsys.readouterr().err
     assert run(["export", str(tmp_path / "absent.safetensors"), "-o", str(tmp_path / name), "--force"]) == 1
     assert "no collection or model file" in capsys.readouterr().err
