@@ -142,6 +142,8 @@ class PictureSource(Source):
 def source_of(arguments: Sequence[str], jobs: int, features: str | None = None, **flags: Any) -> Source:
     """`flags` are those that only vector files take."""
     if are_pictures(arguments):
+        if (flags.get("fields") or "").strip().lower() == "none":  # pictures bring none anyway
+            del flags["fields"]
         refuse(flags, "is for vector files, not for pictures.")
         return PictureSource(arguments, features=features, jobs=jobs)
     source = Source(arguments, **{name: flags[name] for name in flags.keys() - {"fields", "scheduler"}})
