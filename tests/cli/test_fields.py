@@ -2,6 +2,7 @@
 
 import io
 import json
+import sys
 from datetime import date, datetime
 from pathlib import Path
 
@@ -227,6 +228,18 @@ def test_a_value_in_doubt_is_named_by_build_and_by_remove(cli, column, test, nam
 @pytest.mark.parametrize("test", ["x<01/02/2024", "x=01/02/2024"])
 def test_an_ambiguous_bound_is_refused(cli, test):
     assert left_after(cli, ["2024-01-02", "2024-02-01"], test, fails="ambiguous")[0] == "ab"
+
+
+def test_without_pandas_nanoseconds_stay_text(cli, monkeypatch):
+    monkeypatch.setitem(sys.modules, "pandas", None)
+    fine = ["2024-01-31T23:00:00.000000001Z", "2024-02-01T00:00:00Z"]
+    Path("t.csv").write_text(f"id,at,a,b\nx,{fine[0]},0.5,1.5\ny,{fine[1]},1.5,0.5\n")
+    cli("build t.csv -o db")
+    with Collection.open("db", writable=True) as db:
+        assert [record["at"] for record in db.fields(["x", "y"])] == fine
+        assert db.remove(where={"at": {"$gte": "2024-02-01T01:00+01:00"}}) == 1
+        db.update("x", {"at": np.datetime64(1, "ns")})
+        assert db.fields("x") == {"at": "1970-01-01T00:00:00.000000001"}
 
 
 def test_a_text_file_gives_dates_and_lists_and_damages_no_code(cli):

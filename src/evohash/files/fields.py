@@ -27,7 +27,7 @@ MAX_NESTING = 32
 Kind = Literal["boolean", "date", "list", "number", "text"]
 Value = str | int | float | bool | date | list[Any] | None
 _KINDS: dict[type, Kind] = {bool: "boolean", int: "number", float: "number", str: "text", list: "list"}
-_NANOSECONDS = re.compile(r"[.,][0-9]{6}(?!000)[0-9]")
+_NANOSECONDS = re.compile(r"[.,][0-9]{6}0*[1-9]")
 
 
 class FieldValues(NamedTuple):
@@ -80,6 +80,11 @@ def from_iso(text: str) -> date:
     return stamp
 
 
+def loses_digits(text: str, value: Any) -> bool:
+    """Whether the time stamp that was read from the text lacks its nanoseconds, as it does without pandas."""
+    return len(text) > 26 and not hasattr(value, "nanosecond") and _NANOSECONDS.search(text) is not None
+
+
 def check_field_name(name: Any) -> str:
     if not isinstance(name, str) or not 0 < len(name) <= MAX_NAME_CHARACTERS or name.startswith("$"):
         raise ValueError(
@@ -130,12 +135,13 @@ def _plain_item(value: Any, within: str = "") -> Value:
     )
 
 
-def _plain_date(value: Any) -> date | None:
+def _plain_date(value: Any) -> date | str | None:
     if isinstance(value, np.datetime64):
         if np.isnat(value):
             return None
         try:
-            return from_iso(str(value + np.timedelta64(0, "D")))
+            stamp = from_iso(text := str(value + np.timedelta64(0, "D")))
+            return text if loses_digits(text, stamp) else stamp
         except ValueError:
             raise ValueError(f"holds the date {value}, which is not within the years 1 to 9999.") from None
     return value.to_pydatetime() if getattr(value, "nanosecond", None) == 0 else value

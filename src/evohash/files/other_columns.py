@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from evohash.files.column_names import as_path, is_index_name
-from evohash.files.fields import MAX_FIELDS, FieldValues, Kind, Value, check_field_name, plain_value
+from evohash.files.fields import MAX_FIELDS, FieldValues, Kind, Value, check_field_name, loses_digits, plain_value
 from evohash.files.sheet import Sheet
 from evohash.files.spreadsheet import from_text
 from evohash.files.written_values import Style, UnreadableError, is_first_way, names_codes, read, style_of
@@ -44,6 +44,7 @@ class _Column:
         self._examples: dict[Mark, dict[Style, str]] = {}
         self._error: str | None = None
         self._versions: set[str] = set()
+        self._is_too_fine = False
 
     def see(self, texts: Sequence[Any], lines: Sequence[int], mark: Mark, path: Path, unit: str) -> None:
         examples = self._examples.setdefault(mark, {})
@@ -59,6 +60,8 @@ class _Column:
                 self._error = example if kind == "missing" and text.startswith("#") else self._error
             if kind == "number" and _LIKE_A_VERSION.fullmatch(text):
                 self._versions.add(text)
+            if kind == "date" and loses_digits(text, None):
+                self._is_too_fine |= loses_digits(text, read(text, "date", True))
 
     def settle(self, name: str) -> None:
         """Choose how the texts are read. With no `readers` they stay text."""
@@ -90,9 +93,10 @@ class _Column:
             note(f"In the field {name!r}, a spreadsheet's errors such as {self._error} are stored as missing.")
 
     def _keeps_spelling(self, name: str, styles: Iterable[Style]) -> bool:
-        """Codes and versions. Also 15%, which may be 15 or 0.15, and 1,2 among decimal points."""
+        """Codes and versions. Also 15%, which may be 15 or 0.15, 1,2 among decimal points, and nanoseconds."""
         return (
-            any(style.shape == "code" or style.unit == "%" for style in styles)
+            self._is_too_fine
+            or any(style.shape == "code" or style.unit == "%" for style in styles)
             or (names_codes(name) and any(style.way or style == Style("date") for style in styles))
             or any(f"{text}0" in self._versions for text in self._versions)
             or Style("number", "second") in self._examples.get(".", ())
