@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 from scipy.spatial.distance import cdist
 
 from evohash import LSH, Collection
-from evohash.search.cells.rules import HELD_OUT_ROWS
+from evohash.search.cells.codebook import HELD_OUT_ROWS
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

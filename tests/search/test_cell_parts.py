@@ -15,7 +15,7 @@ from evohash.search.cells.estimates import lows_of
 from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels, compare
 from evohash.search.cells.residual_code import ResidualCode, improve_signs, learn_code
-from evohash.search.cells.space import Space, StoredRows
+from evohash.search.cells.space import Space
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
 from evohash.simd.cell_panels import equal_in_panel, least
@@ -103,14 +103,14 @@ def test_rows_of_every_type_are_read(name):
         low, high = (0, 1) if name == "b1" else (np.iinfo(name).min, np.iinfo(name).max)
         rows = np.array([[low, high, 0, 1, high // 3], [1, 0, high, low, low // 5]], name)
     scale = 1e-6 if name in ("i8", "u8") else 1.0
-    points = Space(0, np.zeros(5), scale).points(StoredRows.of(rows), np.array([1, 0]))
+    points = Space(0, np.zeros(5), scale).points(rows[::-1])
     np.testing.assert_array_equal(points, (rows[::-1].astype(np.float64) * scale).astype(np.float32))
 
 
 def test_points_keep_small_differences_far_from_the_origin():
     rows = 1.7e9 + normal(100, 3).astype(np.float64)
     space = Space.fitted(Metric.named("euclidean"), rows)
-    points = space.points(StoredRows.of(rows), np.arange(100))
+    points = space.points(rows)
     np.testing.assert_allclose(cdist(points, points) / space.scale, cdist(rows, rows), atol=1e-5)
 
 
@@ -167,7 +167,7 @@ def test_a_learnt_code_beats_the_signs_of_the_dimensions():
 
 
 def test_building_an_index_holds_no_sample_of_the_rows(monkeypatch):
-    monkeypatch.setattr("evohash.search.cells.build._MOST_BITS", 192)
+    monkeypatch.setattr("evohash.search.cells.codebook.MOST_BITS", 192)
     rows, peaks = normal(24_000, 400), []
     for count in (4000, 4000, len(rows)):  # the first loads the kernels
         tracemalloc.start()

@@ -2,12 +2,15 @@
 
 from evohash.search.cell_codes.searching import CellCodeSearch, CellQueries
 from evohash.search.hits import Hits
+from evohash.search.layers.searching import LayerSearch
 from evohash.search.lookup import BitSearch
 from evohash.search.queries import Queries
 from evohash.search.segments import Index, Selection
 from evohash.search.vector_search import CellSearch, ExactSearch
 
-INDEXES: dict[str, Index] = {each.name: each for each in (ExactSearch(), CellSearch(), CellCodeSearch(), BitSearch())}
+INDEXES: dict[str, Index] = {
+    each.name: each for each in (ExactSearch(), CellSearch(), LayerSearch(), CellCodeSearch(), BitSearch())
+}
 
 
 def nearest(rows: Selection, queries: Queries | CellQueries, k: int, n_jobs: int = 1) -> Hits:

@@ -35,7 +35,7 @@ class Segment:
     n_bits = 0
     codebook: Any = None
 
-    def __init__(self, codes: np.ndarray, vectors: np.ndarray | None = None) -> None:
+    def __init__(self, codes: np.ndarray, vectors: Any = None) -> None:
         self.codes, self.vectors = codes, vectors
         self.indexes: dict[str, Any] = {}
         self.nanoseconds_lost = 0.0  # by scans that tables would have spared

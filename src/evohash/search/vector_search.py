@@ -54,7 +54,7 @@ class CellSearch(ExactSearch):
     name, title = "cells", "cell indexes"
 
     def wanted(self, segment: Segment, is_asked_for: bool) -> bool:
-        return segment.vectors is not None and len(segment) >= CELLS_FROM_ROWS
+        return isinstance(segment.vectors, np.ndarray) and len(segment) >= CELLS_FROM_ROWS
 
     def build(self, segment: Segment, n_jobs: int) -> np.ndarray:
         assert segment.vectors is not None

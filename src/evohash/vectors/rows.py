@@ -82,6 +82,28 @@ class IndexedRows(LazyRows):
         return self._read(distinct)[places]
 
 
+def taken(rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    """The rows of these numbers, which may come in any order and more than once."""
+    if isinstance(rows, np.ndarray):
+        return rows[numbers]
+    distinct, places = np.unique(numbers, return_inverse=True)
+    return rows[distinct][places]
+
+
+class _Window(IndexedRows):
+    def __init__(self, rows: Rows, span: slice) -> None:
+        self._rows, self._first = rows, span.start
+        self.shape, self.dtype = (span.stop - span.start, rows.shape[1]), rows.dtype
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        return self._rows[as_slice(self._first + numbers)]
+
+
+def window(rows: Rows, span: slice) -> Rows:
+    """Consecutive rows, which are not read yet."""
+    return rows[span] if isinstance(rows, np.ndarray) else _Window(rows, span)
+
+
 def as_slice(numbers: np.ndarray) -> Any:
     """Ascending, distinct numbers as a slice if they have no gaps: a slice is read without a gather."""
     first, last = int(numbers[0]), int(numbers[-1])

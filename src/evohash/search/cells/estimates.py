@@ -32,7 +32,7 @@ _SHARED_NOISE = 0.03  # the squared error of rounded tables, relative to that of
 
 
 class Cells(NamedTuple):
-    """The index as kernels read it. A *slot* counts the rows in the order of their cells."""
+    """The index as kernels read it. The last three fields are its `Slots`."""
 
     opcode: int
     origin: np.ndarray
@@ -43,8 +43,8 @@ class Cells(NamedTuple):
     is_central: np.ndarray
     projected_centres: np.ndarray
     centre_squares: np.ndarray
-    starts: np.ndarray  # each cell's first slot
-    rows: np.ndarray  # each slot's row
+    starts: np.ndarray
+    rows: np.ndarray
     blocks: np.ndarray
 
 
@@ -59,6 +59,7 @@ def _place_query(cells: Cells, query: np.ndarray, point: np.ndarray) -> float:
 class Probes(NamedTuple):
     """What is known of some queries before any cell is entered. Each array has a line for each."""
 
+    points: np.ndarray
     factors: np.ndarray
     slack: np.ndarray  # how far rounding may have moved the point
     gaps: np.ndarray
@@ -82,11 +83,11 @@ def prepare(cells: Cells, queries: np.ndarray) -> Probes:
     worths, scratch = np.empty(count, np.float32), np.empty(n_bits, np.float32)
     for query in range(count):
         worths[query] = fill_tables(projected[query], projected[query], 0.0, n_bits, scratch, tables[query])
-    return Probes(factors, slack, gaps, least_gaps, projected, tables, worths)
+    return Probes(points, factors, slack, gaps, least_gaps, projected, tables, worths)
 
 
 @callee
-def _beyond_centre(cells: Cells, cell: int, gap: float) -> tuple[float, float]:
+def beyond_centre(cells: Cells, cell: int, gap: float) -> tuple[float, float]:
     """s, and |q - s c|²."""
     if cells.opcode != DOT:
         return 1.0, float(gap)
@@ -97,7 +98,7 @@ def _beyond_centre(cells: Cells, cell: int, gap: float) -> tuple[float, float]:
 @callee
 def described(cells: Cells, probes: Probes, query: int, cell: int) -> float:
     """How much of the query's offset from this cell the decoder sees: about 1 for a query like the rows."""
-    share, squared = _beyond_centre(cells, cell, probes.gaps[query, cell])
+    share, squared = beyond_centre(cells, cell, probes.gaps[query, cell])
     own, theirs = probes.projected[query], cells.projected_centres[cell]
     seen = np.float64(squared_gap(own, theirs))
     if cells.opcode == DOT:
@@ -120,7 +121,7 @@ def enter_cell(
 
     `terms` has PANEL + bits values, and `room` 4 * bits.
     """
-    share, squared = _beyond_centre(cells, cell, gap)
+    share, squared = beyond_centre(cells, cell, gap)
     per_offset = -2 * share if cells.opcode == DOT else 1.0
     n_bits, worth = len(room) // 4, probes.worths[query]
     if cells.is_central[cell]:

@@ -1,4 +1,4 @@
-"""`CellIndex`: the bytes of a cell index, beside the vectors that it was made from."""
+"""Searching rows that lie in cells: how queries are batched, and by which rule they stop."""
 
 from functools import lru_cache, partial
 from math import ceil, log
@@ -9,14 +9,14 @@ import numpy as np
 from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search.cells import kernel
-from evohash.search.cells.centres import Centres
+from evohash.search.cells.codebook import CellCodebook
 from evohash.search.cells.estimates import Cells
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS, Sizes, has_old_rules, read_header
-from evohash.search.cells.panels import projected
+from evohash.search.cells.slots import Slots
 from evohash.search.cells.space import StoredRows
 from evohash.search.hits import Hits
 from evohash.search.segments import read_only
-from evohash.vectors.metric import DOT, Metric
+from evohash.vectors.metric import Metric
 
 HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
@@ -27,41 +27,32 @@ _WIDEST_REMOTENESS = 3.0
 _EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
 
 
-class CellIndex:
-    def __init__(self, data: Any, vectors: np.ndarray, metric: Metric, sizes: Sizes | None = None) -> None:
-        """`sizes` stands in for the header while the index is being built."""
-        self.sizes = sizes = sizes or read_header(data)
-        if (*vectors.shape, metric.opcode) != (sizes.n_rows, sizes.n_dimensions, sizes.opcode):
-            raise ValueError("The cell index was made from other vectors, or for another metric.")
-        self.is_outdated = has_old_rules(data)
-        self._views = views = sizes.views(read_only(np.frombuffer(data, np.uint8)))
-        self.rules, self.remoteness, self._stored = views["rules"], views["remoteness"], tuple(StoredRows.of(vectors))
-        self._capacity = max(_LEAST_CAPACITY, int(np.diff(views["starts"]).max()))
-        if self.is_outdated and not metric.is_inner_product:
-            # Its sample may have been mostly copies, beside which every real query is to count as strange.
-            self.remoteness = np.minimum(self.remoteness, self.remoteness[:, :1] + _WIDEST_REMOTENESS)
+class CellScan:
+    """Rows in cells, and what a search measures the nearest on: `stored` vectors, or their bytes of a `second` layer.
+
+    The `rules` were measured on `n_measured` rows.
+    """
+
+    def __init__(
+        self,
+        book: CellCodebook,
+        slots: Slots,
+        stored: np.ndarray,
+        rules: tuple[np.ndarray, np.ndarray],
+        n_measured: int,
+    ) -> None:
+        self.book, self.slots, self.rules, self._stored = book, slots, rules[0], tuple(StoredRows.of(stored))
+        self._capacity = max(_LEAST_CAPACITY, int(np.diff(slots.starts).max()))
         # No method: a cycle through the cache would keep the files mapped.
-        self.rule = lru_cache(64)(partial(_rule, self.rules, self.remoteness, sizes.n_rows))
+        self.rule = lru_cache(64)(partial(_rule, *rules, n_measured, len(stored)))
 
     @cached
     def cells(self) -> Cells:
-        """Made at the first search, so that opening a collection stays quick."""
-        views, opcode = self._views, self.sizes.opcode
-        centres = Centres.of(views["centres"], opcode == DOT)
-        return Cells(
-            opcode,
-            views["space"][:-1].copy(),
-            float(views["space"][-1]),
-            tuple(centres),
-            views["decoder"],
-            _usual_gain(views["decoder"]),
-            views["is_central"],
-            projected(centres.vectors, views["decoder"]),
-            np.square(centres.vectors, dtype=np.float64).sum(axis=1),
-            views["starts"],
-            views["rows"],
-            views["blocks"],
-        )
+        return Cells(*self.book.for_kernel, *(read_only(each).reshape(each.shape) for each in self.slots))
+
+    @property
+    def second(self) -> tuple | None:
+        return None
 
     def measured_recall(self, recall: float, k: int = 10) -> float:
         """What the index's sample queries reach when `recall` is asked for."""
@@ -98,7 +89,11 @@ class CellIndex:
         distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
         mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
 
-        index = tuple(self.cells), self._stored  # Numba takes a plain tuple several times as fast as a named one
+        index = (
+            tuple(self.cells),
+            self._stored,
+            self.second,
+        )  # Numba takes a plain tuple several times as fast as a named one
 
         def search(span: slice) -> int:
             return kernel.search(
@@ -108,16 +103,37 @@ class CellIndex:
         if len(queries) == 1:
             return distances, rows, search(slice(1))
         threads = max(1, min(thread_count(n_jobs), len(queries) // _QUERIES_FOR_A_THREAD))
-        most = min(_BATCH_QUERIES, _BATCH_BYTES // (8 * (self._capacity + k) + 24 * self.sizes.n_cells) + 1)
+        most = min(_BATCH_QUERIES, _BATCH_BYTES // (8 * (self._capacity + k) + 24 * len(self.slots.starts)) + 1)
         n_batches = threads * ceil(len(queries) / (threads * most))
         return distances, rows, sum(thread_map(search, spans(len(queries), ceil(len(queries) / n_batches)), threads))
 
 
-def _rule(rules: np.ndarray, remoteness: np.ndarray, n_rows: int, k: int, recall: float, n_allowed: int) -> tuple:
-    n_errors, log_effort = (_between(rules[:, :, part], k, recall) for part in (0, 1))
+class CellIndex(CellScan):
+    """The bytes of a cell index, beside the vectors that it was made from."""
+
+    def __init__(self, data: Any, vectors: np.ndarray, metric: Metric, sizes: Sizes | None = None) -> None:
+        """`sizes` stands in for the header while the index is being built."""
+        self.sizes = sizes = sizes or read_header(data)
+        if (*vectors.shape, metric.opcode) != (sizes.n_rows, sizes.n_dimensions, sizes.opcode):
+            raise ValueError("The cell index was made from other vectors, or for another metric.")
+        views, self.is_outdated = sizes.views(read_only(np.frombuffer(data, np.uint8))), has_old_rules(data)
+        slots, remoteness = Slots(views["starts"], views["rows"], views["blocks"]), views["remoteness"]
+        if self.is_outdated and not metric.is_inner_product:
+            # Its sample may have been mostly copies, beside which every real query is to count as strange.
+            remoteness = np.minimum(remoteness, remoteness[:, :1] + _WIDEST_REMOTENESS)
+        super().__init__(CellCodebook(metric, views), slots, vectors, (views["rules"], remoteness), len(vectors))
+
+
+def _rule(
+    rules: np.ndarray, remoteness: np.ndarray, n_measured: int, n_rows: int, k: int, recall: float, n_allowed: int
+) -> tuple:
+    # In the same cells, the k nearest of twice the rows lie where the k / 2 nearest did.
+    like, growth = k * n_measured / n_rows, n_rows / n_measured
+    n_errors, log_effort = (_between(rules[:, :, part], like, recall) for part in (0, 1))
+    log_effort += (log(max(growth, 1)) + log(max(1 / like, 1))) / 2
     # Neighbours lie further out for a k beyond those measured, and among only some of the rows.
-    log_effort += log(max(k / MEASURED_KS[-1], 1) * n_rows / n_allowed)
-    usual_and_rare = (*_remoteness_at(remoteness, k), *_remoteness_at(remoteness, k * n_rows / n_allowed))
+    log_effort += log(max(like / MEASURED_KS[-1], 1) * n_rows / n_allowed)
+    usual_and_rare = (*_remoteness_at(remoteness, like), *_remoteness_at(remoteness, like * n_rows / n_allowed))
     return n_errors, log_effort, *usual_and_rare, n_allowed / n_rows
 
 
@@ -129,12 +145,6 @@ def _remoteness_at(remoteness: np.ndarray, k: float) -> tuple[float, float]:
     return usual + further, rare + further
 
 
-def _usual_gain(decoder: np.ndarray) -> float:
-    """|WᵀW|² / |W|², from one panel of columns, since all are alike."""
-    some = np.ascontiguousarray(decoder[0].T)
-    return float(np.square(projected(some, decoder), dtype=np.float64).sum() / (np.square(some).sum() + 1e-30))
-
-
-def _between(table: np.ndarray, k: int, recall: float) -> float:
+def _between(table: np.ndarray, k: float, recall: float) -> float:
     places = -np.log1p(-np.array([min(recall, HIGHEST_RECALL), *MEASURED_RECALLS]))
     return float(np.interp(log(k), np.log(MEASURED_KS), [np.interp(places[0], places[1:], row) for row in table]))

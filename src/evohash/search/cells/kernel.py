@@ -5,13 +5,14 @@ was known at its start, then measures them on their vectors. So the order within
 reads each cell once for all the queries that want it, and every query still gets the answer that it gets alone.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from evohash.runtime.jit import callee, kernel
 from evohash.search.cells.centres import nearest_in
 from evohash.search.cells.estimates import FAR, Cells, Probes, described, enter_cell, prepare
+from evohash.search.cells.refining import aim, fetch_codes, refined_distance
 from evohash.search.cells.space import stored_distance
 from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, strangeness
 from evohash.search.quickselect import select
@@ -207,7 +208,7 @@ def _replace_worst(heap: np.ndarray, tags: np.ndarray, size: int, distance: floa
 
 
 @callee
-def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, scratch: Scratch) -> None:
+def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, aimed: Any, scratch: Scratch) -> None:
     """Measure the candidates with the least lows, drop those that the new k-th distance rules out, and so on."""
     candidates, count, hits, raw = batch.candidates[query], batch.counts[query], batch.hits[query], stored[0]
     at_once = _MEASURED_AT_ONCE + (len(hits) if hits[0] == np.inf else 0)
@@ -216,14 +217,19 @@ def _measure(cells: Cells, batch: Batch, query: int, round: int, stored: tuple, 
         if taken < count:
             select(candidates, count, taken)
         for number in range(taken):  # a damaged file must not lead outside the vectors
-            candidates[number] = min(np.int64(cells.rows[candidates[number] & 0xFFFFFFFF]), len(raw) - 1)
+            slot = candidates[number] & 0xFFFFFFFF
+            candidates[number] = min(int(cells.rows[slot]), len(raw) - 1) << 32 | slot
         for number in range(-_ROWS_AHEAD, taken):
             if number + _ROWS_AHEAD < taken:
                 for byte in range(0, min(raw.shape[1], 2048) + 63, 64):
-                    prefetch(raw, candidates[number + _ROWS_AHEAD] * raw.shape[1] + min(byte, raw.shape[1] - 1))
+                    prefetch(raw, (candidates[number + _ROWS_AHEAD] >> 32) * raw.shape[1] + min(byte, raw.shape[1] - 1))
             if number >= 0:
-                row = candidates[number]
-                measured = stored_distance(cells.opcode, batch.queries[query], stored, row, scratch.row)
+                row, slot = candidates[number] >> 32, candidates[number] & 0xFFFFFFFF
+                if aimed is None:
+                    measured = stored_distance(cells.opcode, batch.queries[query], stored, row, scratch.row)
+                else:
+                    fetch_codes(cells, candidates[min(number + 1, taken - 1)] & 0xFFFFFFFF)
+                    measured = refined_distance(cells, batch.probes, aimed, query, slot, raw[row])
                 if _is_worse(hits, batch.tags[query], 0, measured, row << ROUND_BITS | round):
                     _replace_worst(hits, batch.tags[query], len(hits), measured, row << ROUND_BITS | round)
         batch.measured[query] += taken
@@ -252,6 +258,7 @@ def _order_by_cell(visits: np.ndarray, count: int, places: np.ndarray, order: np
 def search(
     index: tuple,
     stored: tuple,
+    second: tuple | None,
     queries: np.ndarray,
     limits: tuple,
     beyond: float,
@@ -263,7 +270,8 @@ def search(
 ) -> int:
     """Fill `distances` and `rows`, nearest first. Returns the rows scanned.
 
-    `index` and `limits` are the fields of Cells and Rule. `allowed` has a byte for each row, at least k of them set,
+    `index` and `limits` are the fields of Cells and Rule. With the fields of a `second` layer, its bytes are `stored`.
+    `allowed` has a byte for each row, at least k of them set,
     or is empty. `capacity` is the size of the largest cell or more. `trace` is empty, or float64 (queries, 2, n): the
     first line names cells, and the second receives the least limit under which each is reached.
     Only rows nearer than `beyond` are looked for. Places that none fills are left with that distance.
@@ -286,6 +294,7 @@ def search(
         np.zeros(count, np.int64),
         np.zeros((count, 2), np.int64),
     )
+    aimed = aim(cells, batch.probes, second)
     terms, tables = np.empty(PANEL + n_bits, np.float32), np.empty(4 * n_bits, np.uint8)
     scratch = Scratch(terms, tables, np.empty(BLOCK, np.float32), np.empty(queries.shape[1]))
     visits, gaps = np.empty(count * n_cells, np.int64), np.empty(count * n_cells, np.float32)
@@ -310,12 +319,12 @@ def search(
             _scan(cells, batch, visits[visit], visits[following], gaps[visit], allowed, scratch)
         for query in range(count):
             if batch.counts[query] <= capacity:
-                _measure(cells, batch, query, round, stored, scratch)
+                _measure(cells, batch, query, round, stored, aimed, scratch)
                 continue
             batch.counts[query] = 0  # too many: again, measuring after each cell
             for visit in range(ends[query], ends[query + 1]):
                 _scan(cells, batch, visits[visit], visits[visit], gaps[visit], allowed, scratch)
-                _measure(cells, batch, query, round, stored, scratch)
+                _measure(cells, batch, query, round, stored, aimed, scratch)
 
     for query in range(count):
         hits, tags = batch.hits[query], batch.tags[query]

@@ -5,13 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from evohash.runtime.threads import spans
+from evohash.search import exact
+from evohash.search.cells.codebook import HELD_OUT_ROWS, Learnt
 from evohash.search.cells.estimates import lows_of
-from evohash.search.cells.index import CellIndex
+from evohash.search.cells.index import CellScan
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS
+from evohash.search.cells.stopping import NO_LIMIT
 from evohash.vectors.metric import Metric
+from evohash.vectors.rows import Rows, taken
 
-ROW_QUERIES, BLENDED_QUERIES, MEAN_QUERIES = 1024, 256, 128
-HELD_OUT_ROWS = ROW_QUERIES + 2 * BLENDED_QUERIES
+BLENDED_QUERIES, MEAN_QUERIES = 256, 128
+ROW_QUERIES = HELD_OUT_ROWS - 2 * BLENDED_QUERIES
 
 _ROWS_IN_A_MEAN = 8
 _ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
@@ -20,7 +24,6 @@ _BLENDED_SHORTFALL = 0.01
 _USUAL, _RARE = 0.85, 0.97  # quantiles of the k-th distance
 _NEAR_COPY = 0.01  # times the rare k-th distance, both squared
 _LEAST_ERRORS, _UNLIMITED_ERRORS = 0.5, 8.0
-_NO_LIMIT = 700.0  # exp() of it is still finite
 
 
 class Sample(NamedTuple):
@@ -32,25 +35,31 @@ class Sample(NamedTuple):
     rows: np.ndarray
 
 
-def sample_queries(held_out: np.ndarray, metric: Metric) -> np.ndarray:
-    """Rows, then blends of two rows and means of several, which stand for queries that are unlike the rows."""
-    points = metric.points(held_out)
+def sample_of(rows: Rows, learnt: Learnt, n_jobs: int) -> Sample:
+    """Rows, then blends of two rows and means of several, which stand for queries that are unlike the rows.
+
+    Copies of the rows are not allowed: they would make these queries easier than new ones are.
+    """
+    numbers = learnt.held_out if len(learnt.held_out) else np.resize(learnt.learnt, HELD_OUT_ROWS)
+    points = (metric := learnt.book.metric).points(taken(rows, numbers))
     first, second = np.split(points[ROW_QUERIES:], 2)
     means = points[: MEAN_QUERIES * _ROWS_IN_A_MEAN].reshape(MEAN_QUERIES, _ROWS_IN_A_MEAN, -1).mean(axis=1)
-    return np.vstack([points[:ROW_QUERIES], (first + second) / 2, means])
+    queries, allowed = np.vstack([points[:ROW_QUERIES], (first + second) / 2, means]), learnt.allowed
+    truth = exact.nearest(rows, queries, MEASURED_KS[-1], metric, allowed=allowed, n_jobs=n_jobs)
+    return Sample(queries, allowed, *truth)
 
 
-def unlimited_rules() -> np.ndarray:
+def unlimited_rules() -> tuple[np.ndarray, np.ndarray]:
     """For rows that leave too few to hold out: scan every cell, and trust no estimate."""
-    return np.array([_UNLIMITED_ERRORS, _NO_LIMIT, 1])
+    rules = np.tile([_UNLIMITED_ERRORS, NO_LIMIT, 1], (len(MEASURED_KS), len(MEASURED_RECALLS), 1))
+    return rules, np.tile([0.0, 1.0], (len(MEASURED_KS), 1))
 
 
-def measure_rules(
-    index: CellIndex, metric: Metric, sample: Sample, slots: np.ndarray, n_jobs: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """The index's "rules" and "remoteness". `slots` are those of the sample's neighbours."""
-    cells = index.cells
-    owners = np.searchsorted(cells.starts, slots, "right") - 1
+def measure_rules(index: CellScan, sample: Sample, slots: np.ndarray, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
+    """The index's "rules" and "remoteness", given each row's slot."""
+    rules, remoteness = unlimited_rules()
+    cells, metric, slots = index.cells, index.book.metric, slots[sample.rows]
+    owners = index.slots.cells_at(slots)
     lows = np.empty((2, *slots.shape), np.float32)
     for span in spans(len(slots), 128):
         lows_of(tuple(cells), sample.queries[span], slots[span], owners[span], part := lows[:, span].copy())
@@ -58,15 +67,14 @@ def measure_rules(
     errors = np.maximum(lows[0] - lows[1], 1e-30, dtype=np.float64)
     bounds = _bounds(sample, metric, cells.scale)
 
-    rules, remoteness = np.empty(index.rules.shape), np.empty(index.remoteness.shape)
     for number, k in enumerate(MEASURED_KS):
         needed_errors = (lows[0, :, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
         lone = _lone_queries(bounds[:ROW_QUERIES, k - 1], metric)
         remoteness[number] = usual_and_rare = _remoteness(bounds[lone, k - 1], metric)
         trace = np.stack([owners[:, :k], np.zeros((len(owners), k))], axis=1)
-        rule = _quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS), _NO_LIMIT, *usual_and_rare * 2, 1.0
+        rule = _quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS), NO_LIMIT, *usual_and_rare * 2, 1.0
         index.run(sample.queries, k, rule, sample.allowed, n_jobs, trace)
-        log_efforts = np.log(np.clip(trace[:, 1], np.exp(-_NO_LIMIT), np.exp(_NO_LIMIT)))
+        log_efforts = np.log(np.clip(trace[:, 1], np.exp(-NO_LIMIT), np.exp(NO_LIMIT)))
         rules[number] = [_rule_for(recall, needed_errors, log_efforts, lone) for recall in MEASURED_RECALLS]
     return rules, remoteness
 
@@ -107,7 +115,7 @@ def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray,
         _quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim, _ in groups
     )
     needed = np.where(needed_errors <= n_errors, log_efforts, np.inf)
-    limit = -_NO_LIMIT
+    limit = -NO_LIMIT
     for group, aim, margin in groups:
         spread = (needed[group] <= _quantile(needed[group], aim, limit)).mean(axis=1).std()
         aim += margin * spread / np.sqrt(len(needed[group]))

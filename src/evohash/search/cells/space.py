@@ -59,9 +59,9 @@ class Space(NamedTuple):
         sizes = np.abs(points - origin).max(axis=1)
         return cls(metric.opcode, origin, 1 / max(float(np.median(sizes[sizes > 0])), 1e-150) if sizes.any() else 1.0)
 
-    def points(self, stored: StoredRows, rows: np.ndarray) -> np.ndarray:
-        points = np.empty((len(rows), len(self.origin)), np.float32)
-        _place_rows(*self, tuple(stored), rows.astype(np.int64), points)
+    def points(self, rows: np.ndarray) -> np.ndarray:
+        points = np.empty(rows.shape, np.float32)
+        _place_rows(*self, tuple(StoredRows.of(rows.astype(np.float64) if rows.itemsize > 8 else rows)), points)
         return points
 
 
@@ -79,10 +79,8 @@ def place(vector: np.ndarray, factor: float, origin: np.ndarray, scale: float, p
 
 
 @kernel
-def _place_rows(
-    opcode: int, origin: np.ndarray, scale: float, stored: tuple, rows: np.ndarray, out: np.ndarray
-) -> None:
+def _place_rows(opcode: int, origin: np.ndarray, scale: float, stored: tuple, out: np.ndarray) -> None:
     vector = np.empty(len(origin))
-    for number in range(len(rows)):
-        widen_row(stored[0][rows[number]], stored[2], len(vector), vector)
+    for number in range(len(out)):
+        widen_row(stored[0][number], stored[2], len(vector), vector)
         place(vector, inverse_length(vector) if opcode == COSINE else 1.0, origin, scale, out[number])

@@ -12,6 +12,8 @@ import numpy as np
 from evohash.runtime.jit import callee
 from evohash.vectors.metric import DOT
 
+NO_LIMIT = 700.0  # a logarithm whose number is still finite
+
 # Remoteness is 0 at the usual k-th distance and 1 at the rare one.
 _REMOTE, _FOREIGN, _CROWDED, _MOST_CROWDED = 1.5, 5.5, -1.5, -4.5
 _REMOTE_WEIGHT, _CROWDED_WEIGHT = 1.5, 0.35

@@ -1,0 +1,174 @@
+"""What a cell index learns: the space, the centres and the decoder. With them any row can be coded."""
+
+from collections.abc import Mapping
+from functools import partial
+from math import ceil, sqrt
+from typing import NamedTuple
+
+import numpy as np
+
+from evohash.runtime.locks import cached
+from evohash.runtime.progress import Advance
+from evohash.runtime.threads import spans, thread_imap, thread_map
+from evohash.search.cells import kmeans
+from evohash.search.cells.centres import Centres
+from evohash.search.cells.panels import as_panels, projected
+from evohash.search.cells.residual_code import ResidualCode, learn_code
+from evohash.search.cells.slots import Records
+from evohash.search.cells.space import Space, block_rows
+from evohash.simd.cell_panels import PANEL
+from evohash.vectors.metric import Metric, copy_marks
+from evohash.vectors.rows import ComputedRows, Rows, taken
+
+HELD_OUT_ROWS = 1536
+MOST_BITS = 768
+
+_SAMPLE_VALUES = 2**26
+_CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
+_UPHILL_FLIPS = 8
+_CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
+_TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
+
+
+class Coded(NamedTuple):
+    """Some rows' residuals and codes. `decoded` is gain * W b."""
+
+    residuals: np.ndarray
+    decoded: np.ndarray
+    records: Records
+
+
+class CellCodebook:
+    """`arrays` has "space", "centres", "is_central" and "decoder", as layout.py shapes them."""
+
+    def __init__(self, metric: Metric, arrays: Mapping[str, np.ndarray]) -> None:
+        self.metric, self.arrays = metric, arrays
+        self.space = Space(metric.opcode, arrays["space"][:-1].copy(), float(arrays["space"][-1]))
+        self.centres, self.n_bits = arrays["centres"], PANEL * len(arrays["decoder"])
+
+    @cached
+    def for_kernel(self) -> tuple:
+        """The first fields of `Cells`. Made at the first search, so that opening a collection stays quick."""
+        centres, decoder = Centres.of(self.centres, self.metric.is_inner_product), self.arrays["decoder"]
+        some = np.ascontiguousarray(decoder[0].T)  # all columns are alike
+        usual_gain = np.square(projected(some, decoder), dtype=np.float64).sum() / (np.square(some).sum() + 1e-30)
+        squares = np.square(centres.vectors, dtype=np.float64).sum(axis=1)
+        rest = decoder, float(usual_gain), self.arrays["is_central"], projected(centres.vectors, decoder), squares
+        return *self.space, tuple(centres), *rest
+
+    @cached
+    def code(self) -> ResidualCode:
+        return ResidualCode(self.arrays["decoder"].transpose(0, 2, 1).reshape(self.n_bits, -1))
+
+    @cached
+    def _anchors(self) -> np.ndarray:
+        return self.centres @ self.code.decoder.T * self.arrays["is_central"][:, None]
+
+    def cells_of(self, rows: Rows, n_jobs: int, advance: Advance) -> np.ndarray:
+        return _assign(self.space, self.centres, rows, n_jobs, advance)[0]
+
+    def coded(self, rows: np.ndarray, cells: np.ndarray) -> Coded:
+        centres = self.centres[cells]
+        residuals = self.space.points(rows) - centres
+        directions, lengths = _directions(residuals), _lengths(residuals)
+        signs = self.code.signs(directions, _UPHILL_FLIPS)
+        decoded = signs @ self.code.decoder
+        along = row_products(decoded, directions)
+        # A row that the code hardly describes is estimated from its cell alone, with all of its residual as the error.
+        gains = np.divide(1, along, out=np.zeros_like(along), where=along > 0.02)
+        directions -= decoded * gains[:, None]
+        noise = _TABLE_NOISE * sqrt(np.trace(self.code.gram)) * gains
+        bars = _as_bfloat16(np.hypot(_lengths(directions), noise) / sqrt(rows.shape[1]) * lengths)
+        gains = _as_bfloat16(gains * lengths)
+        folded = gains * row_products(self._anchors[cells], signs)
+        offsets = row_products(centres, residuals) - folded if self.metric.is_inner_product else lengths**2 + 2 * folded
+        decoded *= gains[:, None]
+        return Coded(residuals, decoded, Records(np.packbits(signs > 0, axis=1), offsets, gains, bars))
+
+
+class Learnt(NamedTuple):
+    """A codebook, and of the rows that it came from: their cells, and the numbers of some distinct ones.
+
+    No row is `held_out` if few are distinct. `allowed` is false for those that are, and for their copies.
+    """
+
+    book: CellCodebook
+    cells: np.ndarray
+    learnt: np.ndarray
+    held_out: np.ndarray
+    allowed: np.ndarray
+
+
+def cell_count(n_rows: int) -> int:
+    return PANEL * max(1, round(2 * sqrt(n_rows) / PANEL))
+
+
+def bit_count(n_dimensions: int) -> int:
+    """Spare bits save reading vectors, and slow the scan. A quarter more paid at 300 dimensions, but not at 384."""
+    return min(MOST_BITS, 128 * ceil(n_dimensions / 128), PANEL * ceil(1.25 * n_dimensions / PANEL))
+
+
+def learn_cells(rows: Rows, metric: Metric, n_bits: int, n_jobs: int, advance: Advance) -> Learnt:
+    """Call it with `serial_blas`. It advances by twice the rows."""
+    (n_rows, width), rng = rows.shape, np.random.default_rng(0)
+    marks = np.hstack(thread_map(lambda span: copy_marks(rows[span]), spans(n_rows, block_rows(width)), n_jobs))
+    distinct = np.sort(np.unique(marks, return_index=True)[1])
+    n_cells, n_held_out = cell_count(len(distinct)), HELD_OUT_ROWS * (len(distinct) >= 2 * HELD_OUT_ROWS)
+    n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // width))
+    drawn = rng.choice(distinct, min(len(distinct), n_held_out + n_learnt), replace=False)
+    held_out, learnt = drawn[:n_held_out], np.resize(drawn[n_held_out:], max(n_cells, len(drawn) - n_held_out))
+    allowed = ~np.isin(marks, marks[held_out])
+    del distinct, marks
+
+    space = Space.fitted(metric, taken(rows, learnt[: block_rows(width)]))
+    points = partial(_points, space, rows)
+    centres = kmeans.learn_centres(ComputedRows(points, learnt, width), n_cells, rng, n_jobs)
+    advance(n_rows // 2)
+    cells, squares = _assign(space, centres, rows, n_jobs, advance)
+    counts = np.bincount(cells, minlength=n_cells)
+    centres, cells = centres[counts > 0], (np.cumsum(counts > 0, dtype=np.int32) - 1)[cells]
+    is_wide = _CENTRAL_SQUARES * squares >= np.square(_lengths(centres))[cells]
+    is_central = (2 * np.bincount(cells[is_wide], minlength=len(centres)) > counts[counts > 0]).view(np.uint8)
+
+    some = learnt[: min(_CODE_ROWS, _CODE_ROWS_PER_BIT * n_bits)]
+    directions = ComputedRows(lambda numbers: _directions(points(numbers) - centres[cells[numbers]]), some, width)
+    decoder = as_panels(learn_code(directions, n_bits, rng, n_jobs).decoder)
+    advance(n_rows - n_rows // 2)
+    is_central.flags.writeable = False  # as in a file, so that one compiled kernel serves both
+    arrays = {"space": np.r_[space.origin, space.scale], "centres": centres, "is_central": is_central}
+    return Learnt(CellCodebook(metric, arrays | {"decoder": decoder}), cells, learnt, held_out, allowed)
+
+
+def _points(space: Space, rows: Rows, numbers: np.ndarray) -> np.ndarray:
+    return space.points(taken(rows, numbers))
+
+
+def _assign(space: Space, centres: np.ndarray, rows: Rows, n_jobs: int, advance: Advance) -> tuple[np.ndarray, ...]:
+    """Each row's cell, and its squared distance from the centre."""
+    cells, squares, ready = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32), Centres.of(centres)
+
+    def assign(span: slice) -> int:
+        cells[span], squares[span] = kmeans.nearest_centres(space.points(rows[span]), ready)
+        return span.stop - span.start
+
+    for count in thread_imap(assign, spans(len(rows), block_rows(rows.shape[1])), n_jobs):
+        advance(count)
+    return cells, squares
+
+
+def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("...j,...j->...", first, second)
+
+
+def _lengths(rows: np.ndarray) -> np.ndarray:
+    return np.sqrt(row_products(rows, rows))
+
+
+def _directions(residuals: np.ndarray) -> np.ndarray:
+    """Of length 1, so that no outlier counts for more than one row."""
+    return residuals * (1 / np.maximum(_lengths(residuals), np.float32(1e-18)))[:, None]
+
+
+def _as_bfloat16(values: np.ndarray) -> np.ndarray:
+    """float32 whose lower half is 0."""
+    return (values.astype(np.float32).view(np.uint32) + 0x8000 & 0xFFFF0000).view(np.float32)

@@ -1,0 +1,1 @@
+"""Layered codes: a cell index, and a second layer of bits in place of the vectors."""

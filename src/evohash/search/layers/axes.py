@@ -1,0 +1,82 @@
+"""Where the second layer spends its bits: on the principal axes of the first one's error, as queries weigh it."""
+
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from evohash.search.layers.trellis import ERRORS
+from evohash.simd.cell_panels import PANEL
+from evohash.simd.layers import GROUP_AXES
+
+BAND_DIMENSIONS = 1024  # wider rows are cut into bands, each with axes of its own
+
+_EVEN_WEIGHT = 0.25  # the share that all directions get alike, for queries that are unlike the sample
+_LEAST_VARIANCE = 1e-6
+
+
+def in_bands(rows: np.ndarray) -> list[np.ndarray]:
+    """The columns in bands of one width. The last is filled up with zeros."""
+    n_bands = ceil(rows.shape[1] / BAND_DIMENSIONS)
+    return [rows] if n_bands == 1 else np.hsplit(np.pad(rows, [(0, 0), (0, -rows.shape[1] % n_bands)]), n_bands)
+
+
+class _Band(NamedTuple):
+    """A line for each axis, by falling variance. Empty ones fill the last group."""
+
+    encoder: np.ndarray
+    decoder: np.ndarray
+    variances: np.ndarray
+
+
+class Axes:
+    def __init__(self, errors: np.ndarray, offsets: np.ndarray) -> None:
+        """Samples of errors, and of the `offsets` from rows to the queries that they are near."""
+        self.group = GROUP_AXES if errors.shape[1] <= BAND_DIMENSIONS else PANEL  # a band must end with a panel
+        size = np.sqrt(np.square(offsets).sum(axis=1, keepdims=True) * (len(offsets) / offsets.shape[1]))
+        self._bands = list(map(self._band, in_bands(errors), in_bands(offsets / np.maximum(size, np.float32(1e-18)))))
+        variances = np.concatenate([band.variances.reshape(-1, self.group).mean(axis=1) for band in self._bands])
+        # The groups in the order in which they get another bit: each time the one whose error falls most.
+        gains = np.outer(variances, np.diff(ERRORS))
+        self._order, self._n_groups = gains.argsort(axis=None, kind="stable") // gains.shape[1], len(variances)
+
+    def _band(self, errors: np.ndarray, offsets: np.ndarray) -> _Band:
+        width = errors.shape[1]
+        root = np.linalg.cholesky((1 - _EVEN_WEIGHT) * (offsets.T @ offsets) + _EVEN_WEIGHT * np.eye(width))
+        some, others = np.split(errors, [3 * len(errors) // 4])  # a sample overrates the variances of its own axes
+        axes = np.linalg.eigh(root.T @ (some.T @ some) @ root)[1]
+        encoder, decoder = (root @ axes).T, np.linalg.solve(root.T, axes).T
+        variances = np.square(others @ encoder.T.astype(np.float32)).mean(axis=0, dtype=np.float64)
+        order, spare = np.argsort(-variances, kind="stable"), (0, -width % self.group)
+        matrices = (np.pad(matrix[order], [spare, (0, 0)]) for matrix in (encoder, decoder))
+        return _Band(next(matrices), next(matrices), np.pad(variances[order], spare))
+
+    @property
+    def most_bits(self) -> int:
+        return self.group * len(self._order)
+
+    def arrays(self, n_bits: int) -> dict[str, np.ndarray]:
+        """Those of a `LayerCodebook` whose second layer has at most so many bits.
+
+        The axes that get equally many are turned at random, so that they are alike and near Gaussian.
+        """
+        all_widths = np.bincount(self._order[: n_bits // self.group], minlength=self._n_groups)
+        runs, variances, ends, rng = [], [], [0], np.random.default_rng(0)
+        encoders, decoders = [self._bands[0].encoder[:0]], [self._bands[0].decoder[:0]]
+        for band, groups in zip(self._bands, np.split(all_widths, len(self._bands)), strict=True):
+            widths = np.repeat(groups, self.group)
+            for width in np.unique(widths[widths > 0])[::-1]:
+                own = np.flatnonzero(widths == width)
+                runs.append((width, len(own) // GROUP_AXES))
+                variances.append(max(band.variances[own].mean(), _LEAST_VARIANCE))
+                turn = np.linalg.qr(rng.normal(size=(len(own), len(own))))[0]
+                encoders.append(turn @ band.encoder[own] / np.sqrt(variances[-1]))
+                decoders.append(turn @ band.decoder[own] * np.sqrt(variances[-1]))
+            ends.append(ends[-1] + int(np.count_nonzero(widths)))
+        return {
+            "runs": np.array(runs, np.int64).reshape(-1, 2),
+            "variances": np.array(variances, np.float32),
+            "bands": np.array(ends),
+            "second_encoder": np.vstack(encoders, dtype=np.float16),
+            "second_decoder": np.vstack(decoders, dtype=np.float16),
+        }

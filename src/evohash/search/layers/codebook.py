@@ -1,0 +1,97 @@
+"""All that layered codes have learnt and measured. It outlives segments, so that no row is ever coded twice."""
+
+from collections.abc import Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+import safetensors.numpy
+
+from evohash.runtime.locks import cached
+from evohash.search.cells.codebook import CellCodebook, Coded, row_products
+from evohash.search.cells.panels import as_panels, projected
+from evohash.search.cells.refining import Second, project
+from evohash.search.cells.slots import Records
+from evohash.search.layers.axes import in_bands
+from evohash.search.layers.trellis import Trellis
+from evohash.simd.cell_panels import PANEL
+from evohash.simd.memory import aligned
+from evohash.vectors.metric import Metric
+
+
+class BothLayers(NamedTuple):
+    """Some rows' codes, and the `errors` that those leave in the space of the points."""
+
+    records: Records
+    second: np.ndarray
+    errors: np.ndarray
+
+
+def first_errors(coded: Coded, shrink: float) -> np.ndarray:
+    """What the second layer codes: the first one's error, in units of its error bar."""
+    return (coded.residuals - np.float32(shrink) * coded.decoded) / np.maximum(coded.records.bars, 1e-30)[:, None]
+
+
+class LayerCodebook(CellCodebook):
+    """docs/reference/stored-formats.md lists its `arrays`."""
+
+    def __init__(self, metric: Metric, arrays: Mapping[str, np.ndarray]) -> None:
+        super().__init__(metric, arrays)
+        self.shrink, self.lean = arrays["factors"].tolist()
+        self.trellis = Trellis.for_gaussians(np.array(arrays["runs"]), arrays["variances"])
+        self.bits_per_dimension = (self.n_bits + 8 * self.trellis.n_bytes) / self.centres.shape[1]
+
+    @classmethod
+    def load(cls, data: Any, metric: Metric) -> "LayerCodebook":
+        arrays = safetensors.numpy.load(bytes(data))
+        (decoder := aligned(arrays["decoder"].shape, np.float32))[:] = arrays["decoder"]
+        decoder.flags.writeable = arrays["is_central"].flags.writeable = False
+        return cls(metric, arrays | {"decoder": decoder})
+
+    def to_bytes(self) -> np.ndarray:
+        arrays = {name: np.ascontiguousarray(array) for name, array in self.arrays.items()}
+        return np.frombuffer(safetensors.numpy.save(arrays), np.uint8)
+
+    @property
+    def n_measured(self) -> int:
+        """The rows that the rules and the recall were measured on."""
+        return self.arrays["measured_on"].item(0)
+
+    def _by_band(self, name: str) -> list[np.ndarray]:
+        return [self.arrays[name][start:stop].astype(np.float32) for start, stop in pairwise(self.arrays["bands"])]
+
+    @cached
+    def _matrices(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+        return self._by_band("second_encoder"), self._by_band("second_decoder")
+
+    @cached
+    def second(self) -> tuple:
+        """The fields of `Second`."""
+        decoder, bands = as_panels(self.arrays["second_decoder"]), -(-self.arrays["bands"] // PANEL)
+        centres = project(np.array(self.centres), decoder, bands)
+        return tuple(Second(self.shrink, self.trellis.runs, self.trellis.curves, decoder, bands, centres))
+
+    def both_layers(self, coded: Coded) -> BothLayers:
+        (encoders, decoders), errors = self._matrices, first_errors(coded, self.shrink)
+        second = self.trellis.encode(np.hstack([a @ b.T for a, b in zip(in_bands(errors), encoders, strict=True)]))
+        levels = np.hsplit(self.trellis.decode(second), self.arrays["bands"][1:-1])
+        errors -= np.hstack([a @ b for a, b in zip(levels, decoders, strict=True)])[:, : errors.shape[1]]
+        errors *= coded.records.bars[:, None]
+        # A near query lies partly along the residual, so that much of the error is known beforehand.
+        known = np.float32(self.lean if self.metric.is_inner_product else -2 * self.lean)
+        offsets = coded.records.offsets + known * row_products(coded.residuals, errors)
+        return BothLayers(coded.records._replace(offsets=offsets), second, errors)
+
+    @cached
+    def _columns(self) -> list[np.ndarray]:
+        return [as_panels(decoder.T) for decoder in (self.code.decoder, *self._matrices[1])]
+
+    def reconstructed(self, cells: np.ndarray, records: Records, second: np.ndarray) -> np.ndarray:
+        """float64 rows, each the same in any batch."""
+        width, band = self.centres.shape[1], self.arrays["second_decoder"].shape[1]
+        signs = np.unpackbits(records.bits, axis=1) * np.float32(2) - np.float32(1)
+        levels = map(np.ascontiguousarray, np.hsplit(self.trellis.decode(second), self.arrays["bands"][1:-1]))
+        rest = np.hstack([projected(*pair)[:, :band] for pair in zip(levels, self._columns[1:], strict=True)])
+        residuals = self.shrink * records.gains[:, None] * projected(signs, self._columns[0])[:, :width]
+        residuals += records.bars[:, None] * rest[:, :width]
+        return (self.centres[cells].astype(np.float64) + residuals) / self.space.scale + self.space.origin

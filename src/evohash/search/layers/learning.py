@@ -1,0 +1,183 @@
+"""Learning layered codes, and measuring them while the rows' floats are still there."""
+
+from bisect import bisect_left
+from typing import NamedTuple
+
+import numpy as np
+
+from evohash.runtime.parameters import ArgumentError
+from evohash.runtime.progress import task
+from evohash.runtime.threads import serial_blas, spans, thread_map
+from evohash.search import exact
+from evohash.search.cells.codebook import MOST_BITS, Coded, Learnt, learn_cells, row_products
+from evohash.search.cells.index import HIGHEST_RECALL
+from evohash.search.cells.layout import MEASURED_KS
+from evohash.search.cells.rules import ROW_QUERIES, Sample, measure_rules, sample_of, unlimited_rules
+from evohash.search.cells.space import block_rows
+from evohash.search.layers.axes import Axes
+from evohash.search.layers.codebook import LayerCodebook, first_errors
+from evohash.search.layers.recall import fitted_noise, search_recall, squared_gaps
+from evohash.search.layers.rows import LayeredRows, LayerScan, Room
+from evohash.simd.cell_panels import PANEL
+from evohash.vectors.metric import Metric, unit_rows
+from evohash.vectors.rows import Rows, taken
+
+LEAST_QUERIES = 100
+
+_SAMPLE_ROWS, _SAMPLE_VALUES = 16_384, 2**24
+_NEIGHBORS = 8  # of each query that says how errors are weighed
+_RIVALS = 40  # the nearest rows of a query that may pass for one of its 10 nearest
+_BORDER_LEAN = 0.75  # the rows at the border of the k nearest, which decide the recall, lean less than the nearest
+_DRIFT_ROWS = 512
+_FURTHER_ERROR, _FURTHER_RELATIVE_ERROR = 1.5, 2.5  # both squared
+
+
+class Aim(NamedTuple):
+    """So many bits, or the fewest that give the `recall` of the 10 nearest: to the `queries`, or to unseen rows."""
+
+    bits_per_dimension: float | None = None
+    recall: float | None = None
+    queries: np.ndarray | None = None
+
+
+def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) -> LayeredRows:
+    """The codes of a thousand finite rows or more, with a new codebook."""
+    n_rows, width = rows.shape
+    n_bits = 8 * width if aim.bits_per_dimension is None else round(aim.bits_per_dimension * width)
+    n_first = PANEL * max(1, min(MOST_BITS // PANEL, -(-width // PANEL), n_bits // PANEL))
+    with serial_blas(), task("Compressing", 6 * n_rows) as advance:
+        learnt = learn_cells(rows, metric, n_first, n_jobs, advance)
+        sample = sample_of(rows, learnt, n_jobs)
+        own = slice(ROW_QUERIES) if len(learnt.held_out) else slice(ROW_QUERIES, None)  # means of rows are unseen too
+        trial = Sample(sample.queries[own], sample.allowed, sample.distances[own], sample.rows[own])
+        teachers = None
+        if aim.queries is not None:
+            teachers, asked = aim.queries[::2][:ROW_QUERIES], aim.queries[1::2][:ROW_QUERIES]
+            truth = exact.nearest(rows, asked, MEASURED_KS[-1], metric, n_jobs=n_jobs)
+            trial = Sample(asked, np.ones(n_rows, bool), *truth)
+        advance(n_rows)
+
+        axes, shrink = _learn_second(rows, learnt, teachers, n_jobs)
+        arrays = {**learnt.book.arrays, "factors": np.array([shrink, _lean(rows, learnt, trial)])}
+        n_second = max(0, n_bits - n_first)
+        if aim.recall is not None:
+            n_second = _fewest_bits(
+                rows, learnt, trial, axes, arrays, min(n_second, axes.most_bits), aim.recall, n_jobs
+            )
+        book = LayerCodebook(metric, arrays := arrays | axes.arrays(n_second))
+        advance(n_rows)
+        coded = LayeredRows.of(book, rows, learnt.cells, room, n_jobs, advance)
+
+        arrays["measured_on"] = np.array([n_rows, 0 if aim.queries is None else len(trial.queries)])
+        arrays["rules"], arrays["remoteness"] = unlimited_rules()
+        if len(learnt.held_out):
+            arrays["rules"], arrays["remoteness"] = measure_rules(LayerScan(coded), sample, coded.slot_of, n_jobs)
+        arrays["best_recall"] = _measure_recall(rows, coded, trial, n_jobs)
+        unseen = learnt.held_out if len(learnt.held_out) else learnt.learnt
+        arrays["errors"] = _coding_errors(book, taken(rows, unseen[:_DRIFT_ROWS]))
+        arrays["noise"] = fitted_noise(coded, arrays["best_recall"], n_jobs)
+        advance(n_rows)
+    return coded
+
+
+def _coded(rows: Rows, learnt: Learnt, numbers: np.ndarray, n_jobs: int) -> list[Coded]:
+    def code(span: slice) -> Coded:
+        return learnt.book.coded(taken(rows, numbers[span]), learnt.cells[numbers[span]])
+
+    return thread_map(code, spans(len(numbers), block_rows(rows.shape[1])), n_jobs)
+
+
+def _levers(rows: Rows, learnt: Learnt, queries: np.ndarray, near: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """q - s c and s r, for each query and its `near` rows. An estimate is off by 2 (q - s c - lean s r) · error."""
+    book, centres = learnt.book, learnt.book.centres[learnt.cells[near]]
+    residuals = book.space.points(taken(rows, near.ravel())).reshape(centres.shape) - centres
+    if not book.metric.is_inner_product:
+        return np.subtract(book.space.points(queries)[:, None], centres, out=centres), residuals
+    points = unit_rows(queries).astype(np.float32)[:, None]
+    shares = (row_products(points, centres) / np.maximum(row_products(centres, centres), 1e-20))[:, :, None]
+    return points - shares * centres, shares * residuals
+
+
+def _lean(rows: Rows, learnt: Learnt, trial: Sample) -> float:
+    """How far along a row's residual the queries near it lie."""
+    levers, residuals = _levers(rows, learnt, trial.queries[:128], trial.rows[:128, :_NEIGHBORS])
+    leans = row_products(levers, residuals) / np.maximum(row_products(residuals, residuals), 1e-30)
+    return _BORDER_LEAN * float(np.clip(np.median(leans), 0, 1))
+
+
+def _learn_second(rows: Rows, learnt: Learnt, teachers: np.ndarray | None, n_jobs: int) -> tuple[Axes, float]:
+    """Its axes, and the first layer's shrink. The last rows serve, since that has learnt least of them by heart."""
+    book, numbers = learnt.book, learnt.learnt[::-1][: max(2048, min(_SAMPLE_ROWS, _SAMPLE_VALUES // rows.shape[1]))]
+    blocks = _coded(rows, learnt, numbers, n_jobs)
+    along = np.concatenate([row_products(each.residuals, each.decoded) for each in blocks])
+    squares = np.concatenate([row_products(each.decoded, each.decoded) for each in blocks])
+    shrink = float(np.mean(along[squares > 0] / squares[squares > 0])) if squares.any() else 1.0
+    errors = np.vstack([first_errors(each, shrink) for each in blocks])
+    del blocks
+
+    some = taken(rows, numbers)
+    queries = some[: len(some) // _NEIGHBORS]
+    near = exact.nearest(some, queries, _NEIGHBORS + 1, book.metric, n_jobs=n_jobs)[1][:, 1:]
+    if teachers is not None:  # they outnumber the rows' own, or share the weight with those
+        own = slice(max(0, rows.shape[1] - len(teachers)))
+        near = np.vstack([near[own], exact.nearest(some, teachers, _NEIGHBORS, book.metric, n_jobs=n_jobs)[1]])
+        queries = np.vstack([queries[own], teachers])
+    levers, residuals = _levers(rows, learnt, queries, numbers[near])
+    return Axes(errors, (levers - residuals).reshape(-1, rows.shape[1])), shrink
+
+
+def _fewest_bits(
+    rows: Rows, learnt: Learnt, trial: Sample, axes: Axes, arrays: dict, most: int, recall: float, n_jobs: int
+) -> int:
+    """For the second layer. Only the rows near the trial's queries are coded, once for each number that is tried."""
+    metric, depth = learnt.book.metric, _RIVALS if recall > 0.85 else MEASURED_KS[-1]
+    count = max(LEAST_QUERIES, 2 * _SAMPLE_VALUES // (depth * rows.shape[1]))
+    queries, near = trial.queries[:count], trial.rows[:count, :depth]
+    true = squared_gaps(metric, trial.distances[:count, :depth], queries) * learnt.book.space.scale ** (
+        1 if metric.is_inner_product else 2
+    )
+    numbers, places = np.unique(near, return_inverse=True)
+    blocks, (levers, residuals) = _coded(rows, learnt, numbers, n_jobs), _levers(rows, learnt, queries, near)
+    levers -= np.float32(arrays["factors"][1]) * residuals
+    del residuals
+
+    def reached(n_bits: int) -> float:
+        book = LayerCodebook(metric, arrays | axes.arrays(n_bits))
+        errors = np.vstack(thread_map(lambda each: book.both_layers(each).errors, blocks, n_jobs))
+        estimates = true + 2 * np.array(
+            [row_products(line, errors[own]) for line, own in zip(levers, places, strict=True)]
+        )
+        best = float(np.mean(np.take_along_axis(true, estimates.argsort(axis=1)[:, :10], 1) <= true[:, 9:10]))
+        return best * search_recall(best)
+
+    choices = range(0, most + 1, axes.group)
+    if (place := bisect_left(choices, recall, key=reached)) == len(choices):
+        highest = f"Even 8 bits a dimension give these rows only {reached(choices[-1]):.3f}."
+        raise ArgumentError(f"{highest} Ask for a lower ", "recall", ", or keep the vectors.")
+    return choices[place]
+
+
+def _measure_recall(rows: Rows, coded: LayeredRows, trial: Sample, n_jobs: int) -> np.ndarray:
+    """For each measured k."""
+    metric, queries, n_allowed = coded.book.metric, trial.queries, int(trial.allowed.sum())
+    depth = trial.rows.shape[1]
+    found = coded.scan.nearest(queries, depth, HIGHEST_RECALL, trial.allowed, n_allowed, n_jobs)[1]
+    blocks = spans(len(queries), 1 + block_rows(rows.shape[1]) // 16)
+    true = np.vstack([metric.distances(queries[span], taken(rows, found[span].ravel())) for span in blocks])
+    return np.array([np.mean(true[:, :k] <= trial.distances[:, k - 1 : k]) for k in MEASURED_KS])
+
+
+def _coding_errors(book: LayerCodebook, rows: np.ndarray) -> np.ndarray:
+    """A high squared error among the rows: by itself, and relative to the distance between two of them."""
+    errors = book.both_layers(book.coded(rows, book.cells_of(rows, 1, lambda count: None))).errors
+    gaps = np.square(np.diff(book.space.points(rows), axis=0), dtype=np.float64).sum(axis=1)
+    error = np.quantile(np.square(errors, dtype=np.float64).sum(axis=1), 0.75)
+    return np.array([error, error / np.median(gaps[gaps > 0]) if gaps.any() else 0.0])
+
+
+def has_drifted(book: LayerCodebook, rows: Rows) -> bool:
+    """Whether the codebook serves these rows clearly worse than it served its own."""
+    numbers = np.random.default_rng(0).choice(len(rows), min(len(rows), _DRIFT_ROWS), replace=False)
+    with serial_blas():
+        errors = _coding_errors(book, taken(rows, numbers))
+    return bool((errors > book.arrays["errors"] * (_FURTHER_ERROR, _FURTHER_RELATIVE_ERROR)).any())

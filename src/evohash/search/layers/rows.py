@@ -1,0 +1,148 @@
+"""The layered codes of one segment: writing, joining, searching and reading them back."""
+
+from collections.abc import Callable, Sequence
+from math import exp, inf, prod
+from typing import Any
+
+import numpy as np
+
+from evohash.runtime.locks import cached
+from evohash.runtime.progress import Advance
+from evohash.runtime.threads import serial_blas, spans, thread_imap
+from evohash.search.cells.index import HIGHEST_RECALL, CellScan
+from evohash.search.cells.slots import Slots
+from evohash.search.cells.space import block_rows
+from evohash.search.cells.stopping import NO_LIMIT, Rule
+from evohash.search.hits import Hits
+from evohash.search.layers.codebook import LayerCodebook
+from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
+from evohash.vectors.rows import IndexedRows, Rows
+
+Room = Callable[[int], np.ndarray]  # gives so many zero bytes to write in
+
+_UNLIKE = 3  # in remoteness
+
+
+def _sections(book: LayerCodebook, n_rows: int) -> tuple[list[tuple[str, tuple[int, ...], int]], int]:
+    """The type, shape and start of the file's cells, blocks and second layer, and its size."""
+    block_bytes = (book.n_bits // 8 + FACTOR_BYTES) * BLOCK
+    shapes = [("<u2", (n_rows,)), ("u1", (-(-n_rows // BLOCK), block_bytes)), ("u1", (n_rows, book.trellis.n_bytes))]
+    sections, end = [], 0
+    for dtype, shape in shapes:
+        sections.append((dtype, shape, end))
+        end += -(-prod(shape) * np.dtype(dtype).itemsize // 64) * 64
+    return sections, end
+
+
+class LayeredRows(IndexedRows):
+    """As `Rows` they are the reconstructions. The first layer lies in the order of the cells, the second by row."""
+
+    def __init__(self, book: LayerCodebook, data: np.ndarray, n_rows: int, dtype: Any = np.float32) -> None:
+        self.book, self.data, self.shape, self.dtype = book, data, (n_rows, book.centres.shape[1]), np.dtype(dtype)
+        arrays = (
+            np.frombuffer(data, kind, prod(shape), at).reshape(shape) for kind, shape, at in _sections(book, n_rows)[0]
+        )
+        self._cells, self._blocks, self.second = arrays
+
+    def _placed(self) -> tuple[Slots, np.ndarray]:
+        """A row's cell takes half the bytes of a slot's row, so only that is stored. Damage must not lead outside."""
+        slots = Slots(np.zeros(len(self.book.centres) + 1, np.int64), np.empty(len(self), np.uint32), self._blocks)
+        return slots, slots.place(np.minimum(self._cells, len(self.book.centres) - 1, dtype=np.int32))
+
+    @cached
+    def slots(self) -> Slots:
+        return self._placed()[0]
+
+    @cached
+    def slot_of(self) -> np.ndarray:
+        return self._placed()[1]
+
+    @classmethod
+    def _blank(cls, book: LayerCodebook, cells: np.ndarray, room: Room) -> "LayeredRows":
+        blank = cls(book, room(_sections(book, len(cells))[1]), len(cells))
+        blank._cells[:] = cells
+        return blank
+
+    @classmethod
+    def of(
+        cls, book: LayerCodebook, rows: Rows, cells: np.ndarray, room: Room, n_jobs: int, advance: Advance
+    ) -> "LayeredRows":
+        coded = cls._blank(book, cells, room)
+        laid_out, slots = coded.slots, coded.slot_of
+
+        def encode(span: slice) -> int:
+            records, coded.second[span], _ = book.both_layers(book.coded(block := rows[span], cells[span]))
+            if book.metric.ignores_length:  # a zero vector is as far from a query as a perpendicular one
+                records.offsets[~block.any(axis=1)] += book.space.scale**2
+            laid_out.write(slots[span], records)
+            return len(block)
+
+        with serial_blas():
+            for count in thread_imap(encode, spans(len(rows), block_rows(rows.shape[1])), n_jobs):
+                advance(count)
+        return coded
+
+    @classmethod
+    def joined(cls, sources: Sequence["LayeredRows"], masks: Sequence[np.ndarray | None], room: Room) -> "LayeredRows":
+        """The rows that the masks keep, of sources with one codebook. Their bits are copied."""
+        kept = [np.arange(len(a)) if b is None else np.flatnonzero(b) for a, b in zip(sources, masks, strict=True)]
+        cells = np.concatenate([each._cells[rows] for each, rows in zip(sources, kept, strict=True)])
+        whole, end = cls._blank(sources[0].book, cells, room), 0
+        for source, rows in zip(sources, kept, strict=True):
+            for span in spans(len(rows), 2**14):
+                own = slice(end, end := end + span.stop - span.start)
+                whole.slots.write(whole.slot_of[own], source.slots.read(source.slot_of[rows[span]]))
+                whole.second[own] = source.second[rows[span]]
+        return whole
+
+    def _read(self, numbers: np.ndarray) -> np.ndarray:
+        rows = np.empty((len(numbers), self.shape[1]), self.dtype)
+        for span in spans(len(numbers), block_rows(self.shape[1])):
+            slots, second = self.slot_of[numbers[span]], self.second[numbers[span]]
+            rows[span] = self.book.reconstructed(self.slots.cells_at(slots), self.slots.read(slots), second)
+        return rows
+
+    def take(self, rows: np.ndarray, axis: int) -> np.ndarray:
+        return self[rows]
+
+    @cached
+    def scan(self) -> "LayerScan":
+        return LayerScan(self)
+
+
+class LayerScan(CellScan):
+    book: LayerCodebook
+
+    def __init__(self, rows: LayeredRows) -> None:
+        arrays, self._reaches = rows.book.arrays, dict[int, float]()
+        super().__init__(
+            rows.book, rows.slots, rows.second, (arrays["rules"], arrays["remoteness"]), rows.book.n_measured
+        )
+
+    @property
+    def second(self) -> tuple:
+        return self.book.second
+
+    def reach(self, k: int) -> float:
+        """The k-th distance past which a query is unlike those that were measured; under dot, for one of length 1."""
+        if k not in self._reaches:
+            rule, scale, metric = (
+                Rule(*self.rule(k, HIGHEST_RECALL, len(self.slots.rows))),
+                self.book.space.scale,
+                self.book.metric,
+            )
+            level = rule.usual + _UNLIKE * (rule.rare - rule.usual)
+            reach = (
+                level / scale / 2 if metric.is_inner_product else metric.distance_of(exp(min(level, 700) / 2) / scale)
+            )
+            is_unknown = (
+                self.book.arrays["measured_on"].item(1) or rule.log_effort >= NO_LIMIT
+            )  # real queries, or no sample
+            self._reaches[k] = inf if is_unknown else reach
+        return self._reaches[k]
+
+    def nearest(self, queries: np.ndarray, *arguments: Any, **options: Any) -> Hits:
+        distances, rows = super().nearest(queries, *arguments, **options)
+        if self.book.metric.ignores_length and np.count_nonzero(queries) < queries.size:
+            distances[~queries.any(axis=1)] = 1
+        return distances, rows
