@@ -27,6 +27,7 @@ nav:
       - tutorial.md
   - Guides:
       - guides/search-embeddings.md
+      - guides/compress.md
       - guides/filter-by-fields.md
       - guides/langchain.md
       - guides/update-a-collection.md

@@ -67,6 +67,19 @@ def test_workers_probe_the_cells_of_cell_hash_as_one_machine_does(cluster, tmp_p
             np.testing.assert_equal(db.search(queries, client=cluster.client, **options), db.search(queries, **options))
 
 
+def test_workers_code_and_search_a_compressed_collection(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr("evohash.collection.changes._LEARNT_HERE", 4000)
+    queries, rows = np.split(clustered(17_000), [200])
+    np.save(tmp_path / "rows.npy", rows)
+    with Collection.create(tmp_path / "db", bits_per_dimension=6) as db:
+        assert db.add(tmp_path / "rows.npy", client=cluster.client) == range(len(rows))
+        assert (len(list(db.path.glob("*.codebook"))), list(db.path.glob("*.vectors"))) == (1, [])
+        assert np.abs(db.get(range(len(rows))) - rows).mean() < 0.06
+        db.remove(range(0, 8000, 5))
+        np.testing.assert_equal(db.search(queries, client=cluster.client), db.search(queries))
+        db.verify()
+
+
 def test_a_files_ids_and_column_names_are_used(cluster, tmp_path, digits):
     frame = pd.DataFrame(digits[0][:50]).add_prefix("pixel")
     frame.iloc[:, ::-1].assign(id=[f"row {n}" for n in range(50)]).to_csv(tmp_path / "rows.csv", index=False)

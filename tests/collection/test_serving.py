@@ -46,7 +46,7 @@ def test_a_backup_replaces_nothing_that_it_should_not(db, tmp_path):
             db.backup(target, force=True)
     [vectors] = db.path.glob("*.vectors")
     vectors.write_bytes(vectors.read_bytes()[::-1])
-    with pytest.raises(ValueError, match="No backup was made"), Collection.open(db.path) as reader:
+    with pytest.raises(ValueError, match="No copy was made"), Collection.open(db.path) as reader:
         reader.backup(tmp_path / "copy", force=True)
     with Collection.open(tmp_path / "copy") as copy:
         assert np.array_equal(copy.get(copy), ROWS[:20])

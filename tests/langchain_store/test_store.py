@@ -141,3 +141,15 @@ def test_stores_that_open_one_new_path_at_once(tmp_path, monkeypatch):
         list(pool.map(add, "abcd"))
     with Collection.open(tmp_path / "db") as db:
         assert sorted(db) == list("abcd")
+
+
+@pytest.mark.slow
+def test_a_compressed_collection_is_a_store_too(tmp_path):
+    embedding, texts = DeterministicFakeEmbedding(size=32), [f"text {number}" for number in range(1100)]
+    EvohashVectorStore.from_texts(texts, embedding, [{"n": n} for n in range(1100)], path=tmp_path / "db").close()
+    with Collection.open(tmp_path / "db") as db:
+        db.compress(tmp_path / "small").close()
+    with EvohashVectorStore(tmp_path / "small", embedding) as store:
+        store.add_texts(["late"], [{"n": -1}])
+        assert [store.similarity_search(text, k=1)[0].page_content for text in ("text 7", "late")] == ["text 7", "late"]
+        assert store.max_marginal_relevance_search("text 7", k=2, filter={"n": {"$lt": 9}})[0].metadata == {"n": 7}

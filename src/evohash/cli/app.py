@@ -30,6 +30,7 @@ COMMANDS = {
         "duplicates": "reading",
         "refit": "training",
         "compact": "change",
+        "compress": "compress",
         "verify": "reading",
         "backup": "reading",
         "export": "export",

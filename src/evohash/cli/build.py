@@ -27,6 +27,7 @@ def build(
         bool,
         Option("--codes-only", help="Store no vectors: far smaller, but no exact ranking and no refit."),
     ] = False,
+    bits_per_dimension: options.BitsPerDimension = None,
     method: options.Method = None,
     bits: options.Bits = None,
     seed: options.Seed = None,
@@ -65,6 +66,10 @@ def build(
         hasher = load_model(model, jobs)
     elif codes_only or isinstance(source, PictureSource) or training != TrainingOptions(metric=metric):
         hasher = training.new_hasher(jobs, source.usual_metric)
+    if hasher:
+        options.refuse(
+            {"bits_per_dimension": bits_per_dimension}, "is for vectors with no model. Leave out one or the other."
+        )
     distance = hasher.metric if hasher else str(metric or source.usual_metric)
     with options.dask_client(scheduler) as client, other_columns(fields, not codes_only) as others:
         own_ids = source.read(Schema.of(hasher) if model else None, others).table.ids
@@ -75,10 +80,19 @@ def build(
             training.fit(hasher, source, output.resolve(), client)
         with (
             new_collection_folder(output, force, inputs) as folder,
-            evohash.Collection.create(folder, hasher, metric=distance, keep_vectors=not codes_only, n_jobs=jobs) as db,
+            evohash.Collection.create(
+                folder,
+                hasher,
+                metric=distance,
+                keep_vectors=not codes_only,
+                bits_per_dimension=bits_per_dimension,
+                n_jobs=jobs,
+            ) as db,
             source.named_in_errors(),
         ):
             source.store(db, others, client)
+            if bits_per_dimension:
+                db.compact()  # or a small file's rows would stay floats
             info = db.info()
     form = f"as {described(hasher)}" if hasher else f"({distance})"
     say(f"Stored {counted(info['rows'], source.noun)} {form} in {output}, in {since(start)}.")

@@ -89,6 +89,10 @@ MetricChoice = Annotated[
 ]
 Labels = Annotated[Path | None, _learning("--labels", metavar="FILE", help="Each row's class or labels; -1 is none.")]
 Pairs = Annotated[Path | None, _learning("--pairs", metavar="FILE", help="Rows of first, second, is_neighbor.")]
+BitsPerDimension = Annotated[
+    float | None,
+    Option("--bits-per-dimension", metavar="B", min=1, max=8, help="Store so many bits in place of each float."),
+]
 RealQueries = Annotated[
     Path | None, _learning("--queries", metavar="FILE", help="A sample of real queries, if they are unlike the rows.")
 ]

@@ -168,6 +168,7 @@ def load_model(path: Path, jobs: int) -> "Hasher":
 
 def need_model(db: "evohash.Collection", path: Path, purpose: str, otherwise: str = "") -> None:
     if not state_of(db).has_model:
+        state_of(db).need_floats(purpose)
         step = f"evohash refit {quoted(path)}"
         raise ValueError(f"{purpose} needs codes, and {path} has no model yet. {otherwise}To learn one, run: {step}")
 

@@ -2,15 +2,18 @@
 
 from collections.abc import Mapping, Set
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from evohash.collection.best_recall import keep_fresh
 from evohash.collection.distributing import encode_on_workers
 from evohash.collection.matching import matching
 from evohash.collection.selecting import filter_for
+from evohash.collection.storage import layered
 from evohash.collection.storage.catalog import Catalog
-from evohash.collection.storage.compaction import free_space, merge_tail
+from evohash.collection.storage.compaction import free_space, has_lost_codebook, merge_tail
 from evohash.collection.storage.field_table import drop_fields, note_mixed_kinds, put_fields
 from evohash.collection.storage.ids import (
     LARGEST_ID,
@@ -33,9 +36,10 @@ from evohash.files.table import named_rows
 from evohash.runtime.executor import Executor
 from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import task
-from evohash.vectors.rows import Rows
+from evohash.vectors.rows import Rows, window
 
 ROWS_WORTH_A_PROGRESS_BAR = 50_000
+_LEARNT_HERE = 2**18  # of the rows that workers are to code
 
 Notes = Mapping[str, Any] | None  # JSON values by key. None deletes one.
 
@@ -91,18 +95,28 @@ def add_rows(
         if not (len(rows) or notes):
             return new_ids
         layout = replace(begun.layout, schema=begun.schema.settled_by(X, rows, kind_of(new_ids)))
-        entries = encode_on_workers(workers, begun, layout, files, len(rows)) if workers else _encode(layout, rows)
+        if layout.schema.bits_per_dimension and len(rows) >= layered.ROWS_TO_LEARN_FROM:
+            entries = _layered(
+                begun, layout, rows, workers and partial(encode_on_workers, workers, begun, layout, files)
+            )
+        else:
+            entries = encode_on_workers(workers, begun, layout, files, len(rows)) if workers else _encode(layout, rows)
         with store.turn:
             state = store.snapshot()
-            if (state.schema, state.manifest.model) == (begun.schema, begun.manifest.model):
+            is_alike = (state.schema, state.manifest.model) == (begun.schema, begun.manifest.model)
+            if is_alike and not has_lost_codebook(begun, state):
                 if state is not begun or state is not checked:
                     _, new_ids, replaced = _placed(store, state, given, len(rows), may_replace)
                 before, after = store.commit(put)
                 break
     if len(replaced):
         free_space(store)
-    if entries and not workers:  # else one machine would copy all that the workers wrote
+    if entries and (
+        not workers or layout.schema.bits_per_dimension
+    ):  # else one machine would copy all that the workers wrote
         merge_tail(store, len(entries))
+    if layout.schema.bits_per_dimension:
+        keep_fresh(store)
     note_mixed_kinds(before.manifest.fields, after.manifest.fields)
     return new_ids
 
@@ -160,6 +174,28 @@ def _placed(
 def _encode(layout: Layout, rows: Rows) -> list[SegmentEntry]:
     with task("Adding rows", len(rows), is_shown=len(rows) >= ROWS_WORTH_A_PROGRESS_BAR) as advance:
         return [layout.new_segment(fresh_stem(), rows, span, advance) for span in segment_spans(len(rows))]
+
+
+def _layered(state: Snapshot, layout: Layout, rows: Rows, on_workers: Any) -> list[SegmentEntry]:
+    """Rows that are coded as they come, and never stored as floats. Workers code them, but learn no codebook."""
+    for _ in layout.encoded(rows, slice(0, len(rows)), lambda count: None):
+        pass  # it refuses bad values
+    entries: list[SegmentEntry] = []
+    if on_workers:
+        if not (
+            codebook := layered.serving(
+                layout, state.manifest.codebook, window(rows, slice(0, first := min(len(rows), _LEARNT_HERE)))
+            )
+        ):
+            entries.append(layered.learnt_segment(layout, window(rows, slice(0, first))))
+        return entries + on_workers(len(rows), codebook or entries[0].codebook, first * len(entries))
+    for span in segment_spans(len(rows)):
+        entries.append(
+            layered.layered_segment(
+                layout, window(rows, span), entries[-1].codebook if entries else state.manifest.codebook
+            )
+        )
+    return entries
 
 
 def _without(state: Snapshot, catalog: Catalog, gone: np.ndarray, notes: Notes) -> Manifest:

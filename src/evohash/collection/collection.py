@@ -10,6 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from evohash.collection.changes import Notes, add_rows, remove_rows, require_found
+from evohash.collection.compressing import check_bits, compress
 from evohash.collection.refit import warn_if_stale, why_stale
 from evohash.collection.searching import range_search, search
 from evohash.collection.selecting import select
@@ -27,7 +28,6 @@ from evohash.runtime.atomic import as_path
 from evohash.runtime.executor import executor_of
 from evohash.runtime.parameters import check_flag
 from evohash.search.segments import Selection
-from evohash.search.vector_search import DEFAULT_RECALL
 from evohash.vectors.metric import Metric
 
 
@@ -45,6 +45,7 @@ class BaseCollection:
         *,
         metric: str | None = None,
         keep_vectors: bool = True,
+        bits_per_dimension: float | None = None,
         n_jobs: int | None = -1,
     ) -> Self:
         """An empty, writable collection in a new or empty folder, with its own copy of the fitted `hasher`.
@@ -52,14 +53,21 @@ class BaseCollection:
         Without a hasher it searches its vectors by `metric` ("euclidean" by default, "cosine" or "dot"), and has no
         codes until `refit` makes a model.
         With `keep_vectors=False` it stores codes alone, and cannot `get`, `refit` or rank by "exact".
+        With `bits_per_dimension`, from 1 to 8, it is compressed as by `compress`, but for its newest rows.
         """
         keep_vectors = check_flag("keep_vectors", keep_vectors)
+        if bits_per_dimension is not None:
+            bits_per_dimension = check_bits(bits_per_dimension)
+            if hasher is not None or not keep_vectors:
+                raise ValueError("bits_per_dimension makes codes of its own. Leave out the hasher and keep_vectors.")
         if hasher is not None:
             schema = Schema.of(hashers().check_hasher(hasher, is_fitted=True), keep_vectors)
             if metric not in (None, hasher.metric):
                 raise ValueError(f"The hasher was fitted for the metric {hasher.metric!r}, not {metric!r}.")
         elif keep_vectors:
-            schema = Schema(Metric.named("euclidean" if metric is None else metric).name)
+            schema = Schema(
+                Metric.named("euclidean" if metric is None else metric).name, bits_per_dimension=bits_per_dimension
+            )
         else:
             raise ValueError("keep_vectors=False stores codes alone, so it needs a fitted hasher to make them.")
         return cls._started(path, n_jobs, lambda store: store.create(schema, hasher))
@@ -119,7 +127,7 @@ class BaseCollection:
     def info(self) -> dict[str, Any]:
         """Facts for people and programs, as a dict that JSON can hold. docs/reference/collections.md lists its keys."""
         state = self._store.snapshot()
-        schema, recall = state.schema, state.measured_recall(DEFAULT_RECALL)
+        schema, recall = state.schema, state.measured_recall()
         return {
             "rows": len(state),
             "removed": state.n_removed,
@@ -131,6 +139,8 @@ class BaseCollection:
             "ids": schema.id_kind,
             "vectors": str(np.dtype(schema.dtype or "f4")) if schema.keeps_vectors else None,
             "recall": recall and round(recall, 4),
+            "bits_per_dimension": schema.bits_per_dimension and round(schema.bits_per_dimension, 3),
+            "best_recall": round(state.best_recall(10), 3) if state.layered else 1.0 if schema.keeps_vectors else None,
             "unindexed": state.n_unindexed or None,
             "fields": {name: described(kinds) for name, kinds in state.manifest.fields.kinds},
             "features": deepcopy(schema.recipe),
@@ -194,7 +204,7 @@ class BaseCollection:
         return records[0] if is_one_id(ids) else records
 
     def get(self, ids: Any) -> np.ndarray:
-        """The stored vector of one id, or a row for each of several."""
+        """The stored vector of one id, or a row for each of several. If it is compressed, an estimate of that."""
         wanted = as_ids(ids)
         self._store.snapshot().need_vectors("get")
         state, positions = self._store.read(lambda at, catalog: (at, at.find(catalog, of_kind(wanted, at.id_kind))))
@@ -216,7 +226,8 @@ class BaseCollection:
         """Distances and ids, each of shape (queries, min(k, rows)), nearest first; ties in the order of adding.
 
         The distances are exact. `recall` is the mean share of the true k nearest to find: 0.99 by default, and 1 for
-        an exact search. A lower one is quicker.
+        an exact search. A lower one is quicker. In a compressed collection distances are estimates, the default recall
+        is close to the best that it can reach, and a higher one is refused.
         `shortlist` takes that many rows by the model's codes instead, and ranks them on their vectors.
         `rank` may be "hamming", "weighted" or "asymmetric" to rank by the codes alone. A collection without vectors
         does so by default; one with vectors has the rank "exact". The asymmetric rank of cell-hash takes `recall` too:
@@ -252,6 +263,24 @@ class BaseCollection:
         With `force` it replaces a collection that is there.
         """
         backup(self._store, as_path(path), check_flag("force", force))
+
+    def compress(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        recall: float | None = None,
+        bits_per_dimension: float | None = None,
+        queries: Any = None,
+        force: bool = False,
+    ) -> Self:
+        """Write a copy with a few bits in place of each float, and return it open for writing. This one stays.
+
+        It takes the fewest bits with which a search finds `recall` of the true 10 nearest, 0.95 by default, or else
+        `bits_per_dimension`, from 1 to 8. The recall is measured on rows that the codes did not learn from, or on
+        `queries`: give 100 or more real ones if they are unlike the rows. With `force` it replaces a collection.
+        """
+        compress(self._store, as_path(path), recall, bits_per_dimension, queries, check_flag("force", force))
+        return self.open(path, writable=True, n_jobs=self._store.n_threads)
 
 
 # For the packages that build on a collection. None of this is part of the public interface.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.storage.catalog import FILE_NAME
+from evohash.collection.storage.layered import coded_segment
 from evohash.collection.storage.manifest import SegmentEntry
 from evohash.collection.storage.parts import OpenPart, Part, fresh_stem
 from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, Coder, Layout, StoredSegment, load_coder
@@ -19,6 +20,7 @@ from evohash.runtime.executor import Executor
 from evohash.runtime.threads import spans
 from evohash.search.hits import Hits, nearest_first
 from evohash.search.segments import Index, Selection
+from evohash.vectors.rows import window
 
 TASKS_PER_THREAD = 2  # few, since each leaves a segment; more than one, so that a slow worker takes fewer
 LEAST_TASK_ROWS = 1024
@@ -41,23 +43,37 @@ def _run(layout: Layout, model: Part | None, job: Callable, task: tuple) -> Any:
 
 
 def encode_on_workers(
-    workers: Executor, state: Snapshot, layout: Layout, files: SharedFiles, n_rows: int
+    workers: Executor,
+    state: Snapshot,
+    layout: Layout,
+    files: SharedFiles,
+    n_rows: int,
+    codebook: Part | None = None,
+    first: int = 0,
 ) -> list[SegmentEntry]:
-    """Each task writes one segment under a name chosen here, so a task that runs twice leaves the same files."""
+    """Each task writes one segment under a name chosen here, so a task that runs twice leaves the same files.
+
+    With a `codebook`, they hold the layered codes of the rows from `first` on.
+    """
     threads = workers.count_threads()
     n_tasks = threads * max(TASKS_PER_THREAD, ceil(n_rows / (threads * MAX_SEGMENT_ROWS)))
     size = max(LEAST_TASK_ROWS, ceil(n_rows / n_tasks))
-    tasks = [(files, n_rows, fresh_stem(), span) for span in spans(n_rows, size)]
+    own = (slice(start, min(start + size, n_rows)) for start in range(first, n_rows, size))
+    tasks = [(files, n_rows, fresh_stem(), span, codebook) for span in own]
     entries = _map(workers, state, layout, _encode, tasks, "Adding rows")
     for part in (part for entry in entries for part in entry.parts):
         OpenPart(state.folder, part)  # nothing is committed that this machine cannot read
     return entries
 
 
-def _encode(layout: Layout, files: SharedFiles, n_rows: int, stem: str, span: slice) -> SegmentEntry:
+def _encode(
+    layout: Layout, files: SharedFiles, n_rows: int, stem: str, span: slice, codebook: Part | None
+) -> SegmentEntry:
     rows = layout.schema.rows(named_rows(files.read()))
     if len(rows) != n_rows:
         raise ValueError(f"The input changed while it was read: it had {n_rows:,} rows and now has {len(rows):,}.")
+    if codebook:
+        return coded_segment(layout, stem, window(rows, span), codebook)
     return layout.new_segment(stem, rows, span, lambda count: None)
 
 

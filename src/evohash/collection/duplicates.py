@@ -20,6 +20,8 @@ SKETCH_DIMENSIONS = 16
 
 
 def find_duplicates(state: Snapshot, rows: Selection, radius: int | None, threshold: float | None) -> list[np.ndarray]:
+    if state.keeps_vectors:
+        state.need_floats("Finding duplicates")
     if threshold is not None:
         state.need_vectors("A threshold")
         if not isinstance(threshold, Real) or not threshold >= 0:

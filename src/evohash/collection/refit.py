@@ -85,7 +85,7 @@ def refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
     """
     with store.one_rewrite, store.claiming() as claim:
         folder, state = store.folder, store.snapshot()
-        state.need_vectors("refit")
+        state.need_floats("refit")
         if len(state) < 2:
             raise ValueError(f"refit learns from the stored rows, and {folder} has too few. Add at least 2.")
         for segment in state.segments:

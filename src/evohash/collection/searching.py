@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from evohash.collection.best_recall import cell_recall
 from evohash.collection.distributing import search_on_workers
 from evohash.collection.storage.segment import Coder
 from evohash.collection.storage.snapshot import Snapshot
@@ -19,6 +20,7 @@ from evohash.search.segments import Index, Selection
 from evohash.vectors.rows import check_finite, check_scale
 
 RANKS = ("hamming", "weighted", "asymmetric", "exact")
+_LAYERS = "layers"  # what the rank "exact" comes to in a compressed collection
 CANDIDATES_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 8192
 GATHERED_VALUES = 2**20
@@ -27,7 +29,7 @@ GATHERED_VALUES = 2**20
 def _prepared(rank: str, recall: float | None, coder: Coder | None, X: np.ndarray) -> tuple[Index, Any]:
     """The index that searches by this rank, and the queries as it takes them."""
     if coder is None or rank == "exact":
-        return INDEXES["sketch" if recall == 1 else "cells"], X
+        return INDEXES["layers" if rank == _LAYERS else "sketch" if recall == 1 else "cells"], X
     queries = coder.queries(X, rank)
     if recall is not None and not INDEXES[queries.index].takes_recall:
         raise ArgumentError("", "recall", " is for a search on the stored vectors. Codes alone cannot promise it.")
@@ -45,6 +47,8 @@ def search(
     workers: Executor | None,
 ) -> Hits:
     n_candidates = k = min(check_integer("k", k, 1), among.n_allowed)
+    if rank == "exact":
+        state.need_floats('rank="exact"')
     rank = ("exact" if state.keeps_vectors else "asymmetric") if rank is None else check_choice("rank", rank, RANKS)
     if shortlist is not None:
         check_integer("shortlist", shortlist, 1)
@@ -54,8 +58,6 @@ def search(
 
     if rank != "exact":
         state.need_model(f"The rank {rank!r}")
-    elif not state.keeps_vectors:
-        state.need_vectors('rank="exact"')
     elif shortlist is not None:
         state.need_model("A shortlist")
         if recall is not None:
@@ -63,6 +65,8 @@ def search(
         if shortlist < k:
             raise ValueError(f"A shortlist of {shortlist} cannot give k = {k} rows. Raise the shortlist, or lower k.")
         rank, n_candidates = "asymmetric", min(shortlist, among.n_allowed)
+    elif state.layered:
+        rank, recall = _LAYERS, cell_recall(state, k, recall)
     elif state.n_unindexed and recall != 1:
         note(
             f"{state.n_unindexed:,} rows of {state.folder} have no usable cell index, so they are searched exactly, "

@@ -1,5 +1,6 @@
 """Checking every stored byte, and making a checked copy of the live rows while others write."""
 
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +20,9 @@ from evohash.collection.storage.store import Store
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
 from evohash.search.indexes import INDEXES
+
+# It writes a snapshot's live rows in the layout's folder, and may change that layout.
+RowWriter = Callable[[Snapshot, Layout], tuple[Layout, list[SegmentEntry]]]
 
 
 def verify(folder: Path) -> None:
@@ -72,20 +76,24 @@ def _is_index_sound(catalog: Catalog, state: Snapshot) -> bool:
 
 
 def backup(store: Store, target: Path, force: bool) -> None:
-    """The copy is verified before it takes its name, so damage never replaces a sound backup."""
+    write_copy(store, target, force, _copy_segments)
+
+
+def write_copy(store: Store, target: Path, force: bool, write_rows: RowWriter) -> None:
+    """The copy is verified before it takes its name, so damage never replaces a sound one."""
     store.check_open()
     if target.resolve().is_relative_to(store.folder.resolve()):
-        raise ValueError(f"A backup of {store.folder} cannot lie in that folder. Choose another place than {target}.")
+        raise ValueError(f"A copy of {store.folder} cannot lie in that folder. Choose another place than {target}.")
     check_target(target, force, [store.folder])
     with new_collection_folder(target, force, [store.folder], [store.folder, store.folder / FILE_NAME]) as folder:
         try:
-            _write_copy(store, folder)
+            _fill(store, folder, write_rows)
             verify(folder)
         except DamageError as error:
-            raise DamageError(f"{str(error).replace(str(folder), str(store.folder))} No backup was made.") from error
+            raise DamageError(f"{str(error).replace(str(folder), str(store.folder))} No copy was made.") from error
 
 
-def _write_copy(store: Store, folder: Path) -> None:
+def _fill(store: Store, folder: Path, write_rows: RowWriter) -> None:
     def take(state: Snapshot, catalog: Catalog) -> tuple[Snapshot, list[OpenPart]]:
         """Commits wait for this step alone. Open files stay readable when a writer deletes them."""
         catalog.copy_into(copy)
@@ -95,23 +103,24 @@ def _write_copy(store: Store, folder: Path) -> None:
 
     with atomic_path(folder / FILE_NAME) as file, closing(Catalog(folder, file)) as copy:
         state, own_files = store.read(take)
-        layout = replace(state.layout, folder=folder)
-        entries, serials = _copy_segments(state, layout), kept_serials(state, layout)
-        copy.write(lambda: compacted(state, entries, serials, state, copy))
+        layout, entries = write_rows(state, replace(state.layout, folder=folder))
+        model, serials = state.manifest.model if layout.coder else None, kept_serials(state, layout)
+        copy.write(lambda: replace(compacted(state, entries, serials, state, copy), schema=layout.schema, model=model))
         copy.vacuum()
         for each in own_files:
-            if each.part in (state.manifest.model, serials.part):
+            if each.part in (model, serials.part):
                 _copy(each, folder)
 
 
-def _copy_segments(state: Snapshot, layout: Layout) -> list[SegmentEntry]:
+def _copy_segments(state: Snapshot, layout: Layout) -> tuple[Layout, list[SegmentEntry]]:
     """One with removed rows is written anew, and so is a damaged index."""
     entries, asked_for = [], index_names(state.manifest.segments)
     with task("Copying", state.n_positions) as advance:
         for segment, mask in zip(state.segments, state.live_masks, strict=True):
-            if mask is None:
-                for file in segment.files.values():
+            for part, file in segment.files.items() if mask is None or mask.any() else ():
+                if (mask is None or part == segment.entry.codebook) and not (layout.folder / part.name).exists():
                     _copy(file, layout.folder)
+            if mask is None:
                 indexes = []
                 for file in segment.index_files:
                     with suppress(DamageError):
@@ -120,7 +129,7 @@ def _copy_segments(state: Snapshot, layout: Layout) -> list[SegmentEntry]:
             elif mask.any():
                 entries.append(join(layout, [segment], [mask]))
             advance(len(segment))
-    return [layout.with_indexes(fresh_stem(), entry, asked_for) for entry in entries]
+    return layout, [layout.with_indexes(fresh_stem(), entry, asked_for) for entry in entries]
 
 
 def _copy(file: OpenPart, folder: Path) -> Part:

@@ -4,7 +4,7 @@ Other changes go on meanwhile. All but `compact` are called within a change that
 to have failed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -12,6 +12,7 @@ from itertools import pairwise, takewhile
 
 import numpy as np
 
+from evohash.collection.storage import layered
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.ids import write_ids
 from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
@@ -24,6 +25,8 @@ from evohash.collection.storage.store import Store, change
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 from evohash.search import vector_search
+from evohash.search.layers.rows import LayeredRows
+from evohash.search.segments import Masks
 
 FAN_IN = 8
 # An add may copy this much, or 64 times what it brought: its cost does not grow with the collection.
@@ -35,43 +38,104 @@ ROW_NOTE = "picture:"  # the rest of such a note's key is the id of a row, which
 def merge_tail(store: Store, n_new: int) -> None:
     """Join the last segments if they hold FAN_IN times the rows of their largest, so a row is copied log(n) times.
 
-    Removed rows are kept, which keeps all positions.
+    In a compressed collection, floats are coded first once there are enough of them.
     """
-    with suppress(OSError, DamageError), store.claiming() as claim:
+
+    def choose(state: Snapshot, is_free: list[bool]) -> range:
+        entries = state.manifest.segments
+        free = entries[len(entries) - len(list(takewhile(bool, reversed(is_free)))) :]
+        alike = list(takewhile(lambda entry: entry.codebook == entries[-1].codebook, reversed(free)))[::-1]
+        first = _first_to_join(alike, n_new, state.keeps_vectors and not state.schema.bits_per_dimension)
+        return range(0) if first is None else range(len(entries) - len(alike) + first, len(entries))
+
+    def joined(state: Snapshot, old: Sequence[StoredSegment]) -> SegmentEntry:
+        asked_for = index_names(segment.entry for segment in old)
+        return state.layout.with_indexes(fresh_stem(), join(state.layout, old, [None] * len(old)), asked_for)
+
+    with suppress(OSError, DamageError):
+        _code_floats(store, is_last_chance=False)
+        _replace_run(store, choose, joined)
+
+
+def _replace_run(
+    store: Store,
+    choose: Callable[[Snapshot, list[bool]], range],
+    write: Callable[[Snapshot, Sequence[StoredSegment]], SegmentEntry | None],
+) -> None:
+    """Put one segment in the place of some that no other job has claimed. It keeps removed rows, so no row moves."""
+    with store.claiming() as claim:
 
         def others() -> set[SegmentEntry]:
             return set().union(*(other for other in list(store.claims.values()) if other is not claim))
 
-        def put(state: Snapshot, _: Catalog) -> Manifest | None:
-            entries = state.manifest.segments
-            if not claim <= set(entries) - others():  # a refit or a compaction that has begun meanwhile comes first
+        def put(latest: Snapshot, _: Catalog) -> Manifest | None:
+            entries = latest.manifest.segments
+            # A refit or a compaction that has begun meanwhile comes first.
+            if new is None or not claim <= set(entries) - others() or has_lost_codebook(state, latest):
                 return None
-            start = entries.index(old[0])
-            return replace(state.manifest, segments=(*entries[:start], joined, *entries[start + len(old) :]))
+            start = entries.index(old[0].entry)
+            return replace(latest.manifest, segments=(*entries[:start], new, *entries[start + len(old) :]))
 
         with store.turn:
             state, claimed = store.snapshot(), others()
-            free = tuple(takewhile(lambda entry: entry not in claimed, reversed(state.manifest.segments)))[::-1]
-            if (first := _first_to_join(free, n_new, state.keeps_vectors)) is None:
-                return
-            claim.update(old := free[first:])
-        joined = join(state.layout, state.segments[-len(old) :], [None] * len(old))
-        joined = state.layout.with_indexes(fresh_stem(), joined, index_names(old))
+            old = [state.segments[i] for i in choose(state, [each not in claimed for each in state.manifest.segments])]
+            claim.update(segment.entry for segment in old)
+        if not old or (new := write(state, old)) is None:
+            return
         store.commit(put)
+
+
+def has_lost_codebook(earlier: Snapshot, latest: Snapshot) -> bool:
+    """Whether the codebook that was the latest has gone with its last rows, so that nothing new may rest on it."""
+    return earlier.manifest.codebook not in {None, *(entry.codebook for entry in latest.manifest.segments)}
+
+
+def _code_floats(store: Store, *, is_last_chance: bool) -> None:
+    """Each run of floats of a compressed collection. The last waits for more rows, if there is a later chance."""
+    passed: set[SegmentEntry] = set()
+
+    def choose(state: Snapshot, is_free: list[bool]) -> range:
+        entries = state.manifest.segments
+        waits = [
+            free and not entry.layers and entry not in passed for entry, free in zip(entries, is_free, strict=True)
+        ]
+        first = [*waits, True].index(True)
+        run = range(first, first + len(list(takewhile(bool, waits[first:]))))
+        passed.update(entries[i] for i in run)
+        return run
+
+    def coded(state: Snapshot, old: Sequence[StoredSegment]) -> SegmentEntry | None:
+        n_rows, is_due = sum(map(len, old)), is_last_chance or old[-1] is not state.segments[-1]
+        codebook, can_learn = (
+            state.manifest.codebook,
+            n_rows >= (layered.LEAST_ROWS_TO_LEARN_FROM if is_due else layered.ROWS_TO_LEARN_FROM),
+        )
+        if not (can_learn or (codebook and (is_due or n_rows >= layered.ROWS_TO_CODE))):
+            return None
+        for segment in old:
+            segment.check_content()
+        rows = np.concatenate([segment.vectors for segment in old])
+        if codebook := layered.serving(state.layout, codebook, rows):
+            return with_kept_ids(state.layout, layered.coded_segment(state.layout, fresh_stem(), rows, codebook), old)
+        return with_kept_ids(state.layout, layered.learnt_segment(state.layout, rows), old) if can_learn else None
+
+    n_passed = -1
+    while store.snapshot().schema.bits_per_dimension and n_passed < (n_passed := len(passed)):
+        _replace_run(store, choose, coded)
 
 
 def _size(entries: Sequence[SegmentEntry]) -> int:
     return sum(entry.size for entry in entries)
 
 
-def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, keeps_vectors: bool) -> int | None:
+def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, gets_cells: bool) -> int | None:
     first, affordable = None, max(CHEAP_BYTES, FAN_IN**2 * _size(entries[-n_new:]))
     # Small segments have no cell index. Once the last ones hold ample rows for one, they are joined at any size.
     small = list(takewhile(lambda entry: entry.n_rows < vector_search.CELLS_FROM_ROWS, reversed(entries)))
     if not _can_join(small, 0):
         small = list(takewhile(lambda entry: entry.dtype == entries[-1].dtype, small))
     n_small = sum(entry.n_rows for entry in small)
-    if keeps_vectors and n_small >= 2 * vector_search.CELLS_FROM_ROWS and fits_one_segment(n_small):
+    if gets_cells and n_small >= 2 * vector_search.CELLS_FROM_ROWS and fits_one_segment(n_small):
         first, affordable = len(entries) - len(small), max(affordable, 2 * FAN_IN * _size(small))
     n_rows = largest = size = 0
     for index in reversed(range(len(entries))):
@@ -87,24 +151,39 @@ def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, keeps_vectors: b
 def _can_join(entries: Sequence[SegmentEntry], n_rows: int) -> bool:
     """A few float64 rows must not widen all others. But small adds whose type keeps changing must not pile up."""
     n_changes = sum(first.dtype != second.dtype for first, second in pairwise(entries))
+    if len({entry.codebook for entry in entries}) > 1:
+        return False
     return fits_one_segment(n_rows) and (not n_changes or (n_changes >= FAN_IN and _size(entries) <= CHEAP_BYTES))
 
 
 def join(layout: Layout, sources: Sequence[StoredSegment], masks: Sequence[np.ndarray | None]) -> SegmentEntry:
     """One segment, without indexes, of the rows that the masks keep."""
-    ids = []
 
     def blocks() -> Iterator[Block]:
         for source, mask in zip(sources, masks, strict=True):
-            source.check_content()
             for span in spans(len(source), block_rows(layout.schema.n_dimensions)):
                 kept = slice(None) if mask is None else mask[span]
-                ids.append(source.ids[np.arange(span.start, span.stop)[kept]])
                 yield source.codes[span][kept], None if source.vectors is None else source.vectors[span][kept]
 
+    for source in sources:
+        source.check_content()
+    if codebook := sources[0].entry.codebook:
+        coded = LayeredRows.joined(
+            [source.vectors for source in sources], masks, partial(layered.room_in, layout.folder)
+        )
+        return with_kept_ids(layout, layered.write_layers(layout, fresh_stem(), coded, codebook), sources, masks)
     dtypes = {source.entry.dtype for source in sources if source.entry.dtype}
     entry = layout.write_rows(fresh_stem(), blocks(), np.result_type(*dtypes) if dtypes else None)
-    kept, counted = np.concatenate(ids), [source.entry.counted for source in sources if source.entry.counted]
+    return with_kept_ids(layout, entry, sources, masks)
+
+
+def with_kept_ids(
+    layout: Layout, entry: SegmentEntry, sources: Sequence[StoredSegment], masks: Masks = None
+) -> SegmentEntry:
+    """The entry for the rows of the `sources` that the masks keep, with their ids."""
+    pairs = zip(sources, masks or [None] * len(sources), strict=True)
+    kept = np.concatenate([a.ids[np.arange(len(a)) if b is None else np.flatnonzero(b)] for a, b in pairs])
+    counted = [source.entry.counted for source in sources if source.entry.counted]
     inside = kept[(counted[0][0] <= kept) & (kept <= counted[-1][1])] if counted else kept[:0]  # names no removed id
     return layout.with_ids(entry, kept, (int(inside.min()), int(inside.max())) if len(inside) else None)
 
@@ -112,6 +191,7 @@ def join(layout: Layout, sources: Sequence[StoredSegment], masks: Sequence[np.nd
 @change
 def compact(store: Store, tables: bool | None) -> None:
     with store.one_rewrite:
+        _code_floats(store, is_last_chance=True)
         _compact(store, tables)
         store.write(lambda _, catalog: catalog.vacuum())
 
@@ -133,7 +213,7 @@ def _compact(store: Store, tables: bool | None) -> None:
         asked_for = index_names(claim) if tables is None else {"tables"} if tables else set()
         entries, masks = [], old.live_masks
         with task("Compacting", len(old.segments)) as advance:
-            for group in _groups(old.manifest.segments, masks):
+            for group in old.groups(_can_join):
                 entry, opened = old.manifest.segments[group[0]], old.segments[group[0]].indexes
                 if len(group) > 1 or masks[group[0]] is not None:
                     entry = join(old.layout, [old.segments[i] for i in group], [masks[i] for i in group])
@@ -173,17 +253,3 @@ def compacted(
         notes_checksum=catalog.put_notes(orphans, latest.manifest.notes_checksum),
         has_exact_index=True,
     )
-
-
-def _groups(entries: Sequence[SegmentEntry], masks: Sequence[np.ndarray | None]) -> list[list[int]]:
-    """Runs of segments that become one. Segments without a live row are in none."""
-    groups: list[list[int]] = []
-    total = 0
-    for index, (entry, mask) in enumerate(zip(entries, masks, strict=True)):
-        if n_live := entry.n_rows if mask is None else int(mask.sum()):
-            if not groups or not _can_join([*(entries[i] for i in groups[-1]), entry], total + n_live):
-                groups.append([])
-                total = 0
-            groups[-1].append(index)
-            total += n_live
-    return groups

@@ -32,6 +32,7 @@ class Schema:
     recipe: dict[str, Any] | None = None  # by which a picture becomes a vector
     dtype: str | None = None  # rows that it cannot hold have segments of their own type
     id_kind: IdKind | None = None
+    bits_per_dimension: float | None = None  # of the layered codes that take the vectors' place
 
     @classmethod
     def of(cls, hasher: Any, keeps_vectors: bool = True) -> "Schema":
@@ -71,15 +72,19 @@ class SegmentEntry:
     first_id: int | None = None
     counted: tuple[int, int] | None = None
     indexes: tuple[Part, ...] = ()
+    layers: Part | None = None  # in place of `vectors`. `dtype` is that of their reconstructions.
+    codebook: Part | None = None  # of the layers, which other segments may share
 
     @property
     def parts(self) -> list[Part]:
-        return [part for part in (self.codes, self.vectors, self.ids, *self.indexes) if part]
+        return [
+            part for part in (self.codes, self.vectors, self.layers, self.codebook, self.ids, *self.indexes) if part
+        ]
 
     @property
     def size(self) -> int:
-        """In bytes, without the indexes."""
-        return sum(part.size for part in (self.codes, self.vectors, self.ids) if part)
+        """In bytes, without the indexes and the codebook."""
+        return sum(part.size for part in (self.codes, self.vectors, self.layers, self.ids) if part)
 
 
 @dataclass(frozen=True)
@@ -116,11 +121,17 @@ class Manifest:
     has_exact_index: bool = True  # see old_formats.py
     fields: FieldsEntry = FieldsEntry()
     serials: SerialsEntry = SerialsEntry()
+    best_recall: tuple[float, ...] = ()  # of layered codes: the rows at the last estimate, then its figure for each k
 
     @property
     def parts(self) -> list[Part]:
         own = [part for part in (self.model, self.serials.part) if part]
-        return [*own, *(part for segment in self.segments for part in segment.parts)]
+        return list(dict.fromkeys([*own, *(part for segment in self.segments for part in segment.parts)]))
+
+    @property
+    def codebook(self) -> Part | None:
+        """That of the latest layered codes."""
+        return next((each.codebook for each in reversed(self.segments) if each.codebook), None)
 
     def to_json(self) -> bytes:
         return json.dumps(self, separators=(",", ":"), default=_attributes).encode()

@@ -26,12 +26,13 @@ DERIVED_NAMES = (CHECKPOINT_NAME, f"{CACHE_NAME}-journal", CACHE_NAME)  # they m
 _OWN_NAMES = {FILE_NAME, f"{FILE_NAME}-journal", LOCK_NAME, *DERIVED_NAMES}
 # What file managers and file systems leave in folders unasked.
 _CLUTTER = re.compile(r"(?i)\.DS_Store|\._.*|\.localized|Icon\r|(eh)?thumbs\.db|desktop\.ini|\.directory|lost\+found")
+_SUFFIXES = ("codes", "vectors", "layered", "codebook", "ids", "safetensors")
 _WAIT_SECONDS = 10
 
 
 def _is_part_or_scratch(name: str) -> bool:
     found = re.fullmatch(r"[0-9a-f]{16}\.(\w+)", name)
-    return found[1] in ("codes", "vectors", "ids", "safetensors", *INDEXES) if found else name.startswith(SCRATCH)
+    return found[1] in (*_SUFFIXES, *INDEXES) if found else name.startswith(SCRATCH)
 
 
 def unlisted_files(folder: Path, listed: Container[str]) -> list[str]:

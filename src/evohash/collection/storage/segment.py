@@ -5,6 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Protocol
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_imap
 from evohash.search.indexes import INDEXES
+from evohash.search.layers.codebook import LayerCodebook
+from evohash.search.layers.rows import LayeredRows
 from evohash.search.segments import Segment
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows, check_finite, check_scale
@@ -35,6 +38,8 @@ from evohash.vectors.rows import Rows, check_finite, check_scale
 MAX_SEGMENT_ROWS = 2**24
 
 Block = tuple[np.ndarray, np.ndarray | None]
+
+_codebooks: WeakValueDictionary[Part, LayerCodebook] = WeakValueDictionary()
 
 
 class Coder(Protocol):
@@ -106,6 +111,10 @@ class Layout:
     coder: Coder | None
     n_threads: int
 
+    @property
+    def metric(self) -> Metric:
+        return Metric.named(self.schema.metric)
+
     def new_segment(self, stem: str, rows: Rows, span: slice, advance: Advance) -> SegmentEntry:
         """All but the ids. A second call replaces the files by equal ones."""
         dtype = self._type_for(rows, span) if self.schema.keeps_vectors else None
@@ -166,14 +175,25 @@ class Layout:
         return replace(entry, indexes=tuple(parts))
 
 
+def open_codebook(layout: Layout, part: Part) -> LayerCodebook:
+    """All segments that have it share one, for as long as any is open."""
+    if (book := _codebooks.get(part)) is None:
+        (file := OpenPart(layout.folder, part)).check_content()
+        book = _codebooks[part] = LayerCodebook.load(file.data, layout.metric)
+    return book
+
+
 class StoredSegment(Segment):
     def __init__(self, layout: Layout, entry: SegmentEntry) -> None:
-        self.entry, self.metric = entry, Metric.named(layout.schema.metric)
+        self.entry, self.metric = entry, layout.metric
         if layout.coder:
             self.n_bits, self.codebook = layout.coder.n_bits, layout.coder.codebook
-        self.files = {part: OpenPart(layout.folder, part) for part in (entry.codes, entry.vectors, entry.ids) if part}
+        self.files = {part: OpenPart(layout.folder, part) for part in entry.parts if part not in entry.indexes}
         codes = self._array(entry.codes, "u1") if entry.codes else np.empty((entry.n_rows, 0), np.uint8)
         super().__init__(codes, entry.vectors and self._array(entry.vectors, entry.dtype))
+        if entry.layers and entry.codebook:
+            data = np.frombuffer(self.files[entry.layers].data, "u1")
+            self.vectors = LayeredRows(open_codebook(layout, entry.codebook), data, entry.n_rows, entry.dtype)
         id_file = self.files[entry.ids] if entry.ids else None
         self.ids: TextIds | IntegerIds = (
             TextIds(entry.n_rows, id_file)

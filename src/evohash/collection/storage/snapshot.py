@@ -14,13 +14,16 @@ import numpy as np
 
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.ids import IntegerIds
-from evohash.collection.storage.manifest import Manifest, SerialsEntry
+from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
 from evohash.collection.storage.parts import OpenPart
 from evohash.collection.storage.segment import Coder, Layout, StoredSegment, block_rows, load_coder
 from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans
 from evohash.search.indexes import INDEXES
+from evohash.search.layers.recall import recall_at, search_recall
+from evohash.search.layers.rows import LayeredRows
 from evohash.search.segments import Selection, TablePolicy
+from evohash.search.vector_search import DEFAULT_RECALL
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import IndexedRows, as_slice
 
@@ -99,6 +102,7 @@ class Snapshot:
 
     def need_coder(self, purpose: str) -> Coder:
         if self.coder is None:
+            self.need_floats(purpose)  # or refit would be no remedy
             raise ValueError(
                 f"{purpose} needs a model's codes, and {self.folder} has no model yet. refit will make one."
             )
@@ -121,13 +125,45 @@ class Snapshot:
         lacking = (segment for segment in self.segments if "cells" not in segment.indexes)
         return sum(len(segment) for segment in lacking if INDEXES["cells"].wanted(segment, False))
 
-    def measured_recall(self, recall: float) -> float | None:
-        """Of the 10 nearest, on the indexes' own sample queries. None if every row is searched exactly."""
+    def measured_recall(self) -> float | None:
+        """Of the default search for the 10 nearest, on sample queries. None if every row is searched exactly."""
+        if self.layered:
+            return self.best_recall(10) * search_recall(self.best_recall(10))
         indexes = [segment.indexes.get("cells") for segment in self.segments]
         if not any(indexes):
             return None
-        recalls = [index.measured_recall(recall) if index else 1.0 for index in indexes]
+        recalls = [index.measured_recall(DEFAULT_RECALL) if index else 1.0 for index in indexes]
         return float(np.average(recalls, weights=np.diff(self.starts)))
+
+    @cached
+    def layered(self) -> list[LayeredRows]:
+        return [segment.vectors for segment in self.segments if segment.entry.layers]
+
+    @property
+    def n_rows_of_best_recall(self) -> float:
+        return self.manifest.best_recall[0] if self.manifest.best_recall else self.layered[0].book.n_measured
+
+    def best_recall(self, k: int) -> float:
+        """Of the layered codes: as measured with the first codebook, or as estimated since."""
+        return recall_at(self.manifest.best_recall[1:] or tuple(self.layered[0].book.arrays["best_recall"].tolist()), k)
+
+    def need_floats(self, purpose: str) -> None:
+        self.need_vectors(purpose)
+        if self.schema.bits_per_dimension:
+            raise ValueError(f"{purpose} needs the exact vectors, but {self.folder} is compressed. Use the original.")
+
+    def groups(self, can_join: Callable[[list[SegmentEntry], int], bool]) -> list[list[int]]:
+        """Runs of segments, by number, that can become one of so many live rows. Each has some."""
+        groups: list[list[int]] = []
+        entries, total = self.manifest.segments, 0
+        for index, stretch in enumerate(self.live.stretches):
+            if stretch.n_allowed:
+                if not groups or not can_join([entries[i] for i in (*groups[-1], index)], total + stretch.n_allowed):
+                    groups.append([])
+                    total = 0
+                groups[-1].append(index)
+                total += stretch.n_allowed
+        return groups
 
     def need_vectors(self, purpose: str) -> None:
         if not self.keeps_vectors:
