@@ -40,8 +40,10 @@ def compress(
     with evohash.Collection.open(collection, n_jobs=jobs) as db, source.named_in_errors():
         if queries:
             read_beside_fields(source, db, queries=True)
-        aim = {"recall": recall, "bits_per_dimension": bits_per_dimension, "queries": queries and source.rows()}
-        with db.compress(output, **aim, force=force) as copy:
+        sample = source.rows() if queries else None
+        with db.compress(
+            output, recall=recall, bits_per_dimension=bits_per_dimension, queries=sample, force=force
+        ) as copy:
             before, after = db.info(), copy.info()
     sizes = f"from {decimal(before['bytes'])} to {decimal(after['bytes'])}"
     say(f"Compressed {counted(after['rows'], 'row')} {sizes} in {output}, in {since(start)}.")

@@ -41,7 +41,10 @@ def squared_gaps(metric: Metric, distances: np.ndarray, queries: np.ndarray) -> 
 
 def error_units(coded: LayeredRows, rows: np.ndarray, estimates: np.ndarray) -> np.ndarray:
     """What the errors of these rows' estimated `squared_gaps` are in proportion to."""
-    book, (_, gains, bars) = coded.book, coded.slots.factors(coded.slot_of[rows]) / np.float64(coded.book.space.scale)
+    book, (_, gains, bars) = (
+        coded.book,
+        np.array(coded.slots.factors(coded.slot_of[rows]), np.float64) / coded.book.space.scale,
+    )
     if book.metric.is_inner_product:
         return bars
     # The length of q - c - lean r, where |r| is about shrink * gain. A real query also has what a probe's code lost.

@@ -50,4 +50,4 @@ def _are_unlike(rows: Selection, queries: np.ndarray, farthest: np.ndarray, k: i
     reach: Any = max(each.vectors.scan.reach(k) for each in rows.segments if isinstance(each.vectors, LayeredRows))
     if rows.segments[0].metric.is_inner_product and reach < np.inf:
         reach *= np.sqrt(np.einsum("ij,ij->i", queries, queries, dtype=np.float64))
-    return 2 * np.count_nonzero(farthest > reach) > len(queries)
+    return 2 * int(np.count_nonzero(farthest > reach)) > len(queries)
