@@ -74,7 +74,7 @@ def steps() -> None:
                 recall, info = job.recall(np.searchsorted(live, db.search(queries)[1])), db.info()
                 speed = 1e6 * cpu_seconds(lambda db=db: db.search(queries), 3) / len(queries)  # noqa: B023
                 print(
-                    f"{name} {label}: recall {recall:.3f}, told {info['recall']}, {info['bytes']:,} bytes, {speed:.0f} µs"
+                    f"{name} {label}: recall {recall:.3f}, told {info['recall']}, {info['bytes']:,} B, {speed:.0f} µs"
                 )
 
 

@@ -176,6 +176,17 @@ def test_removed_rows_and_several_segments(tmp_path):
         db.verify()
 
 
+def test_a_query_spends_little_on_a_segment_that_it_is_foreign_to(tmp_path, monkeypatch):
+    rows, scanned, run = np.vstack([ROWS[:4500], ROWS[4500:] + 30]), [], CellIndex.run
+    monkeypatch.setattr(CellIndex, "run", lambda *a, **b: scanned.append((found := run(*a, **b))[2]) or found)
+    with filled(tmp_path, rows[:4500]) as db:
+        db.add(rows[4500:])
+        for shift, most in ((0, 0.3), (30, 0.3), (15, 1.1)):  # the last queries are foreign to both
+            scanned.clear()
+            assert recall_of(db.search(QUERIES + shift), true_distances(QUERIES + shift, rows)) > 0.975
+            assert sum(scanned) < most * len(rows) * len(QUERIES)
+
+
 def test_many_small_adds_end_up_indexed(tmp_path, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.compaction.CHEAP_BYTES", 1)
     with filled(tmp_path, ROWS[:3900]) as db:

@@ -4,7 +4,7 @@ import numpy as np
 
 from evohash.search import exact, hits
 from evohash.search.cells.build import build_cells
-from evohash.search.cells.index import HIGHEST_RECALL, CellIndex
+from evohash.search.cells.index import HIGHEST_RECALL, NO_LIMITS, CellIndex, Limits
 from evohash.search.hits import Hits
 from evohash.search.segments import Index, Segment, Selection, Stretch
 
@@ -26,17 +26,28 @@ class ExactSearch(Index):
         self, rows: Selection, queries: np.ndarray, k: int, recall: float | None, n_jobs: int, beyond: float = np.inf
     ) -> Hits:
         """What is found at the distance `beyond` or further means nothing."""
-        found = []
-        for segment, stretch in zip(rows.segments, rows.stretches, strict=True):
-            if stretch.n_allowed:
-                distances, places = self._nearest(
-                    segment, stretch, queries, k, recall or DEFAULT_RECALL, n_jobs, beyond
-                )
-                found.append((distances, places + stretch.offset if stretch.offset else places))
+        parts = [
+            (segment, stretch)
+            for segment, stretch in zip(rows.segments, rows.stretches, strict=True)
+            if stretch.n_allowed
+        ]
+
+        def nearest(segment: Segment, stretch: Stretch, own: np.ndarray, limits: Limits) -> Hits:
+            distances, places = self._nearest(segment, stretch, own, k, recall or DEFAULT_RECALL, n_jobs, limits)
+            return distances, places + stretch.offset if stretch.offset else places
+
+        limits = Limits(NO_LIMITS.beyond if beyond == np.inf else np.full(len(queries), beyond), len(parts) > 1)
+        found = [nearest(*part, queries, limits) for part in parts]
+        for part, (distances, positions) in zip(parts, found, strict=True) if limits.may_defer else ():
+            # With the other segments' hits to beat, a query that is foreign to this one soon stops.
+            if len(deferred := (distances[:, 0] == np.inf).nonzero()[0]):
+                others = hits.merged([(each[0][deferred], each[1][deferred]) for each in found], k)[0][:, -1]
+                to_beat = Limits(np.minimum(np.nextafter(others, np.inf), beyond))
+                distances[deferred], positions[deferred] = nearest(*part, queries[deferred], to_beat)
         return hits.merged(found, k)
 
     def _nearest(
-        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, beyond: float
+        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, limits: Limits
     ) -> Hits:
         vectors, metric = segment.vectors, segment.metric
         assert vectors is not None
@@ -65,10 +76,10 @@ class CellSearch(ExactSearch):
         return CellIndex(data, segment.vectors, segment.metric)
 
     def _nearest(
-        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, beyond: float
+        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, limits: Limits
     ) -> Hits:
         index = segment.indexes.get(self.name)
         least = max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
         if index and recall <= HIGHEST_RECALL and rows.n_allowed >= least:
-            return index.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs, beyond)
-        return super()._nearest(segment, rows, queries, k, recall, jobs, beyond)
+            return index.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs, limits)
+        return super()._nearest(segment, rows, queries, k, recall, jobs, limits)

@@ -2,7 +2,7 @@
 
 from functools import lru_cache, partial
 from math import ceil, log
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,16 @@ _QUERIES_FOR_A_THREAD = 8
 _LEAST_CAPACITY = 2048
 _WIDEST_REMOTENESS = 3.0
 _EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
+
+
+class Limits(NamedTuple):
+    """What spares a search of one segment among several. A search is free to ignore both."""
+
+    beyond: np.ndarray = np.empty(0)  # for each query, if any: what is found at this distance or further means nothing
+    may_defer: bool = False  # a query that is foreign to these rows may get infinite distances, to ask again later
+
+
+NO_LIMITS = Limits()
 
 
 class CellScan:
@@ -66,13 +76,10 @@ class CellScan:
         allowed: np.ndarray | None,
         n_allowed: int,
         n_jobs: int,
-        beyond: float = np.inf,
+        limits: Limits = NO_LIMITS,
     ) -> Hits:
-        """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`.
-
-        Rows at the distance `beyond` or further are not looked for: places that stay empty have that distance.
-        """
-        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, beyond=beyond)[:2]
+        """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
+        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, limits=limits)[:2]
 
     def run(
         self,
@@ -82,7 +89,7 @@ class CellScan:
         allowed: np.ndarray | None,
         n_jobs: int,
         trace: np.ndarray = _NO_TRACE,
-        beyond: float = np.inf,
+        limits: Limits = NO_LIMITS,
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """`nearest` under a given rule, and the number of rows scanned."""
         queries = np.array(queries, np.float64, order="C")
@@ -97,7 +104,16 @@ class CellScan:
 
         def search(span: slice) -> int:
             return kernel.search(
-                *index, queries[span], rule, beyond, mask, self._capacity, trace[span], distances[span], rows[span]
+                *index,
+                queries[span],
+                rule,
+                limits.beyond[span],
+                limits.may_defer,
+                mask,
+                self._capacity,
+                trace[span],
+                distances[span],
+                rows[span],
             )
 
         if len(queries) == 1:

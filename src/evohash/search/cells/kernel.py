@@ -14,7 +14,7 @@ from evohash.search.cells.centres import nearest_in
 from evohash.search.cells.estimates import FAR, Cells, Probes, described, enter_cell, prepare
 from evohash.search.cells.refining import aim, fetch_codes, refined_distance
 from evohash.search.cells.space import stored_distance
-from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, strangeness
+from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, is_foreign, strangeness
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, block_lows
 from evohash.simd.cell_panels import PANEL, least
@@ -261,7 +261,8 @@ def search(
     second: tuple | None,
     queries: np.ndarray,
     limits: tuple,
-    beyond: float,
+    beyond: np.ndarray,
+    may_defer: bool,
     allowed: np.ndarray,
     capacity: int,
     trace: np.ndarray,
@@ -274,13 +275,14 @@ def search(
     `allowed` has a byte for each row, at least k of them set,
     or is empty. `capacity` is the size of the largest cell or more. `trace` is empty, or float64 (queries, 2, n): the
     first line names cells, and the second receives the least limit under which each is reached.
-    Only rows nearer than `beyond` are looked for. Places that none fills are left with that distance.
+    `beyond` is empty, or has for each query the distance that a row must be below. Places that none fills are left
+    with that. If it `may_defer`, a foreign query stops, and all its distances are infinite.
     """
     cells, rule = Cells(*index), Rule(*limits)
     count, n_cells, n_bits = len(queries), len(cells.starts) - 1, cells.projected_centres.shape[1]
     batch = Batch(
         queries,
-        np.full(rows.shape, beyond),
+        np.full(rows.shape, np.inf),
         np.zeros(rows.shape, np.int64),
         prepare(cells, queries),
         np.empty(count),
@@ -294,6 +296,8 @@ def search(
         np.zeros(count, np.int64),
         np.zeros((count, 2), np.int64),
     )
+    for query in range(len(beyond)):
+        batch.hits[query] = beyond[query]
     aimed = aim(cells, batch.probes, second)
     terms, tables = np.empty(PANEL + n_bits, np.float32), np.empty(4 * n_bits, np.uint8)
     scratch = Scratch(terms, tables, np.empty(BLOCK, np.float32), np.empty(queries.shape[1]))
@@ -306,6 +310,8 @@ def search(
             end, before = ends[query], batch.scanned[query]
             if goes_on[query]:
                 end, goes_on[query] = _plan_round(cells, batch, query, rule, visits, gaps, end, trace)
+                if may_defer and is_foreign(rule, batch.n_errors[query]):
+                    end, goes_on[query], batch.hits[query] = ends[query], False, np.inf
             ends[query + 1], batch.found_at[query, round] = end, (before + batch.scanned[query]) / 2
         if ends[count] == 0:
             break

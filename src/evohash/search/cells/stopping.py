@@ -76,3 +76,9 @@ def errors_to_allow(rule: Rule, described: float, strange: float, measured_per_h
     if measured_per_hit > _MANY_MEASURED:
         added += np.log(measured_per_hit / _MANY_MEASURED)
     return rule.n_errors + min(added, _MOST_ADDED_ERRORS)
+
+
+@callee
+def is_foreign(rule: Rule, n_errors: float) -> bool:
+    """Whether the search has widened so far that its cost is best spared, if other rows may be much nearer."""
+    return n_errors - rule.n_errors > _MOST_ADDED_ERRORS / 3

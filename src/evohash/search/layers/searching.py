@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from evohash.runtime.wording import note
+from evohash.search.cells.index import Limits
 from evohash.search.hits import Hits
 from evohash.search.layers.rows import LayeredRows
 from evohash.search.segments import Segment, Selection, Stretch
@@ -37,12 +38,12 @@ class LayerSearch(CellSearch):
         return distances, positions, distances
 
     def _nearest(
-        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, beyond: float
+        self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, limits: Limits
     ) -> Hits:
         if not isinstance(segment.vectors, LayeredRows):
-            return super()._nearest(segment, rows, queries, k, recall, jobs, beyond)
+            return super()._nearest(segment, rows, queries, k, recall, jobs, limits)
         k = min(k, rows.n_allowed)
-        return segment.vectors.scan.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs, beyond)
+        return segment.vectors.scan.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs, limits)
 
 
 def _are_unlike(rows: Selection, queries: np.ndarray, farthest: np.ndarray, k: int) -> bool:
