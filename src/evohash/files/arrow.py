@@ -141,7 +141,7 @@ def _times(array: Any) -> list[Any]:
 
     kind, types = array.type, pyarrow.types
     if types.is_timestamp(kind):
-        with suppress(ValueError):
+        with suppress(ValueError, KeyError):  # older pyarrow passes on the KeyError of an unknown zone
             return array.to_pylist()
         with suppress(ValueError):  # its zone is unknown here
             return array.cast(pyarrow.timestamp("us", "+00:00")).to_pylist()
