@@ -264,7 +264,8 @@ def test_a_text_file_gives_dates_and_lists_and_damages_no_code(cli):
 def test_time_stamps_of_parquet_come_back_as_given(cli):
     stamps = pd.to_datetime(["2024-01-31 00:00", "2024-02-01 01:00"]).tz_localize("Asia/Tokyo")
     assert left_after(cli, stamps, "x>2024-01-31", suffix="parquet")[0] == "a"
-    assert repr(stored()) == repr([{"x": stamps[0].to_pydatetime()}])
+    [record] = stored()
+    assert (type(record["x"]), record["x"], str(record["x"].tzinfo)) == (datetime, stamps[0], "Asia/Tokyo")
 
 
 def test_backup(shop):

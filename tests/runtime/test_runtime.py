@@ -72,6 +72,7 @@ def interrupt(frame, event, argument):
         sys.settrace(None)
         signal.raise_signal(signal.SIGINT)
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
 double = kernel(lambda x: 2 * x)
 sys.settrace(interrupt)
 try:
