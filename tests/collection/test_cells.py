@@ -15,7 +15,7 @@ from evohash.cli.app import run
 from evohash.collection.collection import snapshot_of
 from evohash.search import vector_search
 from evohash.search.cells.build import build_cells
-from evohash.search.cells.index import CellIndex
+from evohash.search.cells.index import CellIndex, Limits
 from evohash.vectors.metric import METRICS
 
 ROWS, QUERIES = np.split(clustered(9400), [9000])
@@ -174,6 +174,14 @@ def test_removed_rows_and_several_segments(tmp_path):
         assert has_index(db) == [True]
         assert recall_of(db.search(QUERIES), true) > 0.975
         db.verify()
+
+
+def test_ordinary_queries_are_not_foreign_to_an_index_with_fewer_bits_than_dimensions(monkeypatch):
+    monkeypatch.setattr("evohash.search.cells.codebook.MOST_BITS", 32)
+    queries, rows = np.split(clustered(4400, 160), [400])
+    index = CellIndex(build_cells(rows, METRICS["euclidean"]), rows, METRICS["euclidean"])
+    distances = index.nearest(queries, 10, 0.9, None, len(rows), 1, Limits(may_defer=True))[0]
+    assert np.isinf(distances[:, 0]).mean() < 0.05
 
 
 def test_a_query_spends_little_on_a_segment_that_it_is_foreign_to(tmp_path, monkeypatch):

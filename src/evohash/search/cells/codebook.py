@@ -26,6 +26,7 @@ MOST_BITS = 768
 _SAMPLE_VALUES = 2**26
 _CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
 _UPHILL_FLIPS = 8
+_LEAST_GAIN_QUANTILE, _LIKELY_LEAST_SHARE = 0.02, 0.78
 _CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
 _TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
 
@@ -39,7 +40,7 @@ class Coded(NamedTuple):
 
 
 class CellCodebook:
-    """`arrays` has "space", "centres", "is_central" and "decoder", as layout.py shapes them."""
+    """`arrays` has "space", "centres", "is_central", "decoder" and "least_gain", as layout.py shapes them."""
 
     def __init__(self, metric: Metric, arrays: Mapping[str, np.ndarray]) -> None:
         self.metric, self.arrays = metric, arrays
@@ -50,10 +51,9 @@ class CellCodebook:
     def for_kernel(self) -> tuple:
         """The first fields of `Cells`. Made at the first search, so that opening a collection stays quick."""
         centres, decoder = Centres.of(self.centres, self.metric.is_inner_product), self.arrays["decoder"]
-        some = np.ascontiguousarray(decoder[0].T)  # all columns are alike
-        usual_gain = np.square(projected(some, decoder), dtype=np.float64).sum() / (np.square(some).sum() + 1e-30)
+        least_gain = self.arrays["least_gain"].item() or _likely_least_gain(decoder)
         squares = np.square(centres.vectors, dtype=np.float64).sum(axis=1)
-        rest = decoder, float(usual_gain), self.arrays["is_central"], projected(centres.vectors, decoder), squares
+        rest = decoder, least_gain, self.arrays["is_central"], projected(centres.vectors, decoder), squares
         return *self.space, tuple(centres), *rest
 
     @cached
@@ -132,11 +132,33 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, n_jobs: int, advance: A
 
     some = learnt[: min(_CODE_ROWS, _CODE_ROWS_PER_BIT * n_bits)]
     directions = ComputedRows(lambda numbers: _directions(points(numbers) - centres[cells[numbers]]), some, width)
-    decoder = as_panels(learn_code(directions, n_bits, rng, n_jobs).decoder)
+    decoder = learn_code(directions, n_bits, rng, n_jobs).decoder
+    least_gain = _least_gain(points(held_out if n_held_out else some[:HELD_OUT_ROWS]), centres, decoder, metric)
     advance(n_rows - n_rows // 2)
     is_central.flags.writeable = False  # as in a file, so that one compiled kernel serves both
     arrays = {"space": np.r_[space.origin, space.scale], "centres": centres, "is_central": is_central}
-    return Learnt(CellCodebook(metric, arrays | {"decoder": decoder}), cells, learnt, held_out, allowed)
+    arrays |= {"decoder": as_panels(decoder), "least_gain": np.array([least_gain])}
+    return Learnt(CellCodebook(metric, arrays), cells, learnt, held_out, allowed)
+
+
+def _least_gain(points: np.ndarray, centres: np.ndarray, decoder: np.ndarray, metric: Metric) -> float:
+    """|Wᵀv|² / |v|² that nearly all these points reach as queries, where v is the offset from the nearest cell."""
+    own = centres[
+        kmeans.nearest_centres(
+            _directions(points) if metric.is_inner_product else points, Centres.of(centres, metric.is_inner_product)
+        )[0]
+    ]
+    if metric.is_inner_product:
+        own *= (row_products(points, own) / np.maximum(row_products(own, own), 1e-20))[:, None]
+    gains = np.square(_lengths(_directions(points - own) @ decoder.T))
+    return float(np.quantile(gains[gains > 0], _LEAST_GAIN_QUANTILE)) if gains.any() else 0.0
+
+
+def _likely_least_gain(decoder: np.ndarray) -> float:
+    """For an index of version 1, which measured none: from |WᵀW|² / |W|² and the share that W spans."""
+    (n_panels, width, _), some = decoder.shape, np.ascontiguousarray(decoder[0].T)  # all columns are alike
+    usual = np.square(projected(some, decoder), dtype=np.float64).sum() / (np.square(some).sum() + 1e-30)
+    return float(_LIKELY_LEAST_SHARE * usual * min(1, PANEL * n_panels / width))
 
 
 def _points(space: Space, rows: Rows, numbers: np.ndarray) -> np.ndarray:

@@ -39,7 +39,7 @@ class Cells(NamedTuple):
     scale: float
     centres: tuple
     decoder: np.ndarray  # in panels
-    usual_gain: float  # |Wᵀr|² / |r|² of a residual that the decoder can give
+    least_gain: float  # |Wᵀv|² / |v|² that nearly all queries like the rows reach, for their offset v from a cell
     is_central: np.ndarray
     projected_centres: np.ndarray
     centre_squares: np.ndarray
@@ -97,13 +97,13 @@ def beyond_centre(cells: Cells, cell: int, gap: float) -> tuple[float, float]:
 
 @callee
 def described(cells: Cells, probes: Probes, query: int, cell: int) -> float:
-    """How much of the query's offset from this cell the decoder sees: about 1 for a query like the rows."""
+    """How much of the query's offset from this cell the decoder sees: 1 or more for a query like the rows."""
     share, squared = beyond_centre(cells, cell, probes.gaps[query, cell])
     own, theirs = probes.projected[query], cells.projected_centres[cell]
     seen = np.float64(squared_gap(own, theirs))
     if cells.opcode == DOT:
         seen = share * seen + (1 - share) * (inner_products(own, own)[0] - share * inner_products(theirs, theirs)[0])
-    return seen / (squared * cells.usual_gain) if squared * cells.usual_gain > 0 else 1.0
+    return seen / (squared * cells.least_gain) if squared * cells.least_gain > 0 else 1.0
 
 
 @callee

@@ -80,7 +80,8 @@ def _take_stock(cells: Cells, batch: Batch, query: int, rule: Rule) -> tuple[flo
             lateness += batch.found_at[query, tag & (1 << ROUND_BITS) - 1]
         unit = effort_unit(cells.opcode, rule, bound, batch.first_gaps[query], lateness / k)
         strange = strangeness(cells.opcode, rule, bound)
-    batch.n_errors[query] = errors_to_allow(rule, batch.described[query], strange, batch.measured[query] / k)
+    so_far = batch.measured[query], batch.scanned[query]
+    batch.n_errors[query] = errors_to_allow(rule, batch.described[query], strange, k, *so_far)
     return unit, strange * strange * cells.starts[-1]
 
 

@@ -53,7 +53,7 @@ class Sizes:
 
     def views(self, data: np.ndarray) -> dict[str, np.ndarray]:
         offsets = self.offsets()
-        return {
+        return {"least_gain": np.frombuffer(data, "<f8", 1, _HEADER_BYTES - 8)} | {
             name: np.frombuffer(data, dtype, prod(shape), offsets[name]).reshape(shape)
             for name, (dtype, shape) in self.sections().items()
         }

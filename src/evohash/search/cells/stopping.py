@@ -19,8 +19,8 @@ _REMOTE, _FOREIGN, _CROWDED, _MOST_CROWDED = 1.5, 5.5, -1.5, -4.5
 _REMOTE_WEIGHT, _CROWDED_WEIGHT = 1.5, 0.35
 _HOLLOW, _HOLLOW_POWER = 1.5, 3  # the k-th distance over the nearest centre's, both squared
 
-_WELL_DESCRIBED, _ERRORS_PER_UNDESCRIBED = 0.78, 12.0
-_MANY_MEASURED = 32  # for each hit
+_ERRORS_PER_UNDESCRIBED = 9.5
+_MANY_MEASURED, _MEASURED_SHARE = 32, 1 / 3  # for each hit, and of the rows scanned
 _MOST_ADDED_ERRORS = 5.0
 
 
@@ -67,14 +67,14 @@ def effort_unit(opcode: int, rule: Rule, bound: float, first_gap: float, latenes
 
 
 @callee
-def errors_to_allow(rule: Rule, described: float, strange: float, measured_per_hit: float) -> float:
+def errors_to_allow(rule: Rule, described: float, strange: float, k: int, measured: int, scanned: int) -> float:
     """Where estimates say little, a neighbour is a row whose estimate is far off, so more errors must be allowed.
 
     They say little if the decoder does not describe the query, if it is strange, or if they rule out few rows.
     """
-    added = _ERRORS_PER_UNDESCRIBED * max(0.0, _WELL_DESCRIBED - described) + _MOST_ADDED_ERRORS * strange
-    if measured_per_hit > _MANY_MEASURED:
-        added += np.log(measured_per_hit / _MANY_MEASURED)
+    added = _ERRORS_PER_UNDESCRIBED * max(0.0, 1 - described) + _MOST_ADDED_ERRORS * strange
+    if measured > max(_MANY_MEASURED * k, _MEASURED_SHARE * scanned):
+        added += np.log(measured / (_MANY_MEASURED * k))
     return rule.n_errors + min(added, _MOST_ADDED_ERRORS)
 
 
