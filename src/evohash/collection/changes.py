@@ -177,25 +177,14 @@ def _encode(layout: Layout, rows: Rows) -> list[SegmentEntry]:
 
 
 def _layered(state: Snapshot, layout: Layout, rows: Rows, on_workers: Any) -> list[SegmentEntry]:
-    """Rows that are coded as they come, and never stored as floats. Workers code them, but learn no codebook."""
+    """Rows that are coded as they come, and never stored as floats. Workers get the codebook of the first."""
     for _ in layout.encoded(rows, slice(0, len(rows)), lambda count: None):
         pass  # it refuses bad values
-    entries: list[SegmentEntry] = []
-    if on_workers:
-        if not (
-            codebook := layered.serving(
-                layout, state.manifest.codebook, window(rows, slice(0, first := min(len(rows), _LEARNT_HERE)))
-            )
-        ):
-            entries.append(layered.learnt_segment(layout, window(rows, slice(0, first))))
-        return entries + on_workers(len(rows), codebook or entries[0].codebook, first * len(entries))
-    for span in segment_spans(len(rows)):
-        entries.append(
-            layered.layered_segment(
-                layout, window(rows, span), entries[-1].codebook if entries else state.manifest.codebook
-            )
-        )
-    return entries
+    entries, codebook, n_here = [], state.manifest.codebook, min(len(rows), _LEARNT_HERE) if on_workers else len(rows)
+    for span in segment_spans(n_here):
+        entries.append(layered.layered_segment(layout, fresh_stem(), window(rows, span), codebook))
+        codebook = entries[-1].codebook
+    return entries + on_workers(len(rows), codebook, n_here) if n_here < len(rows) else entries
 
 
 def _without(state: Snapshot, catalog: Catalog, gone: np.ndarray, notes: Notes) -> Manifest:

@@ -10,6 +10,7 @@ from evohash.collection.storage.backup import write_copy
 from evohash.collection.storage.compaction import join, with_kept_ids
 from evohash.collection.storage.layered import layered_segment
 from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.storage.parts import fresh_stem
 from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, Layout, open_codebook
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.collection.storage.store import Store
@@ -70,7 +71,7 @@ def _compressed(state: Snapshot, layout: Layout, aim: Aim) -> tuple[Layout, list
         count = sum(state.live.stretches[i].n_allowed for i in group)
         is_whole = len(sources) == 1 and masks[0] is None
         rows = sources[0].vectors if is_whole else window(vectors, slice(first, first + count))
-        entry = layered_segment(layout, rows, entries[-1].codebook if entries else None, aim)
+        entry = layered_segment(layout, fresh_stem(), rows, entries[-1].codebook if entries else None, aim)
         entries.append(with_kept_ids(layout, entry, sources, masks))
         first += count
     assert entries[0].codebook is not None

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from evohash.collection.storage.catalog import FILE_NAME
-from evohash.collection.storage.layered import coded_segment
+from evohash.collection.storage.layered import layered_segment
 from evohash.collection.storage.manifest import SegmentEntry
 from evohash.collection.storage.parts import OpenPart, Part, fresh_stem
 from evohash.collection.storage.segment import MAX_SEGMENT_ROWS, Coder, Layout, StoredSegment, load_coder
@@ -53,7 +53,7 @@ def encode_on_workers(
 ) -> list[SegmentEntry]:
     """Each task writes one segment under a name chosen here, so a task that runs twice leaves the same files.
 
-    With a `codebook`, they hold the layered codes of the rows from `first` on.
+    With a `codebook`, they hold the layered codes of the rows from `first` on. Rows that have drifted get another.
     """
     threads = workers.count_threads()
     n_tasks = threads * max(TASKS_PER_THREAD, ceil(n_rows / (threads * MAX_SEGMENT_ROWS)))
@@ -73,7 +73,7 @@ def _encode(
     if len(rows) != n_rows:
         raise ValueError(f"The input changed while it was read: it had {n_rows:,} rows and now has {len(rows):,}.")
     if codebook:
-        return coded_segment(layout, stem, window(rows, span), codebook)
+        return layered_segment(layout, stem, window(rows, span), codebook)
     return layout.new_segment(stem, rows, span, lambda count: None)
 
 

@@ -115,9 +115,13 @@ def _code_floats(store: Store, *, is_last_chance: bool) -> None:
         for segment in old:
             segment.check_content()
         rows = np.concatenate([segment.vectors for segment in old])
-        if codebook := layered.serving(state.layout, codebook, rows):
+        if codebook and layered.serves(state.layout, codebook, rows):
             return with_kept_ids(state.layout, layered.coded_segment(state.layout, fresh_stem(), rows, codebook), old)
-        return with_kept_ids(state.layout, layered.learnt_segment(state.layout, rows), old) if can_learn else None
+        return (
+            with_kept_ids(state.layout, layered.learnt_segment(state.layout, fresh_stem(), rows), old)
+            if can_learn
+            else None
+        )
 
     n_passed = -1
     while store.snapshot().schema.bits_per_dimension and n_passed < (n_passed := len(passed)):

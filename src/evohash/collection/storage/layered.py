@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from evohash.collection.storage.manifest import SegmentEntry
-from evohash.collection.storage.parts import READ_BYTES, Part, fresh_stem, write_part
+from evohash.collection.storage.parts import READ_BYTES, Part, write_part
 from evohash.collection.storage.segment import Layout, open_codebook
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
@@ -35,12 +35,10 @@ def room_in(folder: Path, size: int) -> np.ndarray:
         return np.memmap(file, np.uint8, "r+").view(np.ndarray)
 
 
-def serving(layout: Layout, codebook: Part | None, rows: Rows) -> Part | None:
-    """The codebook, if these finite rows are to be coded with it."""
-    if codebook is None:
-        return None
+def serves(layout: Layout, codebook: Part, rows: Rows) -> bool:
+    """Whether these finite rows are to be coded with it."""
     book = open_codebook(layout, codebook)
-    return None if len(rows) > _OUTGROWN * book.n_measured or has_drifted(book, rows) else codebook
+    return len(rows) <= _OUTGROWN * book.n_measured and not has_drifted(book, rows)
 
 
 def write_layers(layout: Layout, stem: str, coded: LayeredRows, codebook: Part) -> SegmentEntry:
@@ -49,18 +47,21 @@ def write_layers(layout: Layout, stem: str, coded: LayeredRows, codebook: Part) 
     return SegmentEntry(len(coded), None, None, dtype, codebook=codebook, layers=layers)
 
 
-def learnt_segment(layout: Layout, rows: Rows, aim: Aim | None = None) -> SegmentEntry:
+def learnt_segment(layout: Layout, stem: str, rows: Rows, aim: Aim | None = None) -> SegmentEntry:
     """With a new codebook, by default of the collection's bits."""
     aim, room = aim or Aim(layout.schema.bits_per_dimension), partial(room_in, layout.folder)
     coded = learn_layers(rows, layout.metric, aim, room, layout.n_threads)
-    codebook = write_part(layout.folder, f"{fresh_stem()}.codebook", coded.book.to_bytes())
-    return write_layers(layout, fresh_stem(), coded, codebook)
+    codebook = write_part(layout.folder, f"{stem}.codebook", coded.book.to_bytes())
+    return write_layers(layout, stem, coded, codebook)
 
 
-def layered_segment(layout: Layout, rows: Rows, codebook: Part | None, aim: Aim | None = None) -> SegmentEntry:
-    """With this codebook if it serves, and else with a new one."""
-    codebook = serving(layout, codebook, rows)
-    return coded_segment(layout, fresh_stem(), rows, codebook) if codebook else learnt_segment(layout, rows, aim)
+def layered_segment(
+    layout: Layout, stem: str, rows: Rows, codebook: Part | None, aim: Aim | None = None
+) -> SegmentEntry:
+    """With this codebook if it serves or the rows are too few to learn from, and else with a new one."""
+    if codebook and (len(rows) < LEAST_ROWS_TO_LEARN_FROM or serves(layout, codebook, rows)):
+        return coded_segment(layout, stem, rows, codebook)
+    return learnt_segment(layout, stem, rows, aim)
 
 
 def coded_segment(layout: Layout, stem: str, rows: Rows, codebook: Part) -> SegmentEntry:
