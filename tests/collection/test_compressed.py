@@ -241,7 +241,12 @@ def test_rows_are_coded_while_another_thread_compacts(tmp_path):
         adding.result()
         db.verify()
         assert list(db) == list(range(n_removed, 12_000))
-        assert np.abs(db.get(list(db)) - ROWS[n_removed:]).max() < 0.3
+        assert_each_row_is_its_own(db.get(list(db)), ROWS[n_removed:])
+
+
+def assert_each_row_is_its_own(decoded, rows):
+    """Another row is about 1.4 off. A single value that lies far out may be coded loosely."""
+    assert np.sqrt(np.mean((decoded - rows) ** 2, axis=1)).max() < 0.15
 
 
 KILLED_WRITER = """
@@ -274,7 +279,7 @@ def test_a_killed_writer_leaves_every_row_that_it_acknowledged(tmp_path):
         with Collection.open(tmp_path / "db") as db:
             db.verify()
             assert len(db) in (acknowledged, acknowledged + 700)
-            assert np.abs(db.get(range(len(db))) - ROWS[np.arange(len(db)) % len(ROWS)]).max() < 0.3
+            assert_each_row_is_its_own(db.get(range(len(db))), ROWS[np.arange(len(db)) % len(ROWS)])
     with Collection.open(tmp_path / "db", writable=True) as db:
         db.compact()
         assert None not in kinds(db)

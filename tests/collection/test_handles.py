@@ -32,8 +32,10 @@ def interrupted(call, moment):
 
     def count(frame, event, argument):
         nonlocal moment
+        # Python 3.14 also looks just after a lock's `__enter__`, where any `with lock:` leaves it taken.
+        is_entering = event == "c_return" and getattr(argument, "__name__", "") == "__enter__"
         del argument  # the traceback would keep it
-        if event in ("call", "c_return") and (moment := moment - 1) == 0:
+        if event in ("call", "c_return") and not is_entering and (moment := moment - 1) == 0:
             raise KeyboardInterrupt
 
     try:
