@@ -22,6 +22,7 @@ llvmlite.binding.initialize_all_asmprinters()
 llvmlite.binding.get_process_triple = lambda: "aarch64-unknown-linux-gnu"
 
 import numba  # noqa: E402  (it must find the triple changed)
+from numba.core.caching import NullCache  # noqa: E402
 from numba.core.registry import CPUDispatcher  # noqa: E402
 
 SHARED_BYTES, SLOT_BYTES = 1 << 30, 1 << 16
@@ -71,6 +72,7 @@ def entry_point(compiled):
 @cache
 def emulator(dispatcher, argument_types):
     """The process that runs this kernel, the address at which it has the shared file, and the type of its result."""
+    dispatcher._cache = NullCache()  # a cached kernel does not keep its object code
     dispatcher.compile(argument_types)
     compiled = dispatcher.overloads[argument_types]
     folder = Path(tempfile.mkdtemp(dir=FOLDER.name))
@@ -138,4 +140,3 @@ def call_in_emulator(dispatcher, *arguments):
 
 
 CPUDispatcher.__call__ = call_in_emulator
-CPUDispatcher.enable_caching = lambda dispatcher: None  # a cached kernel does not keep its object code
