@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import product
 from math import log2, sqrt
 from pathlib import Path
 
@@ -128,9 +129,12 @@ def peers(name: str, rows: np.ndarray, metric: str) -> Iterator[Callable[[], Pee
         index.add(rows)
         return index
 
-    for n_lists, coding in ((usual, "fs"), (usual, "fsr"), (4 * usual, "fs"), (4 * usual, "fsr")):
-        form = f"IVF{n_lists},PQ{rows.shape[1] // 2}x4{coding}"
-        yield lambda form=form: _faiss(name, rows, by_product, form, flat())
+    width = rows.shape[1]
+    codes = [f"PQ{width // 2}x4fs", f"PQ{width // 2}x4fsr"]
+    if width > 512:  # shorter codes may do for wide rows
+        codes[1:] = f"PQ{width // 4}x4fs", "RaBitQfs"
+    for n_lists, code in product((usual, 4 * usual), codes):
+        yield lambda form=f"IVF{n_lists},{code}": _faiss(name, rows, by_product, form, flat())
     for spills in (False, True)[: 1 + by_product]:  # ScaNN has SOAR only for inner products
         yield partial(_scann, name, rows, metric, spills)
     yield partial(_symphony, name, rows, metric)

@@ -22,6 +22,8 @@ SETS = {
     "words-dot": ("words", "words", "dot"),
     "glosses": ("glosses", "glosses", "cosine"),
     "terms": ("glosses", "terms", "cosine"),
+    "tokens": ("tokens", "tokens", "cosine"),
+    "wide": ("wide", "wide", "cosine"),
 }
 
 
