@@ -68,6 +68,23 @@ def test_other_unnamed_ids_and_labels_are_refused_with_remedies_that_work(tmp_pa
         assert np.array_equal(read_vectors(path, id_column="first" if first else -1).ids, EXTRAS[extra])
 
 
+@pytest.mark.parametrize("n_rows", range(1, 8))
+@pytest.mark.parametrize("width", [2, 3, 12])
+def test_unnamed_ids_of_a_few_rows_never_become_a_dimension(tmp_path, n_rows, width):
+    counted, gaps, large = np.arange(1, 8), np.array([3, 7, 8, 20, 21, 35, 50]), EXTRAS["shuffled ids"]
+    floats, whole = FEATURES["floats"][:n_rows, :width], np.outer(range(9, 2, -1), range(9, 21))[:n_rows, :width]
+    cases = [(floats, counted), (floats, gaps), (floats, large), (whole, large)]
+    for features, ids in cases + [(whole, counted)] * (n_rows > 1) + [(whole, gaps)] * (n_rows > 4):
+        path = save(tmp_path, pd.DataFrame(features).set_index(ids[:n_rows]).reset_index())
+        with warnings.catch_warnings(action="ignore"):
+            try:
+                table = read_vectors(path)
+            except ValueError as error:
+                assert "--id-column 0" in str(error)
+                table = read_vectors(path, id_column=0)
+        assert np.allclose(table.vectors, features) and np.array_equal(table.ids, ids[:n_rows])
+
+
 def test_sorted_labels_are_seen_beyond_the_first_rows(tmp_path):
     rows = np.c_[RNG.normal(size=(3000, 4)).round(2), np.arange(3000) // 1500]
     with pytest.raises(ValueError, match="column 4 looks like ids or labels"):

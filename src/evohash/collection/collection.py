@@ -306,6 +306,11 @@ def snapshot_with_fields(db: BaseCollection) -> Iterator[tuple[Snapshot, Catalog
         yield db._store.read(take), copy
 
 
+def unknown_ids(db: BaseCollection, ids: Any) -> list[Any]:
+    wanted = as_ids(ids)
+    return wanted[db._store.read(lambda at, catalog: at.find(catalog, of_kind(wanted, at.id_kind))) < 0].tolist()
+
+
 def fields_in(db: BaseCollection, ids: Any, names: Sequence[str] | None = None, *, missing_ok: bool = False) -> list:
     return fields_of(db._store, ids, names, missing_ok=missing_ok)
 

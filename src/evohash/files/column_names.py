@@ -10,6 +10,7 @@ _NAME = re.compile(r"name|word|token|url|(file|image)[ _-]?(name|path)?|path")
 _INDEX = re.compile(r"unnamed: \d+|__index_level_\d+__|level_\d|index|idx|#|no\.?|nr\.?|row[ _-]?(id|no|num|number)?")
 _LABEL = re.compile(r"(.*[ _./-])?(labels?|class|target|category|cluster)|classes|digit|species|gnd")
 _VECTOR = re.compile(r"(.*[ _./-])?(embedding|emb|vector|vec)s?([\[{]\d+[]}]|\.values?|[_-](b64|base64|bytes|blob))?")
+_TOTAL = re.compile(r"((grand |sub-?)?totals?|sum)(:?\s*|:?\s[\s\d.,;]*)")
 _NUMBERED = re.compile(r"(.*?)\d+(\D*)")
 
 
@@ -42,6 +43,11 @@ def is_label_name(name: str, has_x: bool = False) -> bool:
 
 def is_vector_name(name: str) -> bool:
     return bool(_VECTOR.fullmatch(name.lower()))
+
+
+def is_total(value: str) -> bool:
+    """What a spreadsheet writes before the sums of its columns."""
+    return bool(_TOTAL.fullmatch(value.strip().lower()))
 
 
 def name_pattern(name: str) -> tuple[str, ...] | None:

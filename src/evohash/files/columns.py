@@ -151,7 +151,8 @@ class Roles:
             if self._counts(place) and is_no_chance and np.mean(list(map(self._counts, inner))) < 0.5:
                 return self._without_strays(rest)
             has_name = bool(self.names[place]) and not self.names[place].isdigit()
-            if whole(values) and (place in strays or _stands_out(values, others, has_name)):
+            may_be_ids = not has_name and _may_be_ids(values, others, is_first=place == numbers[0])
+            if whole(values) and (place in strays or may_be_ids or _stands_out(values, others, has_name)):
                 raise ValueError(
                     f"{self.called(place)} looks like ids or labels rather than a feature. "
                     f"Pass --key {self._key(rest)} to leave it out, --key {self._key(numbers)} to keep it, "
@@ -193,14 +194,28 @@ class Roles:
         return listed([self.called(place) for place in lost if not self._is_index(place)])
 
 
+def _may_be_ids(values: np.ndarray, others: np.ndarray, *, is_first: bool) -> bool:
+    """Of whole numbers with no name, in a table of any length: whether they are more like ids than like `others`."""
+    width = others.shape[1]
+    if len(set(values)) < len(values) or width < 2 or not values.min() >= 0:
+        return False
+    if _far_above(values, others) or _far_above(values.min(), others, 2 if width >= 8 else 4):
+        return True
+    if len(values) == 1:  # a typed row, such as 5,3.5,1.4, has few digits
+        return not whole(others).any() and whole(10 * others).mean() < 0.5
+    # Among whole numbers only their order tells: they count the rows, or ascend for longer than chance would have it.
+    steps = np.diff(np.c_[values, others], axis=0)
+    ascends = (steps > 0 if len(values) >= 5 else steps == 1).all(axis=0)
+    return _has_fractions(others) or bool(is_first and ascends[0] and ascends[1:].mean() < 0.05)
+
+
 def _stands_out(values: np.ndarray, others: np.ndarray, has_name: bool) -> bool:
     """Whether these whole numbers differ from the `others` as ids or labels do. A name is trusted in a small table."""
     classes, sizes = np.unique(values, return_counts=True)
     all_differ, is_alone, is_wide = len(classes) == len(values), _has_fractions(others), others.shape[1] >= 8
     if len(classes) < 2:
         return False
-    are_large_ids = all_differ and is_wide and _far_above(values, others)
-    if not has_name and (are_large_ids or (is_alone and others.shape[1] >= 4)):
+    if not has_name and is_alone and others.shape[1] >= 4:
         return True
     if len(values) < 20:
         return False

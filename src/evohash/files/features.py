@@ -1,6 +1,5 @@
 """From a sheet to a table: the chosen columns are parsed in batches into a mapped array."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from evohash.files.column_names import is_total
 from evohash.files.columns import Roles
 from evohash.files.other_columns import OtherColumns
 from evohash.files.sheet import Sheet, as_list, to_floats
@@ -17,7 +17,6 @@ from evohash.files.table import Choices, VectorTable, id_array, numbering_repeat
 from evohash.runtime.progress import task
 from evohash.runtime.wording import note
 
-_TOTAL = re.compile(r"\s*((grand )?totals?|sum)[\s:]*", re.IGNORECASE)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 _NARROWEST_RANGE = 1e-4  # of a column's values, as a share of their size: about a thousand steps of a float32
 
@@ -45,7 +44,7 @@ def read_sheet(path: Path, sheet: Sheet, choices: Choices, others: OtherColumns 
     vectors = spill_blocks(parser.blocks() if is_typed else map(narrowing.narrowed, parser.blocks()))
     if narrowing.loses():
         vectors = spill_blocks(parser.blocks())
-    if n_rows > 2 and any(map(_TOTAL.fullmatch, sheet.last_row)) and _sums_up(vectors):
+    if n_rows > 2 and any(map(is_total, sheet.last_row)) and _sums_up(vectors):
         raise ValueError(f"{sheet.where(n_rows - 1)} is the total of the rows above it. Remove it.")
     has_words = has_words and roles.ids == 0
     ids = numbering_repeats(path, parser.ids) if has_words else parser.ids
