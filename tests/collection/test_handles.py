@@ -32,10 +32,8 @@ def interrupted(call, moment):
 
     def count(frame, event, argument):
         nonlocal moment
-        # Python 3.14 also looks just after a lock's `__enter__`, where any `with lock:` leaves it taken.
-        is_entering = event == "c_return" and getattr(argument, "__name__", "") == "__enter__"
         del argument  # the traceback would keep it
-        if event in ("call", "c_return") and not is_entering and (moment := moment - 1) == 0:
+        if event in ("call", "c_return") and (moment := moment - 1) == 0:
             raise KeyboardInterrupt
 
     try:
@@ -73,6 +71,27 @@ def test_ctrl_c_at_any_moment_leaves_a_usable_handle(db, monkeypatch, name):
         assert db.fields("b") == {"n": len(errors)} and sorted(db) == list("abcd")
     assert len(errors) > 10
     db.verify()
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("name", ["search", "update", "compact", "close"])
+def test_ctrl_c_leaves_no_lock_taken(db, name):
+    call = CALLS[name][1] if name in CALLS else Collection.close
+    call(db)
+    moments = []
+
+    def note(frame, event, argument):
+        if event in ("call", "c_return"):
+            moments.append("lock" in type(getattr(argument, "__self__", None)).__name__.lower())
+
+    sys.setprofile(note)
+    call(db)
+    sys.setprofile(None)
+    assert any(moments)
+    for moment in np.flatnonzero(moments).tolist():
+        interrupted(lambda: call(db), moment + 1)
+        locks = [db._store.turn, db._store.one_rewrite, *(catalog._lock for catalog in db._store._idle)]
+        assert not any(lock._is_owned() for lock in locks) and not any(job.locked() for job in db._store._jobs)
 
 
 def test_reads_go_on_while_a_change_is_written(db, monkeypatch):

@@ -34,6 +34,7 @@ from evohash.files.fields import as_fields
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.runtime.executor import Executor
+from evohash.runtime.locks import holding
 from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import task
 from evohash.vectors.rows import Rows, window
@@ -87,6 +88,16 @@ def add_rows(
         manifest = replace(manifest, fields=put_fields(catalog, manifest.fields, values or (), serials))
         return _with_segments(manifest, layout, entries, new_ids, is_counted)
 
+    def commit() -> tuple[Snapshot, Snapshot] | None:
+        nonlocal new_ids, replaced
+        state = store.snapshot()
+        is_alike = (state.schema, state.manifest.model) == (begun.schema, begun.manifest.model)
+        if not is_alike or has_lost_codebook(begun, state):
+            return None
+        if state is not begun or state is not checked:
+            _, new_ids, replaced = _placed(store, state, given, len(rows), may_replace)
+        return store.commit(put)
+
     while True:  # again if a refit, or the very first rows, came between
         begun = store.snapshot()
         rows = begun.schema.rows(X)
@@ -101,14 +112,8 @@ def add_rows(
             )
         else:
             entries = encode_on_workers(workers, begun, layout, files, len(rows)) if workers else _encode(layout, rows)
-        with store.turn:
-            state = store.snapshot()
-            is_alike = (state.schema, state.manifest.model) == (begun.schema, begun.manifest.model)
-            if is_alike and not has_lost_codebook(begun, state):
-                if state is not begun or state is not checked:
-                    _, new_ids, replaced = _placed(store, state, given, len(rows), may_replace)
-                before, after = store.commit(put)
-                break
+        if around := holding(store.turn, commit):
+            break
     if len(replaced):
         free_space(store)
     if entries and (
@@ -117,7 +122,7 @@ def add_rows(
         merge_tail(store, len(entries))
     if layout.schema.bits_per_dimension:
         keep_fresh(store)
-    note_mixed_kinds(before.manifest.fields, after.manifest.fields)
+    note_mixed_kinds(*(state.manifest.fields for state in around))
     return new_ids
 
 

@@ -14,6 +14,7 @@ from evohash.collection.storage.replacing import CHECKPOINT_NAME
 from evohash.collection.storage.segment import Layout, index_names, load_coder, write_model
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.collection.storage.store import Store, change
+from evohash.runtime.locks import holding
 from evohash.runtime.progress import task
 from evohash.search.indexes import INDEXES
 
@@ -83,7 +84,16 @@ def refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
 
     Other changes go on meanwhile. The rows that they add are encoded again before the one commit.
     """
-    with store.one_rewrite, store.claiming() as claim:
+    return holding(store.one_rewrite, _refit, store, fit)
+
+
+def _refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
+    def finish() -> Snapshot:
+        _encode_again(state := store.snapshot(), layout, done, checked)
+        entries = tuple(done[entry] for entry in state.manifest.segments)
+        return store.commit(lambda *_: replace(state.manifest, model=model, segments=entries))[0]
+
+    with store.claiming() as claim:
         folder, state = store.folder, store.snapshot()
         state.need_floats("refit")
         if len(state) < 2:
@@ -94,13 +104,8 @@ def refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
         layout = replace(state.layout, coder=load_coder(folder, model, store.n_threads))
         checked, done = set(state.manifest.segments), dict[SegmentEntry, SegmentEntry]()
         for _ in range(2):  # the rows so far, then those that came meanwhile; few are left for the commit's turn
-            with store.turn:
-                claim.update((state := store.snapshot()).manifest.segments)
-            _encode_again(state, layout, done, checked)
-        with store.turn:
-            _encode_again(state := store.snapshot(), layout, done, checked)
-            entries = tuple(done[entry] for entry in state.manifest.segments)
-            store.commit(lambda *_: replace(state.manifest, model=model, segments=entries))
+            _encode_again(store.claim_all(claim), layout, done, checked)
+        state = holding(store.turn, finish)
     return state.coder and state.hasher, fitted
 
 

@@ -24,6 +24,7 @@ from evohash.pictures.glances import LAYOUT_DIMENSIONS, Glance
 from evohash.pictures.holdings import Holdings
 from evohash.pictures.loading import Picture
 from evohash.runtime.atomic import restrict
+from evohash.runtime.locks import holding
 from evohash.runtime.wording import note
 
 VERSION = 5  # of the tables, and of all that decides a glance or a verdict. A file of another version is made anew
@@ -76,7 +77,7 @@ class Memory:
     """
 
     def __init__(self, sql: sqlite3.Connection | None = None) -> None:
-        self._sql, self._lock = sql or _connect(""), threading.Lock()
+        self._sql, self._lock = sql or _connect(""), threading.RLock()
         self._unwritten: list[Statement] = []
         if not self._rows("PRAGMA user_version")[0][0]:
             self._sql.executescript(_SCHEMA)
@@ -93,17 +94,18 @@ class Memory:
             self._sql.backup(copy)
 
     def _rows(self, query: str, *arguments: Any) -> list[Any]:
-        with self._lock:
-            return self._sql.execute(query, arguments).fetchall()
+        return holding(self._lock, lambda: self._sql.execute(query, arguments).fetchall())
 
     def put(self, *statements: Statement) -> None:
-        with self._lock:
-            self._unwritten += statements
+        holding(self._lock, lambda: self._unwritten.extend(statements))
         if len(self._unwritten) >= _BATCH:
             self.flush()
 
     def flush(self) -> None:
-        with self._lock, self._sql:
+        holding(self._lock, self._flush)
+
+    def _flush(self) -> None:
+        with self._sql:
             statements, self._unwritten = self._unwritten, []
             for statement, *arguments in [("BEGIN IMMEDIATE",), *statements] if statements else ():
                 self._sql.execute(statement, arguments)
@@ -155,8 +157,8 @@ class Memory:
         self.flush()
 
     def candidate_pairs(self) -> np.ndarray:
-        with self._lock:
-            return np.fromiter(self._sql.execute("SELECT first, second FROM candidates"), np.dtype((np.int64, 2)))
+        query = "SELECT first, second FROM candidates"
+        return holding(self._lock, lambda: np.fromiter(self._sql.execute(query), np.dtype((np.int64, 2))))
 
     def candidates(self, first: int) -> list[tuple[float, int, int, np.ndarray]]:
         """How unlike each pair is, its numbers with the lower first, and where the second lies in the first."""
@@ -175,8 +177,10 @@ class Memory:
 
     def keep_only(self, ids: Iterable[str]) -> None:
         """Forget all other files. A forgotten content took a place among candidates, so its partners look again."""
-        unwanted = {id for (id,) in self._rows("SELECT id FROM files")}.difference(ids)
-        with self._lock, self._sql as sql:
+        holding(self._lock, self._forget, {id for (id,) in self._rows("SELECT id FROM files")}.difference(ids))
+
+    def _forget(self, unwanted: set[str]) -> None:
+        with self._sql as sql:
             sql.execute("BEGIN IMMEDIATE")
             sql.executemany("DELETE FROM files WHERE id = ?", zip(unwanted))
             if not sql.execute("DELETE FROM contents WHERE digest NOT IN (SELECT digest FROM files)").rowcount:

@@ -1,4 +1,4 @@
-"""Locks that a forked child never finds taken: it has none of the threads that would give them back."""
+"""Locks that neither Ctrl-C nor a fork leaves taken. A child has none of the threads that would give them back."""
 
 import os
 import threading
@@ -15,10 +15,23 @@ _numbers = count()
 _taken: list[Any] = []
 
 
+def holding(lock: Any, work: Callable[..., Value], *arguments: Any, waits: bool = True) -> Value:
+    """`work(*arguments)` under an RLock. Without `waits`, nothing is done if another thread has it.
+
+    Never write `with lock:`. From Python 3.14 on, Ctrl-C can land after that has taken it and before the block begins.
+    """
+    try:
+        return lock.acquire(waits) and work(*arguments)
+    finally:
+        try:  # noqa: SIM105 - Ctrl-C could land in `suppress`
+            lock.release()
+        except RuntimeError:  # it was not taken
+            pass
+
+
 def free_at_forks(lock: Value) -> Value:
     """Make every fork wait for `lock`. Its holder may take older ones, but may neither take nor make a newer one."""
-    with _guard:
-        _locks[next(_numbers)] = lock
+    holding(_guard, _locks.__setitem__, next(_numbers), lock)
     return lock
 
 

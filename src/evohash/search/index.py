@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.runtime.locks import fork_safe_lock
+from evohash.runtime.locks import fork_safe_lock, holding
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import thread_count
 from evohash.search import lookup
@@ -60,13 +60,16 @@ class HammingIndex:
     def add(self, codes: np.ndarray) -> None:
         """Append a copy of the codes."""
         tail = [as_codes(codes, self.n_bits)]
-        with self._adding:
+
+        def append() -> None:
             segments = list(self._rows.segments)
             # Each segment is over twice the size of the next, so there are few, and a row is copied only a few times.
             while segments and len(segments[-1]) <= 2 * sum(map(len, tail)):
                 tail.insert(0, segments.pop().codes)
             segments.append(Segment(np.concatenate(tail) if len(tail) > 1 else tail[0]))
             self._rows = Selection(segments, self.n_bits, None, _TABLES)
+
+        holding(self._adding, append)
 
     def search(self, query_codes: np.ndarray, k: int = 10) -> tuple[np.ndarray, np.ndarray]:
         """Distances (int32) and ids (int64) of shape (queries, min(k, len(index))): nearest first, ties by id."""

@@ -18,7 +18,7 @@ from evohash.collection.storage.ids import decode_text, encode_text, kind_of
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.parts import FILE_NAME, DamageError, damage
 from evohash.runtime.atomic import SCRATCH, restrict
-from evohash.runtime.locks import fork_safe_lock
+from evohash.runtime.locks import fork_safe_lock, holding
 from evohash.runtime.threads import spans
 
 FORMAT_VERSION = 4
@@ -104,8 +104,7 @@ class Catalog:
         self.folder, self._private_file, self._lock = folder, private_file, fork_safe_lock()
         self.path, self.inode = folder / FILE_NAME, 0
         self._seen: tuple[int, bytes] | None = None  # SQLite's count of others' commits, and the manifest then
-        with self._lock:
-            self._connect()
+        holding(self._lock, self._connect)
 
     def _connect(self) -> None:
         # Readers ask for "rw" too, so that they can undo a killed writer's half commit. SQLite settles for less.
@@ -125,20 +124,19 @@ class Catalog:
         return (os.getpid(), os.stat(self.path).st_ino) if self._private_file is None else (0, 0)
 
     def close(self) -> None:
-        with self._lock:
-            self.sql.close()
+        holding(self._lock, self.sql.close)
 
     def is_at(self, manifest: bytes) -> bool:
         """Whether this is known to be the manifest of the last commit that has ended. It never waits."""
-        with self._lock:
-            if self._connected_as != self.identity():
-                return False
-            try:
-                return self._seen == (self.sql.cursor().execute("PRAGMA data_version").fetchall()[0][0], manifest)
-            except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
-                with suppress(OSError):
-                    return _is_busy(error) and (self.folder / _BEFORE_NAME).read_bytes() == manifest
-                return False
+        if self._connected_as != self.identity():
+            return False
+        try:
+            version = holding(self._lock, lambda: self.sql.cursor().execute("PRAGMA data_version").fetchall()[0][0])
+            return self._seen == (version, manifest)
+        except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+            with suppress(OSError):
+                return _is_busy(error) and (self.folder / _BEFORE_NAME).read_bytes() == manifest
+            return False
 
     def read(self, work: Callable[[], Result]) -> Result:
         """No commit happens during `work`, so the files of the manifest that it reads exist."""
@@ -173,7 +171,7 @@ class Catalog:
                 os.unlink(self.folder / _BEFORE_NAME)
 
     def _transaction(self, begin: str, work: Callable[[], Result]) -> Result:
-        with self._lock:
+        def whole() -> Result:
             if self._connected_as != self.identity():
                 self._connect()
             try:
@@ -193,6 +191,8 @@ class Catalog:
                 if isinstance(error, sqlite3.DatabaseError | UnicodeDecodeError):
                     raise self._translated(error) from error
                 raise
+
+        return holding(self._lock, whole)
 
     def damage(self, problem: str) -> DamageError:
         return damage(self.folder, f"{FILE_NAME} {problem}")

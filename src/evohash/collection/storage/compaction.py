@@ -22,6 +22,7 @@ from evohash.collection.storage.replacing import DERIVED_NAMES
 from evohash.collection.storage.segment import Block, Layout, StoredSegment, block_rows, fits_one_segment, index_names
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
+from evohash.runtime.locks import holding
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 from evohash.search import vector_search
@@ -76,10 +77,13 @@ def _replace_run(
             start = entries.index(old[0].entry)
             return replace(latest.manifest, segments=(*entries[:start], new, *entries[start + len(old) :]))
 
-        with store.turn:
+        def claimed_run() -> tuple[Snapshot, list[StoredSegment]]:
             state, claimed = store.snapshot(), others()
             old = [state.segments[i] for i in choose(state, [each not in claimed for each in state.manifest.segments])]
             claim.update(segment.entry for segment in old)
+            return state, old
+
+        state, old = holding(store.turn, claimed_run)
         if not old or (new := write(state, old)) is None:
             return
         store.commit(put)
@@ -194,26 +198,25 @@ def with_kept_ids(
 
 @change
 def compact(store: Store, tables: bool | None) -> None:
-    with store.one_rewrite:
+    def whole() -> None:
         _code_floats(store, is_last_chance=True)
         _compact(store, tables)
         store.write(lambda _, catalog: catalog.vacuum())
+
+    holding(store.one_rewrite, whole)
 
 
 def free_space(store: Store) -> None:
     """Compact once most rows are removed ones, which costs no more than adding those did."""
     with suppress(OSError, DamageError):
         state = store.snapshot()
-        is_worth_it = state.n_removed > len(state) and _size(state.manifest.segments) >= BYTES_WORTH_FREEING
-        if is_worth_it and not store.one_rewrite.locked():
-            with store.one_rewrite:
-                _compact(store, None)
+        if state.n_removed > len(state) and _size(state.manifest.segments) >= BYTES_WORTH_FREEING:
+            holding(store.one_rewrite, _compact, store, None, waits=False)
 
 
 def _compact(store: Store, tables: bool | None) -> None:
     with store.claiming() as claim:
-        with store.turn:
-            claim.update((old := store.snapshot()).manifest.segments)
+        old = store.claim_all(claim)
         asked_for = index_names(claim) if tables is None else {"tables"} if tables else set()
         entries, masks = [], old.live_masks
         with task("Compacting", len(old.segments)) as advance:

@@ -1,11 +1,12 @@
 """An open collection: its latest snapshot, a connection for each reader, and the turns of its one writer's threads.
 
-Ctrl-C may land anywhere. So whatever another call could wait for is a lock of `threading`, taken by a `with`.
+Ctrl-C may land anywhere. So whatever another call could wait for is a lock of `threading`, taken by `holding`.
 """
 
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import wraps
@@ -19,6 +20,7 @@ from evohash.collection.storage.replacing import acquire, create_folder, unliste
 from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.runtime.atomic import sync_folder
+from evohash.runtime.locks import holding
 from evohash.runtime.threads import thread_count
 
 Result = TypeVar("Result")
@@ -33,7 +35,7 @@ class Store:
         self.lock: Any = None  # on the folder, which makes this the writer
         self._process, self._inode = os.getpid(), 0
         self.turn = threading.RLock()  # while a thread holds it, no other commits
-        self.one_rewrite = threading.Lock()  # held by a refit or a compaction
+        self.one_rewrite = threading.RLock()  # held by a refit or a compaction
         self.claims: dict[int, set[SegmentEntry]] = {}  # the segments that each long job will replace
         self._jobs: list[Any] = []  # a lock for each change, which is held while it is under way
         self._is_closing, self._once_listed = False, set[str]()
@@ -65,12 +67,8 @@ class Store:
 
     def close(self) -> None:
         self._is_closing = True
-        if not self._is_inherited:
-            with self.turn:
-                jobs = self._jobs
-            for job in jobs:
-                with job:
-                    pass
+        while not self._is_inherited and any(job.locked() for job in holding(self.turn, lambda: self._jobs)):
+            time.sleep(0.005)
         self.is_closed = True
         self._let_go()
         if self.lock and not self._is_inherited:
@@ -132,11 +130,22 @@ class Store:
         return self.write(lambda before, catalog: catalog.write(lambda: work(before, catalog)))
 
     def write(self, job: Callable[[Snapshot, Catalog], None]) -> tuple[Snapshot, Snapshot]:
-        with self.turn:
+        def whole() -> tuple[Snapshot, Snapshot]:
             before = self.snapshot()
             self._once_listed.update(part.name for part in before.manifest.parts)
             self._connected(lambda catalog: catalog.announcing(before.stored, lambda: job(before, catalog)))
             return before, self.snapshot()
+
+        return holding(self.turn, whole)
+
+    def claim_all(self, claim: set[SegmentEntry]) -> Snapshot:
+        """The latest state, whose segments are entered in the `claim`."""
+
+        def whole() -> Snapshot:
+            claim.update((state := self.snapshot()).manifest.segments)
+            return state
+
+        return holding(self.turn, whole)
 
     @contextmanager
     def claiming(self) -> Iterator[set[SegmentEntry]]:
@@ -149,16 +158,18 @@ class Store:
 
     def _run(self, work: Callable[[], Result]) -> Result:
         self.check_writable()
-        with (job := threading.Lock()):
-            with self.turn:
-                if self._is_closing:
-                    raise ValueError(f"The collection {self.folder} is closed. Open it again.")
-                self._jobs = [*(other for other in self._jobs if other.locked()), job]
+        with (job := threading.Lock()):  # safe, since nobody knows of it before the block
+            holding(self.turn, self._begin, job)
             try:
                 return work()
             finally:
-                with self.turn, suppress(OSError, ValueError):  # the next change sweeps again
-                    self._sweep(job)
+                with suppress(OSError, ValueError):  # the next change sweeps again
+                    holding(self.turn, self._sweep, job)
+
+    def _begin(self, job: Any) -> None:
+        if self._is_closing:
+            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
+        self._jobs = [*(other for other in self._jobs if other.locked()), job]
 
     def _sweep(self, own_job: Any = None) -> None:
         """Delete what a change replaced or a failed one left. Only the catalog knows whether a commit happened."""
