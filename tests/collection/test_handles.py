@@ -131,6 +131,53 @@ def test_a_search_goes_on_while_sqlite_locks_the_file_but_never_misses_a_commit(
             db.compact()
 
 
+def test_a_reader_sees_each_commit_though_the_file_system_shows_none(db, monkeypatch):
+    monkeypatch.setattr("evohash.collection.storage.lease._stat", lambda *_: 0, raising=False)  # as NFS may
+    monkeypatch.setattr("evohash.collection.storage.lease.SECONDS", 0.2)
+    with Collection.open(db.path) as reader:
+        for number, id in enumerate("abc"):
+            assert [reader.search(ROWS[number], k=1)[1] for _ in range(2)] == [id, id]
+            db.remove(id)
+            assert reader.search(ROWS[number], k=1)[1] != id
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="open files can be neither cut nor renamed")
+def test_what_others_do_to_the_files_is_seen_at_once(db, tmp_path, monkeypatch):
+    monkeypatch.setattr("evohash.collection.storage.parts.MAPPED_FROM_BYTES", 1)
+    db.backup(tmp_path / "other")
+    db.remove("a")
+    db.close()
+    monkeypatch.setattr("evohash.collection.storage.lease.SECONDS", 600)
+    with Collection.open(db.path) as reader:
+        assert [len(reader), len(reader)] == [3, 3]
+        db.path.rename(tmp_path / "old")
+        (tmp_path / "other").rename(db.path)
+        assert [len(reader), len(reader), len(reader)] == [4, 4, 4]
+        [file] = db.path.glob("*.vectors")
+        os.truncate(file, file.stat().st_size - 1)
+        with pytest.raises(ValueError, match="bytes instead of"):
+            reader.search(ROWS[0])
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4", "i1"])
+@pytest.mark.parametrize("ids", [None, np.arange(40)[::-1] ** 2, [f"é\0{n}" * n for n in range(1, 41)]])
+def test_one_query_is_answered_or_refused_as_a_list_of_it_is(tmp_path, ids, dtype):
+    def outcome(query, **options):
+        try:
+            return [(each.dtype, each.tolist()) for each in db.search(query, **options)]
+        except ValueError as error:
+            return str(error)
+
+    with Collection.create(tmp_path / "db", metric="dot") as db, np.errstate(all="ignore"):
+        for span in (slice(0, 25), slice(25, 40)):
+            db.add(ROWS[span], None if ids is None else ids[span])
+        for factor in (9, 0, 1e-30, 1e-14, 1e14, 1e25, np.nan, np.r_[np.inf, np.ones(7)]):
+            query = (ROWS[50].astype(float) * factor).astype(dtype)
+            for options in ({}, {"k": 33}, {"k": 99}, {"k": True}, {"recall": 0.0}, {"recall": 0.5}):
+                assert outcome(query, **options) == outcome([query], **options)
+        assert np.array_equal(db.search(ROWS[50:54])[1][:1], db.search(ROWS[50])[1])
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_no_deleted_file_stays_mapped(db, monkeypatch):
     def mapped():

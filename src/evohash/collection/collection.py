@@ -12,7 +12,7 @@ import numpy as np
 from evohash.collection.changes import Notes, add_rows, remove_rows, require_found
 from evohash.collection.compressing import check_bits, compress
 from evohash.collection.refit import warn_if_stale, why_stale
-from evohash.collection.searching import range_search, search
+from evohash.collection.searching import range_search, search, search_one
 from evohash.collection.selecting import select
 from evohash.collection.storage.backup import backup, verify
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
@@ -236,7 +236,15 @@ class BaseCollection:
         `among` limits it to some ids, of which unknown ones are ignored, or by a boolean for each id of `list(self)`.
         With a Dask `client`, its workers search.
         """
-        return search(*select(self._store, where, among), queries, k, rank, shortlist, recall, executor_of(client))
+        state, rows = select(self._store, where, among)
+        if (
+            rank is None
+            and shortlist is None
+            and client is None
+            and (found := search_one(state, rows, queries, k, recall))
+        ):
+            return found
+        return search(state, rows, queries, k, rank, shortlist, recall, executor_of(client))
 
     def range_search(
         self, queries: Any, radius: int, *, where: Any = None, among: Any = None

@@ -25,6 +25,12 @@ CANDIDATES_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 8192
 GATHERED_VALUES = 2**20
 
+# The last bytes of a float32 or a float64, which hold its sign and rough size: below 2 ** -47, and below 2 ** 49.
+_TINY_AND_USUAL = {
+    np.dtype(name): [bytes(sign + size for sign in (0, 128) for size in range(end)) for end in ends]
+    for name, ends in {"<f4": (0x28, 0x58), "<f8": (0x3D, 0x43)}.items()
+}
+
 
 def _prepared(rank: str, recall: float | None, coder: Coder | None, X: np.ndarray) -> tuple[Index, Any]:
     """The index that searches by this rank, and the queries as it takes them."""
@@ -34,6 +40,27 @@ def _prepared(rank: str, recall: float | None, coder: Coder | None, X: np.ndarra
     if recall is not None and not INDEXES[queries.index].takes_recall:
         raise ArgumentError("", "recall", " is for a search on the stored vectors. Codes alone cannot promise it.")
     return INDEXES[queries.index], queries
+
+
+def search_one(state: Snapshot, among: Selection, X: Any, k: Any, recall: Any) -> Hits | None:
+    """The usual call, one plain vector, with no needless step. None where only `search` can answer or refuse."""
+    if type(X) is not np.ndarray or type(k) is not int or not 0 < k <= among.n_allowed or not state.is_all_indexed:
+        return None
+    if X.shape not in state.shapes_of_one or not _is_ordinary(X):
+        return None
+    if recall is not None and not (type(recall) is float and 0 < recall < 1):
+        return None
+    index, recall = (INDEXES[_LAYERS], cell_recall(state, k, recall)) if state.layered else (INDEXES["cells"], recall)
+    distances, positions = index.search(among, X if X.ndim == 2 else X[None], k, recall, state.n_threads)
+    return distances.astype(np.float32), state.ids_at(positions)
+
+
+def _is_ordinary(vector: np.ndarray) -> bool:
+    """Whether it is sure to pass the checks of `search`. NumPy would be slower, and give up the interpreter's lock."""
+    if (sizes := _TINY_AND_USUAL.get(vector.dtype)) is None:
+        return vector.dtype.kind in "iu"
+    rough = vector.tobytes()[vector.itemsize - 1 :: vector.itemsize]
+    return bool(rough.lstrip(sizes[0])) and not rough.translate(None, sizes[1])
 
 
 def search(

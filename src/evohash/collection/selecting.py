@@ -21,8 +21,10 @@ _ROWS_PER_LOOKUP = 256
 
 def select(store: Store, where: Any = None, among: Any = None) -> tuple[Snapshot, Selection]:
     """The latest state, and its live rows that both allow. An empty `where` allows all."""
-    has_filter = where is not None and not (isinstance(where, Mapping) and not where)
     state = store.snapshot()
+    if where is None and among is None:
+        return state, state.live
+    has_filter = where is not None and not (isinstance(where, Mapping) and not where)
     tree = filter_for(state, where) if has_filter else None
     if among is not None:
         among = _ids_or_mask(among)

@@ -123,6 +123,11 @@ class Selection:
         return stretches
 
     @cached
+    def with_rows(self) -> list[tuple[Segment, Stretch]]:
+        """The segments of which some rows are allowed."""
+        return [pair for pair in zip(self.segments, self.stretches, strict=True) if pair[1].n_allowed]
+
+    @cached
     def joined(self) -> list[Stretch]:
         """The same rows in as few stretches as is cheap."""
         return join_small(self.stretches)

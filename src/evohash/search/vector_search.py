@@ -26,11 +26,8 @@ class ExactSearch(Index):
         self, rows: Selection, queries: np.ndarray, k: int, recall: float | None, n_jobs: int, beyond: float = np.inf
     ) -> Hits:
         """What is found at the distance `beyond` or further means nothing."""
-        parts = [
-            (segment, stretch)
-            for segment, stretch in zip(rows.segments, rows.stretches, strict=True)
-            if stretch.n_allowed
-        ]
+        if len(parts := rows.with_rows) == 1 and beyond == np.inf and not (only := parts[0])[1].offset:
+            return self._nearest(*only, queries, k, recall or DEFAULT_RECALL, n_jobs, NO_LIMITS)
 
         def nearest(segment: Segment, stretch: Stretch, own: np.ndarray, limits: Limits) -> Hits:
             distances, places = self._nearest(segment, stretch, own, k, recall or DEFAULT_RECALL, n_jobs, limits)

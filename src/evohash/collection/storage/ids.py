@@ -1,6 +1,8 @@
 """Ids as callers give them, and as a segment stores them."""
 
+import struct
 import zlib
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from numbers import Integral
@@ -22,6 +24,8 @@ KIND_NAMES = {"int": "integers", "str": "strings"}
 
 # int64, or objects that are all `str`. Ids from the counter stay a range, which takes no memory.
 Ids = np.ndarray | range
+
+_two_offsets = struct.Struct("<2q").unpack_from
 
 
 class UnknownIdError(KeyError, ValueError):
@@ -151,6 +155,15 @@ class IntegerIds:
         run = 0 if len(starts) == 1 else np.searchsorted(starts, rows, "right") - 1
         return firsts[run] + (rows - starts[run])
 
+    @cached
+    def _plain_runs(self) -> list[memoryview]:
+        return [memoryview(each.astype(np.int64, copy=False)) for each in self._runs]
+
+    def at(self, row: int) -> int:
+        starts, firsts = self._plain_runs
+        run = bisect_right(starts, row) - 1
+        return firsts[run] + row - starts[run]
+
     def counted_rows(self, ids: np.ndarray) -> np.ndarray:
         """The row of each id that is higher than all ids before it, else -1."""
         starts, firsts = self._runs
@@ -165,11 +178,21 @@ class TextIds:
     def __init__(self, n_rows: int, file: OpenPart) -> None:
         self._file, self._offsets = file, np.frombuffer(file.data, "<i8", n_rows + 1)
         self._text = np.frombuffer(file.data, np.uint8, offset=self._offsets.nbytes)
+        self._data, self._first, self._size = file.data, self._offsets.nbytes, len(self._text)
+
+    def at(self, row: int) -> str:
+        start, end = _two_offsets(self._data, 8 * row)
+        if not 0 <= start <= end <= self._size:
+            raise self._damage()
+        return self._data[self._first + start : self._first + end].decode("utf-8", "surrogatepass")
+
+    def _damage(self) -> Exception:
+        return damage(self._file.folder, f"{self._file.part.name} has offsets out of order")
 
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         starts, ends = self._offsets[rows], self._offsets[rows + 1]
         if not ((starts >= 0) & (starts <= ends) & (ends <= len(self._text))).all():
-            raise damage(self._file.folder, f"{self._file.part.name} has offsets out of order")
+            raise self._damage()
         joined = np.zeros((ends - starts + 1).sum(), np.uint8)
         _join_with_gaps(self._text, starts, ends, joined)
         texts = decode_text(joined.tobytes()).split("\0")[:-1]  # far faster than one by one, unless an id holds a NUL

@@ -97,8 +97,8 @@ class OpenPart:
             with open(folder / part.name, "rb") as file:
                 self._check_size(file.seek(0, 2))
                 file.seek(0)
-                is_small = part.size < MAPPED_FROM_BYTES
-                self.data = file.read() if is_small else mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+                self.is_mapped = part.size >= MAPPED_FROM_BYTES
+                self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.is_mapped else file.read()
         except FileNotFoundError as error:
             raise damage(folder, f"{part.name} is missing") from error
 

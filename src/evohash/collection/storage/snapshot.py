@@ -5,6 +5,7 @@ A row's *serial* is its position when it was added, plus the rows that compactio
 changes, so the catalog files ids and fields under it, and a compaction rewrites none of them.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from pathlib import Path
@@ -14,6 +15,7 @@ import numpy as np
 
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.ids import IntegerIds
+from evohash.collection.storage.lease import Lease
 from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
 from evohash.collection.storage.parts import OpenPart
 from evohash.collection.storage.segment import Coder, Layout, StoredSegment, block_rows, load_coder
@@ -28,6 +30,7 @@ from evohash.vectors.metric import Metric
 from evohash.vectors.rows import IndexedRows, as_slice
 
 _TABLES_IN_MEMORY = TablePolicy(n_rows=2**24)
+_FEW_IDS = 32  # so many are sooner fetched one by one
 
 
 class Serials:
@@ -71,7 +74,8 @@ class Snapshot:
         self.layout = Layout(self.folder, self.schema, self.coder, n_threads)
         self.segments = [opened.get(entry) or StoredSegment(self.layout, entry) for entry in manifest.segments]
         self.starts = np.cumsum([0, *(entry.n_rows for entry in manifest.segments)])
-        self.n_positions = int(self.starts[-1])
+        self._starts: list[int] = self.starts.tolist()
+        self.n_positions = self._starts[-1]
         self._removed_bits = self._read_removals(catalog)
         self.n_removed = int(np.bitwise_count(self._removed_bits.view(np.uint64)).sum())  # by bytes is slow
         self.filtered: dict[Any, Selection] = {}  # the rows that recent filters kept
@@ -108,6 +112,12 @@ class Snapshot:
             )
         return self.coder
 
+    @cached
+    def lease(self) -> Lease:
+        files = [file for each in self.segments for file in (*each.files.values(), *each.index_files)]
+        mapped = {file.part for file in (self.serials.file, *files) if file and file.is_mapped}
+        return Lease(self.folder, list(mapped))
+
     def check_still_whole(self) -> None:
         if self.serials.file:
             self.serials.file.check_still_whole()
@@ -124,6 +134,15 @@ class Snapshot:
         """The rows of the segments that should have a cell index, but have none or a damaged one."""
         lacking = (segment for segment in self.segments if "cells" not in segment.indexes)
         return sum(len(segment) for segment in lacking if INDEXES["cells"].wanted(segment, False))
+
+    @cached
+    def is_all_indexed(self) -> bool:
+        """Whether it has vectors, and every index that they should have."""
+        return self.keeps_vectors and not self.n_unindexed
+
+    @cached
+    def shapes_of_one(self) -> tuple[tuple[int, ...], ...]:
+        return (self.schema.n_dimensions,), (1, self.schema.n_dimensions)
 
     def measured_recall(self) -> float | None:
         """Of the default search for the 10 nearest, on sample queries. None if every row is searched exactly."""
@@ -221,9 +240,14 @@ class Snapshot:
         return positions
 
     def ids_at(self, positions: np.ndarray) -> np.ndarray:
+        """They may be the very array of the `positions`."""
+        if (shift := self._id_shift) is not None:
+            return positions + shift if shift else positions
         dtype = object if self.id_kind == "str" else np.int64
-        if self._id_shift is not None:
-            return positions + self._id_shift
+        if positions.size <= _FEW_IDS:
+            starts, segments, flat = self._starts, self.segments, positions.ravel().tolist()
+            few = [segments[i := bisect_right(starts, each) - 1].ids.at(each - starts[i]) for each in flat]
+            return np.array(few, dtype).reshape(positions.shape)
         ids = self._gather(positions.ravel(), (), dtype, lambda segment, rows: segment.ids[rows])
         return ids.reshape(positions.shape)
 

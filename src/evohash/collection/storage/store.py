@@ -4,6 +4,7 @@ Ctrl-C may land anywhere. So whatever another call could wait for is a lock of `
 """
 
 import json
+import math
 import os
 import threading
 import time
@@ -14,6 +15,7 @@ from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
+from evohash.collection.storage.lease import outlast
 from evohash.collection.storage.manifest import Manifest, Schema, SegmentEntry
 from evohash.collection.storage.old_formats import snapshot_at
 from evohash.collection.storage.replacing import acquire, create_folder, unlisted_files, writer_lock
@@ -38,7 +40,7 @@ class Store:
         self.one_rewrite = threading.RLock()  # held by a refit or a compaction
         self.claims: dict[int, set[SegmentEntry]] = {}  # the segments that each long job will replace
         self._jobs: list[Any] = []  # a lock for each change, which is held while it is under way
-        self._is_closing, self._once_listed = False, set[str]()
+        self._is_closing, self._once_listed, self._commit_time = False, set[str](), -math.inf
 
     def create(self, schema: Schema, hasher: Any) -> None:
         self.lock = writer_lock(self.folder)
@@ -112,9 +114,18 @@ class Store:
 
     def snapshot(self) -> Snapshot:
         """The latest state. It takes microseconds if no commit has ended since the last call."""
-        if (latest := self._latest) is not None and self._connected(Catalog.is_at, latest.stored):
-            latest.check_still_whole()
+        if (latest := self._latest) is not None and latest.lease.holds():
             return latest
+        return self._latest_for_sure()
+
+    def _latest_for_sure(self) -> Snapshot:
+        """Also within a change, whose commit has yet to outlast the leases."""
+        if (latest := self._latest) is not None:
+            begun = latest.lease.begin()
+            if self._connected(Catalog.is_at, latest.stored):
+                latest.check_still_whole()
+                latest.lease.grant(begun)
+                return latest
         return self.read(lambda state, _: state)
 
     def check_writable(self) -> None:
@@ -131,10 +142,13 @@ class Store:
 
     def write(self, job: Callable[[Snapshot, Catalog], None]) -> tuple[Snapshot, Snapshot]:
         def whole() -> tuple[Snapshot, Snapshot]:
-            before = self.snapshot()
+            before = self._latest_for_sure()
             self._once_listed.update(part.name for part in before.manifest.parts)
-            self._connected(lambda catalog: catalog.announcing(before.stored, lambda: job(before, catalog)))
-            return before, self.snapshot()
+            try:
+                self._connected(lambda catalog: catalog.announcing(before.stored, lambda: job(before, catalog)))
+            finally:
+                self._commit_time = time.perf_counter()
+            return before, self._latest_for_sure()
 
         return holding(self.turn, whole)
 
@@ -165,6 +179,7 @@ class Store:
             finally:
                 with suppress(OSError, ValueError):  # the next change sweeps again
                     holding(self.turn, self._sweep, job)
+                outlast(self._commit_time)
 
     def _begin(self, job: Any) -> None:
         if self._is_closing:
@@ -173,7 +188,7 @@ class Store:
 
     def _sweep(self, own_job: Any = None) -> None:
         """Delete what a change replaced or a failed one left. Only the catalog knows whether a commit happened."""
-        listed = {part.name for part in self.snapshot().manifest.parts}
+        listed = {part.name for part in self._latest_for_sure().manifest.parts}
         # A file that was never listed may be the work of a change that is still under way.
         is_alone = not any(job.locked() for job in self._jobs if job is not own_job)
         names = unlisted_files(self.folder, listed) if is_alone else self._once_listed - listed

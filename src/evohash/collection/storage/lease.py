@@ -1,0 +1,68 @@
+"""Knowing in microseconds that a snapshot is still the latest and whole, without giving up the interpreter's lock.
+
+SQLite's word that nothing was committed holds for `SECONDS`, because no writer reports a commit sooner. That needs no
+help from the file system, so it is as true in a network folder. What other programs do to the files is looked for each
+time, by calling the C library directly: `os.stat` would hand the interpreter to another thread and wait to get it back.
+"""
+
+import ctypes
+import os
+import time
+import weakref
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from evohash.collection.storage.parts import FILE_NAME, Part
+
+SECONDS = 0.001
+_MOST_FILES = 32  # each takes a descriptor
+_STATUS_BYTES = 256  # more than any system's `struct stat`
+_ZERO = ctypes.c_int64(0)
+
+_libc: Any = ctypes.PyDLL(None) if os.name == "posix" else None
+if _can_look := hasattr(_libc, "stat"):
+    _stat, _seek = _libc.stat, _libc.lseek
+    _seek.restype = ctypes.c_int64
+
+
+def outlast(commit_time: float) -> None:
+    """Return once every lease that began before this `perf_counter` has ended."""
+    while (left := commit_time + SECONDS - perf_counter()) > 0:
+        time.sleep(left)
+
+
+class Lease:
+    """On a commit whose `mapped` files would kill the process if they were cut."""
+
+    def __init__(self, folder: Path, mapped: Sequence[Part]) -> None:
+        self._path, self._status = os.fsencode(folder / FILE_NAME), ctypes.create_string_buffer(_STATUS_BYTES)
+        self._end, self._seen, self._sizes, self._is_possible = 0.0, b"", list[tuple[int, int]](), False
+        weakref.finalize(self, _close, self._sizes)
+        if _can_look and len(mapped) <= _MOST_FILES:
+            with suppress(OSError):  # a later commit has deleted one
+                self._sizes.extend((os.open(folder / part.name, os.O_RDONLY), part.size) for part in mapped)
+                self._is_possible = True
+
+    def begin(self) -> tuple[float, bytes]:
+        """Call it before the full checks, and pass the result to `grant` if they succeed."""
+        is_there = self._is_possible and not _stat(self._path, self._status)
+        return perf_counter() + SECONDS if is_there else 0.0, self._status.raw
+
+    def grant(self, begun: tuple[float, bytes]) -> None:
+        self._end, self._seen = begun
+
+    def holds(self) -> bool:
+        if perf_counter() >= self._end or _stat(self._path, self._status) or self._status.raw != self._seen:
+            return False
+        for descriptor, size in self._sizes:  # noqa: SIM110 - quicker than `all`
+            if _seek(descriptor, _ZERO, os.SEEK_END) != size:
+                return False
+        return True
+
+
+def _close(sizes: list[tuple[int, int]]) -> None:
+    for descriptor, _ in sizes:
+        os.close(descriptor)
