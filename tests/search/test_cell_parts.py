@@ -10,15 +10,15 @@ from scipy.spatial.distance import cdist
 
 from evohash.search.cells import kmeans
 from evohash.search.cells.build import build_cells
-from evohash.search.cells.centres import Centres, blank_gaps, measure_gaps
-from evohash.search.cells.estimates import lows_of
+from evohash.search.cells.byte_matrix import ByteMatrix, Room, rounded
+from evohash.search.cells.centres import Centres, _find_nearest
 from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels, compare
 from evohash.search.cells.residual_code import ResidualCode, improve_signs, learn_code
 from evohash.search.cells.space import Space
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
-from evohash.simd.cell_panels import equal_in_panel, least
+from evohash.simd.cell_panels import GROUP, PANEL, add_products_of_group, add_products_of_one, equal_in_panel, least
 from evohash.simd.cell_rows import ROW_TYPES
 from evohash.vectors.metric import Metric
 
@@ -42,14 +42,39 @@ def test_panels_give_products_and_distances_whatever_the_batch(is_product):
 def test_gaps_are_exact_near_the_least_and_close_elsewhere(by_product):
     points, vectors = normal(43, 7) + 3, normal(70, 7, seed=1) + 3
     points /= np.linalg.norm(points, axis=1, keepdims=True) if by_product else 1
-    fields = tuple(Centres.of(vectors, by_product))
-    gaps, least_gaps = blank_gaps(fields, 43)
-    measure_gaps(fields, points, gaps, least_gaps)
+    centres, room = Centres.of(vectors, by_product), Room.of(43, 7)
+    gaps, least_gaps = centres.blank_gaps(43)
+    _find_nearest(centres.address, room.address, points, gaps, least_gaps, *centres.nearest(points))
     expected = -2 * points @ vectors.T if by_product else cdist(points, vectors, "sqeuclidean")
     beyond = expected - expected.min(axis=1, keepdims=True)
-    assert (np.abs(gaps[:, :70] - expected) <= 0.05 * beyond + 1e-5).all()
+    assert (np.abs(gaps[:, :70] - expected) <= 0.3 * beyond + 1e-5).all()
     assert np.isinf(gaps[:, 70:]).all()
     np.testing.assert_array_equal(least_gaps[:, :3], gaps.reshape(43, 3, -1).min(axis=2))
+
+
+@numba.njit
+def _byte_products(points, own_steps, panel, steps, together, alone):
+    add_products_of_group(points, points.shape[1], own_steps, panel, steps, together, PANEL)
+    add_products_of_one(points[3], 0, own_steps[3:], panel, steps, alone, 0)
+
+
+def test_products_with_bytes_are_exact_in_any_batch():
+    rng, (together, alone) = np.random.default_rng(0), np.ones((2, GROUP, PANEL), np.float32)
+    points, vectors = rng.integers(-999, 999, (GROUP, 25), np.int16), rng.integers(-127, 128, (PANEL, 24), np.int8)
+    panel = vectors.reshape(PANEL, 12, 2).transpose(1, 0, 2).reshape(12, -1)
+    own_steps, steps = (np.float32(2.0 ** rng.integers(3, size=size)) for size in (GROUP, PANEL))
+    _byte_products(points, own_steps, panel, steps, together, alone)
+    np.testing.assert_array_equal(together, 1 + np.int64(points[:, :24]) @ vectors.T * np.outer(own_steps, steps))
+    np.testing.assert_array_equal(alone[0], together[3])
+
+
+def test_a_byte_matrix_keeps_small_dimensions_and_each_band_to_itself():
+    sizes = np.geomspace(1, 1e-4, 11, dtype=np.float32)
+    points, first, second = normal(41, 21) / np.r_[sizes, sizes[:10]], normal(32, 11, seed=1), normal(50, 11, seed=2)
+    found = ByteMatrix.of(np.vstack([first, second]) * sizes, 21, np.array([0, 11, 11])).times(points)
+    for held, tolerance in (np.asarray, 0.05), (rounded, 1e-4):
+        expected = np.hstack([points[:, :11] @ held(first * sizes).T, points[:, 11:] @ held(second * sizes)[:, :10].T])
+        assert np.linalg.norm(found - np.pad(expected, [(0, 0), (0, 14)])) < tolerance * np.linalg.norm(expected)
 
 
 @numba.njit
@@ -89,7 +114,7 @@ def test_a_block_gives_the_lows_of_its_rows(n_bits):
 def test_other_instruction_sets_agree(name):
     tests = (
         "test_panels_give_products_and_distances_whatever_the_batch",
-        "test_gaps_are_exact_near_the_least_and_close_elsewhere",
+        "test_products_with_bytes_are_exact_in_any_batch",
         "test_a_block_gives_the_lows_of_its_rows",
     )
     run_on(name, *(f"{__file__}::{test}" for test in tests))
@@ -168,6 +193,7 @@ def test_a_learnt_code_beats_the_signs_of_the_dimensions():
 
 def test_building_an_index_holds_no_sample_of_the_rows(monkeypatch):
     monkeypatch.setattr("evohash.search.cells.codebook.MOST_BITS", 192)
+    monkeypatch.setattr("evohash.search.cells.index._BATCH_BYTES", 2**20)
     rows, peaks = normal(24_000, 400), []
     for count in (4000, 4000, len(rows)):  # the first loads the kernels
         tracemalloc.start()
@@ -182,16 +208,15 @@ def test_estimates_lie_within_their_error_bars_in_both_kinds_of_cell(name):
     rows, metric = normal(4000, 32), Metric.named(name)
     rows[::4] = 0.1 * rows[::4] + 5  # a small cloud far out, whose cells need tables of their own
     queries = np.float64(rows[:10] + 0.05 * normal(10, 32, seed=1))
-    cells, slots = CellIndex(build_cells(rows, metric), rows, metric).cells, np.tile(np.arange(4000), (10, 1))
-    owners, lows = np.searchsorted(cells.starts, slots, "right") - 1, np.empty((2, 10, 4000), np.float32)
-    lows_of(tuple(cells), queries, slots, owners, lows)
+    index, slots = CellIndex(build_cells(rows, metric), rows, metric), np.tile(np.arange(4000), (10, 1))
+    lows, owners, scale = index.lows(queries, slots), index.slots.cells_at(slots), index.book.space.scale
     if name == "dot":
-        true = -2 * cells.scale * queries @ rows[cells.rows].T / np.linalg.norm(queries, axis=1, keepdims=True)
+        true = -2 * scale * queries @ rows[index.slots.rows].T / np.linalg.norm(queries, axis=1, keepdims=True)
     else:
-        true = cells.scale**2 * cdist(queries, rows[cells.rows], "sqeuclidean")
+        true = scale**2 * cdist(queries, rows[index.slots.rows], "sqeuclidean")
     in_errors = (lows[0] - true) / (lows[0] - lows[1])
     for is_central in (0, 1):
-        some = in_errors[(cells.is_central[owners] == is_central) & (lows[0] > lows[1])]
+        some = in_errors[(index.book.arrays["is_central"][owners] == is_central) & (lows[0] > lows[1])]
         assert len(some) > 5000
         assert abs(some.mean()) < 0.5
         assert 0.3 < some.std() < 1.5

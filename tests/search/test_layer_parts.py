@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 from instruction_sets import OTHER_SETS, run_on
 
-from evohash.search.cells.panels import as_panels
-from evohash.search.cells.refining import project
 from evohash.search.cells.slots import Records, Slots
 from evohash.search.layers.axes import Axes
 from evohash.search.layers.recall import shaken_recall
@@ -107,14 +105,6 @@ def test_bits_go_where_errors_are_large_and_queries_look():
     assert arrays["runs"].tolist() == [[4, 1], [2, 1]]
     kept = errors @ arrays["second_encoder"].T @ arrays["second_decoder"]
     assert np.square(kept - errors).mean(axis=0).reshape(3, 16).mean(axis=1) == pytest.approx([0, 0, 1], abs=0.15)
-
-
-def test_each_band_is_projected_on_its_own_axes():
-    points, first, second = normal(11, 19), normal(32, 10, seed=1), normal(64, 10, seed=2)
-    found = project(points, as_panels(np.vstack([first, second])), np.array([0, 1, 3]))
-    np.testing.assert_allclose(
-        found, np.hstack([points[:, :10] @ first.T, points[:, 10:] @ second[:, :9].T]), atol=1e-5
-    )
 
 
 def test_shaking_swaps_near_estimates_but_never_copies():

@@ -3,16 +3,17 @@
 Each result is summed over the coordinates in order, so it is the same for a point alone and in a group.
 """
 
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 from llvmlite import ir
 
-from evohash.simd.generic import F32, I16, I32, I64, Emitter
+from evohash.simd.generic import F32, I8, I16, I32, I64, Emitter
 from evohash.simd.operation import Array, Bool, Float, Floats, Int, Matrix, operation
 
 PANEL = 32
 GROUP = 8
+PAIRS_AT_ONCE = 4
 
 _PANEL = ir.VectorType(F32, PANEL)
 
@@ -56,44 +57,45 @@ def _comparison(count: int) -> Any:
 compare_one, compare_group = _comparison(1), _comparison(GROUP)
 
 
-def _rough_gaps(count: int) -> Any:
+def _byte_products(count: int) -> Any:
     @operation
-    def rough_gaps(
-        v: Emitter, points: Array, own_terms: Floats, panel: Matrix, terms: Floats, out: Floats, pitch: Int
+    def add_products(
+        v: Emitter, points: Array, length: Int, own_steps: Floats, panel: Matrix, steps: Floats, out: Floats, pitch: Int
     ) -> None:
-        """own_terms[0] + terms[0] + own_terms[1] * terms[1] * product, for consecutive points of int16.
+        """Add own step * step * product to `out`, for points of int16 that lie `length` apart.
 
-        The panel holds pairs of coordinates, of int16 too. Each point has two terms, and each vector likewise.
+        The panel is of int8: (pairs of coordinates, 2 * PANEL). The pairs are a multiple of PAIRS_AT_ONCE.
         """
         (vectors, n_pairs, _), builder, lanes = panel, v.builder, v.register_bytes // 4
-        pairs, at_once, places = (
-            builder.bitcast(points, I32.as_pointer()),
-            _points_at_once(v, count),
-            range(0, PANEL, lanes),
-        )
+        at_once, places = _points_at_once(v, count), range(0, PANEL, lanes)
+        # A sum waits for its last step, so one point needs several to keep the processor busy.
+        n_sums = PAIRS_AT_ONCE if count == 1 and lanes == 16 else 1
         with v.steps(count, at_once) as first:
             numbers = [builder.add(first, I64(number)) for number in range(at_once)]
-            totals = [[v.variable(ir.VectorType(I32, lanes)(None)) for _ in places] for _ in numbers]
-            with v.steps(n_pairs, 1) as pair:
-                line = v.advance(vectors, builder.mul(pair, I64(2 * PANEL)))
-                theirs = [v.load(v.advance(line, 2 * place), ir.VectorType(I16, 2 * lanes)) for place in places]
-                for number, sums in zip(numbers, totals, strict=True):
-                    own = builder.load(v.advance(pairs, builder.add(builder.mul(number, n_pairs), pair)))
-                    own = v.view(v.repeat(own, lanes), I16)
-                    for total, part in zip(sums, theirs, strict=True):
-                        builder.store(builder.add(builder.load(total), v.multiply_pairs(part, own)), total)
-            bases, steps = v.load(terms, _PANEL), v.load(v.advance(terms, PANEL), _PANEL)
-            for number, sums in zip(numbers, totals, strict=True):
-                own = v.advance(own_terms, builder.mul(number, I64(2)))
-                base, step = (v.repeat(builder.load(v.advance(own, n)), PANEL) for n in (0, 1))
-                products = builder.fmul(builder.sitofp(v.join(list(map(builder.load, sums))), _PANEL), steps)
-                gaps = v.lanewise("fmuladd", products, step, builder.fadd(bases, base))
-                v.store(gaps, v.advance(out, builder.mul(number, pitch)))
+            starts = [v.advance(points, builder.mul(number, length)) for number in numbers]
+            zeros = ir.VectorType(I32, lanes)(None)
+            totals = [[[v.variable(zeros) for _ in places] for _ in numbers] for _ in range(n_sums)]
+            with v.steps(n_pairs, n_sums) as first_pair:
+                for step, all_sums in enumerate(totals):
+                    column = builder.mul(builder.add(first_pair, I64(step)), I64(2))
+                    line = v.advance(vectors, builder.mul(column, I64(PANEL)))
+                    narrow = [v.load(v.advance(line, 2 * place), ir.VectorType(I8, 2 * lanes)) for place in places]
+                    theirs = [builder.sext(part, ir.VectorType(I16, 2 * lanes)) for part in narrow]
+                    for start, sums in zip(starts, all_sums, strict=True):
+                        own = v.view(v.repeat(v.load(v.advance(start, column), I32), lanes), I16)
+                        for total, part in zip(sums, theirs, strict=True):
+                            builder.store(builder.add(builder.load(total), v.multiply_pairs(part, own)), total)
+            for number, *sums in zip(numbers, *totals, strict=True):
+                whole = reduce(builder.add, [v.join(list(map(builder.load, each))) for each in sums])
+                products = builder.fmul(builder.sitofp(whole, _PANEL), v.load(steps, _PANEL))
+                own = v.repeat(builder.load(v.advance(own_steps, number)), PANEL)
+                place = v.advance(out, builder.mul(number, pitch))
+                v.store(v.lanewise("fmuladd", products, own, v.load(place, _PANEL)), place)
 
-    return rough_gaps
+    return add_products
 
 
-rough_gaps_of_one, rough_gaps_of_group = _rough_gaps(1), _rough_gaps(GROUP)
+add_products_of_one, add_products_of_group = _byte_products(1), _byte_products(GROUP)
 
 
 def _lesser(v: Emitter, first: Any, second: Any) -> Any:

@@ -14,7 +14,7 @@ from evohash.vectors.metric import Metric
 
 
 def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndarray:
-    """The bytes of an index of up to MAX_ROWS finite vectors. It learns and measures on distinct ones."""
+    """The bytes of an index of finite vectors. It learns and measures on distinct ones."""
     n_rows, width = vectors.shape
     with serial_blas(), task("Indexing", 4 * n_rows) as advance:
         book, cells, *_ = learnt = learn_cells(vectors, metric, bit_count(width), n_jobs, advance)

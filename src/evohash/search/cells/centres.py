@@ -1,101 +1,87 @@
 """The *gap* from a point to every centre: their squared distance, or -2 times their inner product.
 
-Gaps come from 16-bit copies, at a third of the cost. Those near a point's least are then made exact, so the nearest
-centre is the true one, and any other gap is off by at most a few hundredths of its distance from the least.
+Gaps come from copies of the centres in bytes. Those near a point's least are then made exact, so the nearest centre is
+the true one, and any other gap is off by at most a small part of its distance from the least.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
-from evohash.runtime.jit import callee, kernel
+from evohash.runtime.jit import bare_kernel, callee
+from evohash.search.cells.byte_matrix import COPY_LENGTH, ByteMatrix, Room, add_products
 from evohash.search.cells.panels import place_of
-from evohash.simd.cell_panels import GROUP, PANEL, least, rough_gaps_of_group, rough_gaps_of_one
+from evohash.simd.cell_panels import PANEL, least
 from evohash.simd.distances import inner_products, squared_gap
 from evohash.simd.memory import aligned
+from evohash.simd.records import Floats1, Floats2, Record, record_at
 
-_LENGTH = 32_000  # of a 16-bit copy: no product overflows int32
-_EXACT_WITHIN = 2.0**-9  # times the squared size of the terms
-_POINTS_AT_ONCE = 4 * GROUP
+_EXACT_WITHIN = 12  # standard errors
+_POINTS_AT_ONCE = 32
 
 
-class Centres(NamedTuple):
-    """Kernels take it as a plain tuple."""
-
-    vectors: np.ndarray
-    panels: np.ndarray  # int16 (panels, pairs of dimensions, 2 * PANEL)
-    terms: np.ndarray  # (panels, 2, PANEL): what each adds to a gap by itself, and the worth of 1 in its copy
-    by_product: bool
-    longest: float
+class Centres(Record):
+    vectors: Floats2
+    matrix: ByteMatrix  # times -2
+    squares: Floats1  # what each adds to a gap by itself: infinite beyond the last
+    widest_steps: Floats1  # of each panel
+    by_product: int
 
     @classmethod
     def of(cls, vectors: np.ndarray, by_product: bool = False) -> "Centres":
-        (count, width), vectors = vectors.shape, np.array(vectors, np.float32, order="C")
-        squares = np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64)
-        steps, n_panels, n_pairs = np.sqrt(squares + 1e-60) / _LENGTH, -(-count // PANEL), (width + 1) // 2
-        copies, terms = np.zeros((n_panels * PANEL, 2 * n_pairs), np.int16), np.zeros((2, n_panels * PANEL), np.float32)
-        copies[:count, :width] = np.rint(vectors / steps[:, None])
-        terms[0, :count], terms[0, count:], terms[1, :count] = 0 if by_product else squares, np.inf, steps
-        panels = aligned((n_panels, n_pairs, 2 * PANEL), np.int16)
-        panels.view(np.int32)[:] = copies.view(np.int32).reshape(n_panels, PANEL, n_pairs).transpose(0, 2, 1)
-        terms = terms.reshape(2, n_panels, PANEL).transpose(1, 0, 2).copy()
-        return cls(vectors, panels, terms, by_product, float(np.sqrt(squares.max())))
+        vectors = np.ascontiguousarray(vectors, np.float32)
+        matrix = ByteMatrix.of(vectors, vectors.shape[1], factor=-2)
+        squares = np.full(len(matrix.steps), np.inf, np.float32)
+        squares[: len(vectors)] = 0 if by_product else np.einsum("ij,ij->i", vectors, vectors)
+        widest = -matrix.steps.reshape(-1, PANEL).min(axis=1)
+        return cls(vectors=vectors, matrix=matrix, squares=squares, widest_steps=widest, by_product=by_product)
 
+    def blank_gaps(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """For so many points, room for all gaps, and for the least of each panel."""
+        n_panels = len(self.widest_steps)
+        least_gaps = np.full((count, n_panels + -n_panels % PANEL), np.inf, np.float32)
+        return aligned((count, PANEL * n_panels), np.float32), least_gaps
 
-@kernel
-def measure_gaps(fields: tuple, points: np.ndarray, gaps: np.ndarray, least_gaps: np.ndarray) -> None:
-    """Fill a line of `gaps` for each point, infinite beyond the centres, and of `least_gaps`, those of each panel."""
-    centres = Centres(*fields)
-    n_panels, n_pairs, _ = centres.panels.shape
-    copies = np.zeros((min(len(points), _POINTS_AT_ONCE), 2 * n_pairs), np.int16)
-    own_terms = np.empty((len(copies), 2), np.float32)
-    for first in range(0, len(points), _POINTS_AT_ONCE):
-        count = min(_POINTS_AT_ONCE, len(points) - first)
-        for number in range(count):
-            _copy(points[first + number], centres.by_product, copies[number], own_terms[number])
-        for panel in range(n_panels):
-            _fill_panel(centres, panel, copies[:count], own_terms, gaps[first:])
-        for point in range(first, first + count):
-            _make_exact(centres, points[point], own_terms[point - first, 0], gaps[point], least_gaps[point])
+    def nearest(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For float32 points, the int32 number of the nearest centre and their gap."""
+        numbers, gaps = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
+        points, room = np.require(points, np.float32, ["C", "W", "E"]), Room.of(_POINTS_AT_ONCE, points.shape[1])
+        _find_nearest(self.address, room.address, points, *self.blank_gaps(_POINTS_AT_ONCE), numbers, gaps)
+        return numbers, gaps
 
 
 @callee
-def _copy(point: np.ndarray, by_product: bool, copy: np.ndarray, terms: np.ndarray) -> None:
-    square = inner_products(point, point)[0]
-    step = np.sqrt(square + np.float32(1e-30)) / np.float32(_LENGTH)
-    per_step = np.float32(1) / step
-    for column in range(len(point)):
-        copy[column] = np.int32(np.rint(point[column] * per_step))
-    terms[0], terms[1] = 0 if by_product else square, -2 * step
+def measure_gaps(centres: Centres, room: Room, points: np.ndarray, gaps: np.ndarray, least_gaps: np.ndarray) -> None:
+    """Fill a line of both for each point."""
+    squares = centres.squares
+    for point in range(len(points)):
+        line = gaps[point]
+        own = np.float32(0) if centres.by_product else inner_products(points[point], points[point])[0]
+        for centre in range(len(line)):
+            line[centre] = own + squares[centre]
+    add_products(centres.matrix, room, points, gaps, len(points) < 0)
+    for point in range(len(points)):
+        reach = room.steps[point] * np.float32(_EXACT_WITHIN * COPY_LENGTH / 12**0.5)
+        _make_exact(centres, points[point], reach, gaps[point], least_gaps[point])
 
 
 @callee
-def _fill_panel(centres: Centres, panel: int, copies: np.ndarray, own_terms: np.ndarray, gaps: np.ndarray) -> None:
-    theirs, terms, point, at = centres.panels[panel], centres.terms[panel], 0, PANEL * panel
-    while point + GROUP <= len(copies):
-        rough_gaps_of_group(copies[point], own_terms[point], theirs, terms, gaps[point, at:], gaps.shape[1])
-        point += GROUP
-    while point < len(copies):
-        rough_gaps_of_one(copies[point], own_terms[point], theirs, terms, gaps[point, at:], 0)
-        point += 1
+def exact_gap(centres: Centres, point: np.ndarray, centre: int) -> float:
+    theirs = centres.vectors[centre]
+    return np.float32(-2) * inner_products(point, theirs)[0] if centres.by_product else squared_gap(point, theirs)
 
 
 @callee
-def _make_exact(centres: Centres, point: np.ndarray, square: float, gaps: np.ndarray, least_gaps: np.ndarray) -> None:
-    lowest = np.float32(np.inf)
-    for panel in range(len(centres.panels)):
+def _make_exact(centres: Centres, point: np.ndarray, reach: float, gaps: np.ndarray, least_gaps: np.ndarray) -> None:
+    """A gap may be off by `reach` times its centre's step."""
+    widest, steps = centres.widest_steps, centres.matrix.steps
+    for panel in range(len(widest)):
         least_gaps[panel] = least(gaps, PANEL * panel, PANEL)
-        lowest = min(lowest, least_gaps[panel])
-    size = 2 * centres.longest if centres.by_product else (np.sqrt(square) + np.sqrt(abs(lowest))) ** 2
-    limit = lowest + _EXACT_WITHIN * size
-    for panel in range(len(centres.panels)):
-        if least_gaps[panel] <= limit:
+    first = nearest_in(gaps, least_gaps, least(least_gaps, 0, len(least_gaps)))
+    limit = gaps[first] - reach * steps[first] + np.float32(1e-6) * abs(gaps[first])
+    for panel in range(len(widest)):
+        if least_gaps[panel] - reach * widest[panel] <= limit:
             for centre in range(PANEL * panel, min(PANEL * (panel + 1), len(centres.vectors))):
-                if gaps[centre] <= limit:
-                    theirs = centres.vectors[centre]
-                    gaps[centre] = (
-                        -2 * inner_products(point, theirs)[0] if centres.by_product else squared_gap(point, theirs)
-                    )
+                if gaps[centre] + reach * steps[centre] <= limit:
+                    gaps[centre] = exact_gap(centres, point, centre)
             least_gaps[panel] = least(gaps, PANEL * panel, PANEL)
 
 
@@ -105,22 +91,19 @@ def nearest_in(gaps: np.ndarray, least_gaps: np.ndarray, gap: float) -> int:
     return place_of(gaps, PANEL * place_of(least_gaps, 0, len(least_gaps), gap), PANEL, gap)
 
 
-@kernel
-def blank_gaps(fields: tuple, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Room for what `measure_gaps` gives."""
-    n_panels = len(fields[1])
-    return np.empty((count, PANEL * n_panels), np.float32), np.full(
-        (count, n_panels + -n_panels % PANEL), np.inf, np.float32
-    )
-
-
-@kernel
-def find_nearest(fields: tuple, points: np.ndarray, numbers: np.ndarray, squares: np.ndarray) -> None:
-    """For each point, the number of the nearest centre and their gap."""
-    gaps, least_gaps = blank_gaps(fields, _POINTS_AT_ONCE)
-    for first in range(0, len(points), _POINTS_AT_ONCE):
-        some = points[first : first + _POINTS_AT_ONCE]
-        measure_gaps(fields, some, gaps, least_gaps)
+@bare_kernel
+def _find_nearest(
+    centres: int,
+    room: int,
+    points: np.ndarray,
+    gaps: np.ndarray,
+    least_gaps: np.ndarray,
+    numbers: np.ndarray,
+    squares: np.ndarray,
+) -> None:
+    for first in range(0, len(points), len(gaps)):
+        some = points[first : first + len(gaps)]
+        measure_gaps(record_at(Centres, centres), record_at(Room, room), some, gaps, least_gaps)
         for point in range(len(some)):
             squares[first + point] = least(least_gaps[point], 0, least_gaps.shape[1])
             numbers[first + point] = nearest_in(gaps[point], least_gaps[point], squares[first + point])

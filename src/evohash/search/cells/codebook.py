@@ -12,7 +12,8 @@ from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_imap, thread_map
 from evohash.search.cells import kmeans
 from evohash.search.cells.centres import Centres
-from evohash.search.cells.panels import as_panels, projected
+from evohash.search.cells.panels import as_panels
+from evohash.search.cells.prepared import Book
 from evohash.search.cells.residual_code import ResidualCode, learn_code
 from evohash.search.cells.slots import Records
 from evohash.search.cells.space import Space, block_rows
@@ -26,7 +27,7 @@ MOST_BITS = 768
 _SAMPLE_VALUES = 2**26
 _CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
 _UPHILL_FLIPS = 8
-_LEAST_GAIN_QUANTILE, _LIKELY_LEAST_SHARE = 0.02, 0.78
+_LEAST_GAIN_QUANTILE = 0.02
 _CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
 _TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
 
@@ -48,13 +49,9 @@ class CellCodebook:
         self.centres, self.n_bits = arrays["centres"], PANEL * len(arrays["decoder"])
 
     @cached
-    def for_kernel(self) -> tuple:
-        """The first fields of `Cells`. Made at the first search, so that opening a collection stays quick."""
-        centres, decoder = Centres.of(self.centres, self.metric.is_inner_product), self.arrays["decoder"]
-        least_gain = self.arrays["least_gain"].item() or _likely_least_gain(decoder)
-        squares = np.square(centres.vectors, dtype=np.float64).sum(axis=1)
-        rest = decoder, least_gain, self.arrays["is_central"], projected(centres.vectors, decoder), squares
-        return *self.space, tuple(centres), *rest
+    def for_kernel(self) -> Book:
+        """Made at the first search, so that opening a collection stays quick."""
+        return Book.of(self.space, self.arrays)
 
     @cached
     def code(self) -> ResidualCode:
@@ -152,13 +149,6 @@ def _least_gain(points: np.ndarray, centres: np.ndarray, decoder: np.ndarray, me
         own *= (row_products(points, own) / np.maximum(row_products(own, own), 1e-20))[:, None]
     gains = np.square(_lengths(_directions(points - own) @ decoder.T))
     return float(np.quantile(gains[gains > 0], _LEAST_GAIN_QUANTILE)) if gains.any() else 0.0
-
-
-def _likely_least_gain(decoder: np.ndarray) -> float:
-    """For an index of version 1, which measured none: from |WᵀW|² / |W|² and the share that W spans."""
-    (n_panels, width, _), some = decoder.shape, np.ascontiguousarray(decoder[0].T)  # all columns are alike
-    usual = np.square(projected(some, decoder), dtype=np.float64).sum() / (np.square(some).sum() + 1e-30)
-    return float(_LIKELY_LEAST_SHARE * usual * min(1, PANEL * n_panels / width))
 
 
 def _points(space: Space, rows: Rows, numbers: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Searching rows that lie in cells: how queries are batched, and by which rule they stop."""
 
+from collections.abc import Sequence
 from functools import lru_cache, partial
 from math import ceil, log
 from typing import Any, NamedTuple
@@ -10,19 +11,25 @@ from evohash.runtime.locks import cached
 from evohash.runtime.threads import spans, thread_count, thread_map
 from evohash.search.cells import kernel
 from evohash.search.cells.codebook import CellCodebook
-from evohash.search.cells.estimates import Cells
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS, Sizes, has_old_rules, read_header
+from evohash.search.cells.prepared import Batch, Index
 from evohash.search.cells.slots import Slots
-from evohash.search.cells.space import StoredRows
+from evohash.search.cells.stopping import Rule
 from evohash.search.hits import Hits
 from evohash.search.segments import read_only
+from evohash.simd.cell_rows import ROW_TYPES
 from evohash.vectors.metric import Metric
 
 HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
-_BATCH_QUERIES, _BATCH_BYTES = 512, 2**26
+_BATCH_QUERIES, _BATCH_BYTES = 512, 2**25
 _QUERIES_FOR_A_THREAD = 8
 _LEAST_CAPACITY = 2048
+_ROW_TYPES = {np.dtype(name): number for number, name in enumerate(ROW_TYPES)}
+
+# Room for few queries is kept with the codebook. Of the larger, the process keeps the last that each thread has used.
+_FEW_QUERIES, _USUAL_K = 8, 128
+_LARGE_SPARES: list[tuple] = []
 _WIDEST_REMOTENESS = 3.0
 _EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
 
@@ -38,31 +45,29 @@ NO_LIMITS = Limits()
 
 
 class CellScan:
-    """Rows in cells, and what a search measures the nearest on: `stored` vectors, or their bytes of a `second` layer.
+    """Rows in cells, and what a search measures the nearest on: `stored` vectors, or their bytes of a second layer.
 
+    Rows are counted through all of `stored`. Each of the `parts` is the slots of some, and the number of its row 0.
     The `rules` were measured on `n_measured` rows.
     """
 
     def __init__(
         self,
         book: CellCodebook,
-        slots: Slots,
-        stored: np.ndarray,
+        parts: Sequence[tuple[Slots, int]],
+        stored: Sequence[np.ndarray],
         rules: tuple[np.ndarray, np.ndarray],
         n_measured: int,
     ) -> None:
-        self.book, self.slots, self.rules, self._stored = book, slots, rules[0], tuple(StoredRows.of(stored))
-        self._capacity = max(_LEAST_CAPACITY, int(np.diff(slots.starts).max()))
+        self.book, self.parts, self.slots, self.stored, self.rules = book, parts, parts[0][0], stored, rules[0]
         # No method: a cycle through the cache would keep the files mapped.
-        self.rule = lru_cache(64)(partial(_rule, *rules, n_measured, len(stored)))
+        self.rule = lru_cache(64)(partial(_rule, *rules, n_measured, sum(len(slots.rows) for slots, _ in parts)))
 
     @cached
-    def cells(self) -> Cells:
-        return Cells(*self.book.for_kernel, *(read_only(each).reshape(each.shape) for each in self.slots))
-
-    @property
-    def second(self) -> tuple | None:
-        return None
+    def _for_kernel(self) -> tuple[Index, int]:
+        """With the candidates that a query needs room for."""
+        index = Index.of(self.book.for_kernel, self.parts, self.stored)
+        return index, _LEAST_CAPACITY * -(-int(index.sizes.max()) // _LEAST_CAPACITY)
 
     def measured_recall(self, recall: float, k: int = 10) -> float:
         """What the index's sample queries reach when `recall` is asked for."""
@@ -79,7 +84,7 @@ class CellScan:
         limits: Limits = NO_LIMITS,
     ) -> Hits:
         """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
-        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, limits=limits)[:2]
+        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits)[:2]
 
     def run(
         self,
@@ -92,36 +97,44 @@ class CellScan:
         limits: Limits = NO_LIMITS,
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """`nearest` under a given rule, and the number of rows scanned."""
-        queries = np.array(queries, np.float64, order="C")
-        distances, rows = np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
-        mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
-
-        index = (
-            tuple(self.cells),
-            self._stored,
-            self.second,
-        )  # Numba takes a plain tuple several times as fast as a named one
+        count, mask = len(queries), _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
+        found = np.empty((count, k)), np.empty((count, k), np.int64)
+        if count == 1:
+            return *found, self._search(queries, rule, *limits, mask, trace, *found)
 
         def search(span: slice) -> int:
-            return kernel.search(
-                *index,
-                queries[span],
-                rule,
-                limits.beyond[span],
-                limits.may_defer,
-                mask,
-                self._capacity,
-                trace[span],
-                distances[span],
-                rows[span],
-            )
+            own = limits.beyond[span], limits.may_defer, mask, trace[span], found[0][span], found[1][span]
+            return self._search(queries[span], rule, *own)
 
-        if len(queries) == 1:
-            return distances, rows, search(slice(1))
-        threads = max(1, min(thread_count(n_jobs), len(queries) // _QUERIES_FOR_A_THREAD))
-        most = min(_BATCH_QUERIES, _BATCH_BYTES // (8 * (self._capacity + k) + 24 * len(self.slots.starts)) + 1)
-        n_batches = threads * ceil(len(queries) / (threads * most))
-        return distances, rows, sum(thread_map(search, spans(len(queries), ceil(len(queries) / n_batches)), threads))
+        (index, capacity), threads = self._for_kernel, max(1, min(thread_count(n_jobs), count // _QUERIES_FOR_A_THREAD))
+        most = min(_BATCH_QUERIES, _BATCH_BYTES // Batch.bytes_for_a_query(index.book, k, capacity) + 1)
+        n_batches = threads * ceil(count / (threads * most))
+        return *found, sum(thread_map(search, spans(count, ceil(count / n_batches)), threads))
+
+    def _search(self, queries: np.ndarray, *arguments: Any) -> int:
+        (index, capacity), (count, k) = self._for_kernel, arguments[-1].shape
+        if (row_type := _ROW_TYPES.get(queries.dtype)) is None:
+            queries, row_type = queries.astype(np.float64), _ROW_TYPES[np.dtype(np.float64)]
+        spares = index.book.spares if count <= _FEW_QUERIES and k <= _USUAL_K else _LARGE_SPARES
+        try:
+            shape, most_queries, most_k, batch = spares.pop()
+        except IndexError:
+            shape = most_queries = most_k = None
+        if shape != (index.book.shape, capacity) or most_queries < count or most_k < k:
+            shape, most_queries, most_k = (index.book.shape, capacity), count, max(k, _USUAL_K)
+            batch = Batch.of(index.book, count, most_k, capacity)
+        vectors = np.frombuffer(queries.tobytes(), np.uint8)  # a cast would give up the interpreter's lock
+        scanned = kernel.search(index.address, batch.address, vectors, row_type, *arguments)
+        if k <= capacity:
+            spares.append((shape, most_queries, most_k, batch))
+        return scanned
+
+    def lows(self, queries: np.ndarray, slots: np.ndarray, n_jobs: int = 1) -> tuple[np.ndarray, np.ndarray]:
+        """For each query's slots of the first part, the estimates, and those less one error."""
+        trace = np.empty((len(slots), kernel.SLOTS + 1, slots.shape[1]))
+        trace[:, kernel.CELLS], trace[:, kernel.SLOTS] = self.slots.cells_at(slots), slots
+        self.run(queries, 1, (0.0,) * len(Rule._fields), None, n_jobs, trace)
+        return trace[:, kernel.ESTIMATES], trace[:, kernel.LOWS]
 
 
 class CellIndex(CellScan):
@@ -137,7 +150,9 @@ class CellIndex(CellScan):
         if self.is_outdated and not metric.is_inner_product:
             # Its sample may have been mostly copies, beside which every real query is to count as strange.
             remoteness = np.minimum(remoteness, remoteness[:, :1] + _WIDEST_REMOTENESS)
-        super().__init__(CellCodebook(metric, views), slots, vectors, (views["rules"], remoteness), len(vectors))
+        super().__init__(
+            CellCodebook(metric, views), [(slots, 0)], [vectors], (views["rules"], remoteness), len(vectors)
+        )
 
 
 def _rule(

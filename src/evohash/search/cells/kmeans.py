@@ -6,7 +6,7 @@ import numpy as np
 
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans, thread_imap, thread_map
-from evohash.search.cells.centres import Centres, find_nearest
+from evohash.search.cells.centres import Centres
 from evohash.search.cells.space import block_rows
 from evohash.vectors.rows import ComputedRows, Rows
 
@@ -18,9 +18,7 @@ _STARVED_SHARE = 0.2
 
 def nearest_centres(points: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
     """For float32 points, the int32 number of the nearest centre and the squared distance to it."""
-    cells, squares = np.empty(len(points), np.int32), np.empty(len(points), np.float32)
-    find_nearest(tuple(centres), np.require(points, np.float32, ["C", "W", "E"]), cells, squares)
-    return cells, squares
+    return centres.nearest(points)
 
 
 def learn_centres(

@@ -4,10 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evohash.runtime.threads import spans
 from evohash.search import exact
 from evohash.search.cells.codebook import HELD_OUT_ROWS, Learnt
-from evohash.search.cells.estimates import lows_of
 from evohash.search.cells.index import CellScan
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS
 from evohash.search.cells.stopping import NO_LIMIT
@@ -58,17 +56,12 @@ def unlimited_rules() -> tuple[np.ndarray, np.ndarray]:
 def measure_rules(index: CellScan, sample: Sample, slots: np.ndarray, n_jobs: int) -> tuple[np.ndarray, np.ndarray]:
     """The index's "rules" and "remoteness", given each row's slot."""
     rules, remoteness = unlimited_rules()
-    cells, metric, slots = index.cells, index.book.metric, slots[sample.rows]
-    owners = index.slots.cells_at(slots)
-    lows = np.empty((2, *slots.shape), np.float32)
-    for span in spans(len(slots), 128):
-        lows_of(tuple(cells), sample.queries[span], slots[span], owners[span], part := lows[:, span].copy())
-        lows[:, span] = part
-    errors = np.maximum(lows[0] - lows[1], 1e-30, dtype=np.float64)
-    bounds = _bounds(sample, metric, cells.scale)
+    metric, slots = index.book.metric, slots[sample.rows]
+    owners, (estimates, lows) = index.slots.cells_at(slots), index.lows(sample.queries, slots, n_jobs)
+    errors, bounds = np.maximum(estimates - lows, 1e-30), _bounds(sample, metric, index.book.space.scale)
 
     for number, k in enumerate(MEASURED_KS):
-        needed_errors = (lows[0, :, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
+        needed_errors = (estimates[:, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
         lone = _lone_queries(bounds[:ROW_QUERIES, k - 1], metric)
         remoteness[number] = usual_and_rare = _remoteness(bounds[lone, k - 1], metric)
         trace = np.stack([owners[:, :k], np.zeros((len(owners), k))], axis=1)

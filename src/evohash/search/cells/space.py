@@ -1,4 +1,4 @@
-"""The space that cells lie in, and the stored vectors as kernels read them."""
+"""The space that cells lie in."""
 
 from typing import NamedTuple
 
@@ -17,31 +17,12 @@ def block_rows(n_dimensions: int) -> int:
     return max(64, min(2048, 2**19 // n_dimensions))
 
 
-class StoredRows(NamedTuple):
-    """The same memory as bytes and, if that is its type, as float32. Kernels take it as a plain tuple."""
-
-    raw: np.ndarray
-    floats: np.ndarray
-    row_type: int
-
-    @classmethod
-    def of(cls, vectors: np.ndarray) -> "StoredRows":
-        vectors = np.require(vectors, vectors.dtype.newbyteorder("="), ["C", "A", "E"]).view()
-        vectors.flags.writeable = False
-        raw = vectors.view(np.uint8)
-        floats = vectors if vectors.dtype == np.float32 else raw[:0, :0].view(np.float32)
-        return cls(raw, floats, ROW_TYPES.index(vectors.dtype.str[1:]))
-
-
-@callee
-def stored_distance(opcode: int, query: np.ndarray, stored: tuple, row: int, scratch: np.ndarray) -> float:
-    raw, floats, row_type = stored
-    if len(floats):
-        return distance(opcode, query, floats[row])
-    if row_type == 0:
-        return distance(opcode, query, raw[row])
-    widen_row(raw[row], row_type, len(scratch), scratch)
-    return distance(opcode, query, scratch)
+def as_bytes(vectors: np.ndarray) -> tuple[np.ndarray, int]:
+    """The rows' bytes, read-only, and the number of their type in ROW_TYPES."""
+    kind = vectors.dtype.newbyteorder("=") if vectors.itemsize <= 8 else np.dtype(np.float64)
+    raw = np.require(vectors, kind, ["C", "A", "E"]).view(np.uint8)
+    raw.flags.writeable = False
+    return raw, ROW_TYPES.index(kind.str[1:])
 
 
 class Space(NamedTuple):
@@ -61,7 +42,7 @@ class Space(NamedTuple):
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         points = np.empty(rows.shape, np.float32)
-        _place_rows(*self, tuple(StoredRows.of(rows.astype(np.float64) if rows.itemsize > 8 else rows)), points)
+        _place_rows(*self, *as_bytes(rows), points)
         return points
 
 
@@ -79,8 +60,8 @@ def place(vector: np.ndarray, factor: float, origin: np.ndarray, scale: float, p
 
 
 @kernel
-def _place_rows(opcode: int, origin: np.ndarray, scale: float, stored: tuple, out: np.ndarray) -> None:
+def _place_rows(opcode: int, origin: np.ndarray, scale: float, raw: np.ndarray, row_type: int, out: np.ndarray) -> None:
     vector = np.empty(len(origin))
     for number in range(len(out)):
-        widen_row(stored[0][number], stored[2], len(vector), vector)
+        widen_row(raw[number], row_type, len(vector), vector)
         place(vector, inverse_length(vector) if opcode == COSINE else 1.0, origin, scale, out[number])

@@ -10,11 +10,10 @@ import safetensors.numpy
 from evohash.runtime.locks import cached
 from evohash.search.cells.codebook import CellCodebook, Coded, row_products
 from evohash.search.cells.panels import as_panels, projected
-from evohash.search.cells.refining import Second, project
+from evohash.search.cells.prepared import Book, Second
 from evohash.search.cells.slots import Records
 from evohash.search.layers.axes import in_bands
 from evohash.search.layers.trellis import Trellis
-from evohash.simd.cell_panels import PANEL
 from evohash.simd.memory import aligned
 from evohash.vectors.metric import Metric
 
@@ -65,11 +64,8 @@ class LayerCodebook(CellCodebook):
         return self._by_band("second_encoder"), self._by_band("second_decoder")
 
     @cached
-    def second(self) -> tuple:
-        """The fields of `Second`."""
-        decoder, bands = as_panels(self.arrays["second_decoder"]), -(-self.arrays["bands"] // PANEL)
-        centres = project(np.array(self.centres), decoder, bands)
-        return tuple(Second(self.shrink, self.trellis.runs, self.trellis.curves, decoder, bands, centres))
+    def for_kernel(self) -> Book:
+        return Book.of(self.space, self.arrays, Second.of(self.arrays, self.trellis.runs, self.trellis.curves))
 
     def both_layers(self, coded: Coded) -> BothLayers:
         (encoders, decoders), errors = self._matrices, first_errors(coded, self.shrink)

@@ -116,12 +116,8 @@ class LayerScan(CellScan):
     def __init__(self, rows: LayeredRows) -> None:
         arrays, self._reaches = rows.book.arrays, dict[int, float]()
         super().__init__(
-            rows.book, rows.slots, rows.second, (arrays["rules"], arrays["remoteness"]), rows.book.n_measured
+            rows.book, [(rows.slots, 0)], [rows.second], (arrays["rules"], arrays["remoteness"]), rows.book.n_measured
         )
-
-    @property
-    def second(self) -> tuple:
-        return self.book.second
 
     def reach(self, k: int) -> float:
         """The k-th distance past which a query is unlike those that were measured; under dot, for one of length 1."""
