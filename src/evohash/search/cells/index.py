@@ -60,6 +60,7 @@ class CellScan:
         n_measured: int,
     ) -> None:
         self.book, self.parts, self.slots, self.stored, self.rules = book, parts, parts[0][0], stored, rules[0]
+        self.measured = rules, n_measured
         # No method: a cycle through the cache would keep the files mapped.
         self.rule = lru_cache(64)(partial(_rule, *rules, n_measured, sum(len(slots.rows) for slots, _ in parts)))
 

@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 
 from evohash.search import exact
-from evohash.search.cells.codebook import HELD_OUT_ROWS, Learnt
+from evohash.search.cells.codebook import HELD_OUT_ROWS, CellCodebook, Learnt, row_products
 from evohash.search.cells.index import CellScan
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS
 from evohash.search.cells.stopping import NO_LIMIT
-from evohash.vectors.metric import Metric
+from evohash.vectors.metric import Metric, unit_rows
 from evohash.vectors.rows import Rows, taken
 
 BLENDED_QUERIES, MEAN_QUERIES = 256, 128
 ROW_QUERIES = HELD_OUT_ROWS - 2 * BLENDED_QUERIES
 
 _ROWS_IN_A_MEAN = 8
+_BIAS_WEIGHTS = (0, 0.15, 0.3, 0.45, 0.6)
 _ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
 _ROW_ERRORS, _OTHER_ERRORS = 2.0, 1.0  # standard errors by which the sample must beat the recall that is asked for
 _BLENDED_SHORTFALL = 0.01
@@ -45,6 +46,27 @@ def sample_of(rows: Rows, learnt: Learnt, n_jobs: int) -> Sample:
     queries, allowed = np.vstack([points[:ROW_QUERIES], (first + second) / 2, means]), learnt.allowed
     truth = exact.nearest(rows, queries, MEASURED_KS[-1], metric, allowed=allowed, n_jobs=n_jobs)
     return Sample(queries, allowed, *truth)
+
+
+def fitted_biases(book: CellCodebook, spreads: np.ndarray, sample: Sample, cells: np.ndarray) -> np.ndarray:
+    """What to add to each cell's gap, for the sample to reach its neighbours soonest. `cells` has every row's.
+
+    A wide cell's rows are further than its centre says, by a part of its `spread`, their mean |r|². Under the inner
+    product they reach further instead.
+    """
+    centres, queries = book.centres, sample.queries[:ROW_QUERIES]
+    if book.metric.is_inner_product:
+        gaps, unit = -2 * unit_rows(queries).astype(np.float32) @ centres.T, -np.sqrt(spreads)
+    else:
+        gaps, unit = row_products(centres, centres) - 2 * book.space.points(queries) @ centres.T, spreads
+    sizes, wanted = np.bincount(cells, minlength=len(centres)), cells[sample.rows[:ROW_QUERIES, :10]]
+
+    def cost(weight: float) -> float:
+        order, scanned = np.argsort(gaps + np.float32(weight) * unit), np.empty(gaps.shape)
+        np.put_along_axis(scanned, order, sizes[order].cumsum(axis=1), 1)
+        return float(np.take_along_axis(scanned, wanted, 1).mean())
+
+    return np.float32(min(_BIAS_WEIGHTS, key=cost)) * unit.astype(np.float32)
 
 
 def unlimited_rules() -> tuple[np.ndarray, np.ndarray]:
