@@ -15,7 +15,7 @@ from typing import Any
 import typer
 
 import evohash
-from evohash.cli.app import app
+from evohash.cli.app import app_for
 from evohash.hashers.base import Hasher
 
 ROOT = Path(__file__).parent.parent
@@ -130,7 +130,7 @@ def option_tables(options: list[Any]) -> list[str]:
 
 
 def commands_page() -> list[str]:
-    commands = typer.main.get_command(app).commands  # type: ignore[attr-defined]
+    commands = typer.main.get_command(app_for()).commands  # type: ignore[attr-defined]
     options = {name: [one for one in command.params if not one.hidden] for name, command in commands.items()}
     uses = Counter(option_row(one) for own in options.values() for one in own)
     shared: dict[str, Any] = {}  # by name; of two meanings, the commoner

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from evohash.hashers.registry import CLASS_MODULES, METHODS, make_hasher
 from evohash.runtime.extras import import_late
+from evohash.runtime.threads import collector_paused
 
 if TYPE_CHECKING:
     from evohash.api import Collection
@@ -45,7 +46,9 @@ __all__ += list(CLASS_MODULES)
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'evohash' has no attribute {name!r}")
-    return getattr(import_late(_MODULES[name]), name)
+    with collector_paused():
+        globals()[name] = getattr(import_late(_MODULES[name]), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

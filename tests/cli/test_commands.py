@@ -262,3 +262,13 @@ def test_a_table_of_ids_brings_its_other_columns_as_fields(cli):
     assert "Kept as fields: year." in cli("build queries.npy -o db --ids first.csv").err
     cli("add db queries.npy --ids more.csv")
     assert found(cli, "get db d1 d13 --show year").year.tolist() == [2001, 2013]
+
+
+def test_ids_to_search_among_that_the_collection_lacks(cli, digits):
+    with evohash.Collection.create("db") as db:
+        db.add(digits[0][:3], ["a", "b", "total"])
+    Path("some.txt").write_text("id\na\nb\nTotal\n")
+    cli("search db queries.npy --among some.txt", fails="'Total' is no id, but looks like a row of totals")
+    Path("some.txt").write_text("id\na\ntotal\nz\n")
+    assert "lacks 1 of these ids, such as 'z'" in cli("search db queries.npy --among some.txt").err
+    assert set(found(cli, "search db queries.npy --among some.txt")["id"]) == {"a", "total"}

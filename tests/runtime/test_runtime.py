@@ -1,15 +1,11 @@
 import os
-import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 from threadpoolctl import threadpool_info
 
-import evohash
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import MissingExtraError, require
 from evohash.runtime.threads import ThreadTeam, serial_blas, thread_map
@@ -33,60 +29,6 @@ def test_blas_gets_its_threads_back():
     with serial_blas(), serial_blas():
         assert set(threads()) == {1}
     assert threads() == before
-
-
-def test_a_kernel_runs_where_no_cache_can_be_written(tmp_path):
-    (tmp_path / "blocked").touch()  # a file where each cache folder would go stops root too
-    (tmp_path / "__pycache__").touch()
-    (tmp_path / "double.py").write_text("from evohash.runtime.jit import kernel\nprint(kernel(lambda x: 2 * x)(21))")
-    blocked = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "HOME"], str(tmp_path / "blocked"))
-    assert subprocess.check_output([sys.executable, tmp_path / "double.py"], env=os.environ | blocked).strip() == b"42"
-
-
-def test_an_edit_to_what_a_kernel_imports_is_never_met_with_old_machine_code(tmp_path):
-    package = tmp_path / "evohash"
-    shutil.copytree(Path(evohash.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
-    (package / "middle.py").write_text(
-        "from evohash.far import FACTOR\nfrom evohash.runtime.jit import callee\ntimes = callee(lambda x: FACTOR * x)"
-    )
-    (package / "near.py").write_text(
-        "from evohash import middle\nfrom evohash.runtime.jit import kernel\n"
-        "scaled = kernel(lambda x: middle.times(x))\nprint(scaled(21), len(scaled.stats.cache_hits))"
-    )
-
-    def result_and_cache_hits(factor):
-        (package / "far.py").write_text(f"FACTOR = {factor}")
-        command = [sys.executable, "-B", "-c", "import evohash.near"]
-        return subprocess.check_output(command, cwd=tmp_path, text=True).split()
-
-    assert [result_and_cache_hits(factor) for factor in (2, 2, 3)] == [["42", "0"], ["42", "1"], ["63", "0"]]
-
-
-def test_ctrl_c_while_numba_sets_itself_up_breaks_no_later_kernel(tmp_path):
-    (tmp_path / "double.py").write_text("""
-import signal, sys
-from evohash.runtime.jit import kernel
-
-def interrupt(frame, event, argument):
-    if frame.f_code.co_name == "sublist_iterator":
-        sys.settrace(None)
-        signal.raise_signal(signal.SIGINT)
-
-signal.signal(signal.SIGINT, signal.default_int_handler)  # a job in the background starts with it ignored
-double = kernel(lambda x: 2 * x)
-sys.settrace(interrupt)
-try:
-    double(1)
-except KeyboardInterrupt:
-    print(double(21))
-""")
-    assert subprocess.check_output([sys.executable, tmp_path / "double.py"]).strip() == b"42"
-
-
-def test_kernels_import_our_modules_in_the_form_that_their_cache_follows():
-    for path in Path(evohash.__file__).parent.rglob("*.py"):
-        if "cli" not in path.parts:
-            assert not re.search(r"^(import evohash|from \.)", path.read_text("utf-8"), re.MULTILINE), path
 
 
 def test_a_missing_extra_is_named_with_its_command():

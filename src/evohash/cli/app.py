@@ -34,6 +34,7 @@ COMMANDS = {
         "verify": "reading",
         "backup": "reading",
         "export": "export",
+        "warm": "warm",
     },
     "Comparing methods": {"bench": "bench"},
 }
@@ -65,22 +66,12 @@ class _Group(TyperGroup):
         return _with_bare_flags(super().get_params(ctx))
 
 
-app = typer.Typer(
-    cls=_Group,
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-
-
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"evohash {__version__}")
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool,
@@ -90,17 +81,29 @@ def _options(
     """Find the nearest neighbours of vectors and pictures, and learn short binary codes for them."""
 
 
-for _heading, _modules in COMMANDS.items():
-    for _name, _module in _modules.items():
-        _function = getattr(import_module(f"evohash.cli.{_module}"), _name)
-        app.command(_name, cls=_Command, rich_help_panel=_heading)(_function)
+def app_for(command: str | None = None) -> typer.Typer:
+    """With this command alone, if it is one, since setting up the others takes time."""
+    app = typer.Typer(
+        cls=_Group,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_options)
+    known = [(heading, name, module) for heading, modules in COMMANDS.items() for name, module in modules.items()]
+    for heading, name, module in [each for each in known if each[1] == command] or known:
+        function = getattr(import_module(f"evohash.cli.{module}"), name)
+        app.command(name, cls=_Command, rich_help_panel=heading)(function)
+    return app
 
 
 def run(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status. A user's mistake is a message, never a traceback."""
     output.write_any_text()
+    app = app_for(*(sys.argv[1:] if arguments is None else arguments)[:1])
     try:
-        with warnings.catch_warnings(), reporting_to(progress.listener()):
+        with warnings.catch_warnings(), reporting_to(progress.listener(is_own_process=arguments is None)):
             warnings.showwarning = lambda message, *_, **__: output.note(str(message))
             warnings.filterwarnings("ignore", module=r"PIL\.")  # damaged metadata, and sizes that we judge ourselves
             app(arguments, prog_name="evohash", windows_expand_args=False)  # ids and filters are not patterns
@@ -131,7 +134,7 @@ def main() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     # Importing scikit-learn and Numba makes many lasting objects. Tracing them again and again, and once more
     # on the way out, is a good part of a short command.
-    gc.set_threshold(50_000)
+    gc.set_threshold(250_000)
     status = run()
     gc.freeze()
     sys.exit(status)

@@ -12,7 +12,7 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, read_beside_fields, shown_fields, with_fields
 from evohash.cli.options import dask_client, expand
-from evohash.cli.output import check_output, plain, print_rows, say
+from evohash.cli.output import check_output, note, plain, print_rows, say
 from evohash.cli.pictures import Html, Turned, our_pixel_limit
 from evohash.cli.source import PictureSource, Source, need_model, source_of, state_of, stored_ids
 from evohash.runtime.parameters import check_number
@@ -94,7 +94,7 @@ def search(
             raise ValueError(f"--html shows pictures, but {collection} was built from vectors.")
         if html:
             check_output(html, force, inputs=[*expand(queries), among])
-        allowed = {"where": filter_of(db, where), "among": stored_ids(db, None, among) if among else None}
+        allowed = {"where": filter_of(db, where), "among": _ids_among(db, among) if among else None}
         shown = shown_fields(db, show)
         source, limit = source_of(queries, jobs, key=key, id_column=id_column, transpose=transpose), None
         if isinstance(source, PictureSource) and schema.recipe:
@@ -130,6 +130,17 @@ def search(
             say(f"Wrote {html}.")
         blocks = (with_fields(db, _rows(*answer), COLUMNS.index("id"), shown) for answer in answers)
         print_rows(COLUMNS, blocks, format, fields=shown)
+
+
+def _ids_among(db: "evohash.Collection", path: Path) -> list[Any]:
+    from evohash.collection.collection import unknown_ids
+    from evohash.files.column_names import is_total
+
+    if unknown := unknown_ids(db, ids := stored_ids(db, None, path)):
+        if total := next((id for id in unknown if is_total(str(id))), None):
+            raise ValueError(f"{path}: {total!r} is no id, but looks like a row of totals. Remove it.")
+        note(f"{path}: the collection lacks {len(unknown):,} of these ids, such as {unknown[0]!r}.")
+    return ids
 
 
 def _answers(

@@ -4,9 +4,9 @@ Left to itself, Numba optimises every function that a kernel calls and makes mac
 each caller up the chain. Here a function stays the LLVM code that it was written as, until a kernel links it in.
 """
 
-import gc
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from typing import Any
@@ -23,7 +23,9 @@ from numba.core.lowering import Lower
 from numba.core.runtime import rtsys
 from numba.core.typed_passes import NativeLowering
 
-from evohash.runtime.threads import borrowed
+from evohash.runtime.threads import collector_paused
+
+_OBJECTS = '@"_ZN08NumbaEnv'  # how the name of the variable starts through which a function finds its Python objects
 
 
 class _Library(JITCodeLibrary):
@@ -32,12 +34,16 @@ class _Library(JITCodeLibrary):
     _stands_alone = False
 
     def add_ir_module(self, ir_module: Any) -> None:
-        if ir_module.name != "cfunc_wrapper":
-            text = cgutils.normalize_ir_text(str(ir_module))
-            self._stands_alone |= text.count('@"_ZN08NumbaEnv') > 1  # declared, and used too
-            module = llvm.parse_assembly(text)
-            module.verify()
-            self._final_module.link_in(module)
+        if ir_module.name == "cfunc_wrapper":
+            return
+        text = cgutils.normalize_ir_text(str(ir_module))
+        if text.count(_OBJECTS) > 1:  # declared, and used too
+            self._stands_alone = True
+        else:  # or loading the kernel would import the module of each part, and with one of Numba's all of SciPy's BLAS
+            text = re.sub(f"(?m)^{_OBJECTS}.*", "", text, count=1)
+        module = llvm.parse_assembly(text)
+        module.verify()
+        self._final_module.link_in(module)
 
     def finalize(self) -> None:
         if self._stands_alone:
@@ -153,7 +159,7 @@ class PartCompiler(Compiler):
         with (
             _replaced(self.state.targetctx.codegen(), "_library_class", _Library),
             _replaced(typing, "resolve_value_type", partial(_type_of_value, typing)),
-            borrowed("gc", _pause_collector),
+            collector_paused(),
         ):
             return super().compile_extra(function)
 
@@ -190,13 +196,6 @@ def _type_of_value(context: Any, value: Any) -> Any:
     kind = type(context).resolve_value_type(context, value)
     is_operator = type(kind) is types.Function and getattr(value, "__module__", None) == "_operator"
     return _operator(kind.templates) if is_operator else kind
-
-
-def _pause_collector() -> Callable[[], None]:
-    """Tracing the compiler's objects would take a tenth of its time."""
-    undo = gc.enable if gc.isenabled() else gc.disable
-    gc.disable()
-    return undo
 
 
 def for_python(part: Any) -> Any:

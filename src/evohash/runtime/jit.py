@@ -16,8 +16,8 @@ from numba.core.registry import CPUDispatcher
 
 from evohash.runtime import compiler
 from evohash.runtime.kernel_cache import KernelCache
-from evohash.runtime.locks import free_at_forks
-from evohash.runtime.progress import task
+from evohash.runtime.locks import cached, free_at_forks
+from evohash.runtime.progress import COMPILING, task
 
 free_at_forks(global_compiler_lock)  # held while a kernel is compiled or loaded
 
@@ -42,18 +42,21 @@ class _Kernel(CPUDispatcher):
 
     def __init__(self, function: Any, *, may_allocate: bool) -> None:
         super().__init__(function, targetoptions={"nopython": True})
-        self._part = _Part(function, may_allocate=may_allocate, is_pasted=False)
-        self._compiler._compile_core = self._compile_anew
+        self._may_allocate, self._compiler._compile_core = may_allocate, self._compile_anew
         if function.__closure__ is None:
             with suppress(OSError):  # no source
                 self._cache = KernelCache(function)
+
+    @cached
+    def _part(self) -> _Part:
+        return _Part(self.py_func, may_allocate=self._may_allocate, is_pasted=False)
 
     @property
     def _numba_type_(self) -> Any:
         return self._part._numba_type_
 
     def _compile_anew(self, arguments: Any, _: Any) -> Any:
-        with task("Compiling for this processor, once", 0):
+        with task(COMPILING, 0):
             with _interrupt_deferred():  # here Numba fills its tables, and half of them would break every kernel
                 self.targetctx.refresh()
             self._part.compile(arguments)

@@ -28,6 +28,8 @@ _IMPORT = re.compile(rb"^from (evohash[\w.]*) import (\([^)]*\)|.*)", re.MULTILI
 _SETTINGS = ("BOUNDSCHECK", "DEBUGINFO_DEFAULT", "DEBUG_NRT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE", "USING_SVML")
 _CHECKSUM_BYTES = 32
 
+failures: list[OSError] = []  # to store a kernel, which then serves this process alone
+
 
 def folders() -> list[Path]:
     """Where kernels are looked for. They are written to the first that allows it."""
@@ -66,7 +68,8 @@ class KernelCache(NullCache):
             with suppress(OSError):
                 stored = (folder / name).read_bytes()
                 if stored[:_CHECKSUM_BYTES] == _checksum(name, stored[_CHECKSUM_BYTES:]):
-                    rtsys.initialize(context)
+                    if b"NRT_" in stored:  # it allocates
+                        rtsys.initialize(context)
                     return CompileResult._rebuild(context, *pickle.loads(stored[_CHECKSUM_BYTES:]))
         return None
 
@@ -78,12 +81,13 @@ class KernelCache(NullCache):
         # Of the LLVM code, loading needs only the name to call.
         names = llvm.parse_assembly(f'define void @"{compiled.fndesc.llvm_cpython_wrapper_name}"() {{ ret void }}')
         stored = serialize.dumps(((library, kind, (machine_code, names.as_bitcode())), *rest))
-        with suppress(OSError):  # a full disk, or on Windows a reader of the same file
-            try:
-                scratch.write_bytes(_checksum(name, stored) + stored)
-                scratch.replace(folder / name)
-            finally:
-                scratch.unlink(missing_ok=True)
+        try:
+            scratch.write_bytes(_checksum(name, stored) + stored)
+            scratch.replace(folder / name)
+        except OSError as error:  # a full disk, or on Windows a reader of the same file
+            failures.append(error.with_traceback(None))
+            with suppress(OSError):
+                scratch.unlink()
 
     def _name(self, arguments: Any, codegen: Any) -> str:
         code = self._function.__code__

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
+COMPILING = "Compiling for this processor"  # a task of unknown length
+
 Advance = Callable[[int], None]
 Listener = Callable[[str, int], AbstractContextManager[Advance]]
 

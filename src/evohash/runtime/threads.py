@@ -1,6 +1,8 @@
 """Threads that never change a result: work is cut the same way for any `n_jobs`."""
 
+import gc
 import os
+import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,27 +12,31 @@ from numbers import Integral
 from queue import Empty, SimpleQueue
 from typing import Any, Self, TypeVar
 
-from threadpoolctl import threadpool_limits
-
 from evohash.runtime.extras import import_late
-from evohash.runtime.locks import fork_safe_lock
+from evohash.runtime.locks import fork_safe_lock, holding
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def thread_count(n_jobs: int | None) -> int:
-    """Threads for `n_jobs`, read as scikit-learn does: -1 is every core, -2 all but one, None is 1."""
+def check_jobs(n_jobs: int | None) -> int:
     if n_jobs is None:
         return 1
     if (type(n_jobs) is not int and not isinstance(n_jobs, Integral)) or n_jobs == 0:
         raise ValueError(f"n_jobs must be a number of threads, or -1 for all cores, not {n_jobs!r}.")
-    return int(n_jobs) if n_jobs > 0 else max(1, _cores() + 1 + int(n_jobs))
+    return int(n_jobs)
+
+
+def thread_count(n_jobs: int | None, at_most: int = sys.maxsize) -> int:
+    """Threads for `n_jobs`, read as scikit-learn does: -1 is every core, -2 all but one, None is 1."""
+    if (n_jobs := check_jobs(n_jobs)) == 1 or at_most <= 1:
+        return 1
+    return min(at_most, n_jobs if n_jobs > 0 else max(1, _cores() + 1 + n_jobs))
 
 
 @cache
 def _cores() -> int:
-    """Within the process's affinity and its container's quota. Asking reads files, which a query cannot afford."""
+    """Within the process's affinity and its container's quota. The import is a fifth of a first search."""
     return import_late("joblib").cpu_count()
 
 
@@ -44,8 +50,8 @@ def thread_imap(function: Callable[[Item], Result], items: Iterable[Item], n_job
 
     It uses only `SimpleQueue`: Ctrl-C can leave a lock of `ThreadPoolExecutor` taken, and its threads waiting for ever.
     """
-    threads = thread_count(n_jobs)
-    if threads == 1 or (isinstance(items, list | range) and len(items) < 2):
+    threads = thread_count(n_jobs, len(items) if isinstance(items, list | range) else sys.maxsize)
+    if threads == 1:
         yield from map(function, items)
         return
     tasks, workers, pending = SimpleQueue[Any](), list[threading.Thread](), deque[SimpleQueue[Any]]()
@@ -142,20 +148,22 @@ _loans: list[tuple[int, str]] = []  # a thread, and the setting that it has borr
 @contextmanager
 def borrowed(setting: str, change: Callable[[], Callable[[], object]]) -> Iterator[None]:
     """Change a setting of the whole process for a block. `change` returns its own undoing. May nest and overlap."""
-    with _settings_lock:
-        _undos.setdefault(setting, []).append(change())
-        _loans.append(loan := (threading.get_ident(), setting))
+    holding(_settings_lock, _begin_loan, loan := (threading.get_ident(), setting), change)
     try:
         yield
     finally:
-        _end_loan(loan)
+        holding(_settings_lock, _end_loan, loan)
+
+
+def _begin_loan(loan: tuple[int, str], change: Callable[[], Callable[[], object]]) -> None:
+    _undos.setdefault(loan[1], []).append(change())
+    _loans.append(loan)
 
 
 def _end_loan(loan: tuple[int, str]) -> None:
-    with _settings_lock:
-        if loan in _loans:
-            _loans.remove(loan)
-            _undos[loan[1]].pop()()
+    if loan in _loans:
+        _loans.remove(loan)
+        _undos[loan[1]].pop()()
 
 
 def _end_loans_of_lost_threads() -> None:
@@ -167,9 +175,21 @@ if os.name == "posix":
     os.register_at_fork(after_in_child=_end_loans_of_lost_threads)
 
 
+def collector_paused() -> AbstractContextManager[None]:
+    """For importing and compiling, which make many lasting objects. Tracing them would take a tenth of the time."""
+
+    def pause() -> Callable[[], None]:
+        undo = gc.enable if gc.isenabled() else gc.disable
+        gc.disable()
+        return undo
+
+    return borrowed("gc", pause)
+
+
 def serial_blas() -> AbstractContextManager[None]:
     """Hold BLAS to one thread, since its sums depend on its thread count.
 
     Only libraries that are loaded already are held, so import a solver before entering. Apple's Accelerate cannot be.
     """
-    return borrowed("blas", lambda: threadpool_limits(1, user_api="blas").restore_original_limits)
+    limits = import_late("threadpoolctl").threadpool_limits
+    return borrowed("blas", lambda: limits(1, user_api="blas").restore_original_limits)

@@ -69,7 +69,7 @@ def nearest(
     else:
         search = _Search(rows, metric, numbers if allowed is None else np.flatnonzero(allowed))
     work = len(search) * rows.shape[1] * (n_queries + (3 if search.sketch else 24))
-    threads = min(thread_count(n_jobs), 1 + work // _WORK_WORTH_A_THREAD)
+    threads = thread_count(n_jobs, 1 + work // _WORK_WORTH_A_THREAD)
     if threads == 1 and n_queries < _QUERIES_WORTH_A_SKETCH:
         distances, places = search.nearest(queries, k, slice(0, len(search)))
     else:
