@@ -65,7 +65,7 @@ def table_sums(v: Emitter, codes: Any, width: Any, tables: Any, ahead: Any) -> l
         first_table = v.advance(tables, builder.mul(byte, I64(2 * TABLE_BYTES)))
         entries: list[list[Any]] = [[] for _ in parts]
         for number in range(WORD_BYTES):
-            v.prefetch(v.advance(first_code, builder.add(ahead, I64(BLOCK * number))))
+            v.prefetch(v.advance(first_code, builder.add(ahead, I64(BLOCK * number))), 2)
             high, low = (v.load_table(v.advance(first_table, TABLE_BYTES * (2 * number + half))) for half in (0, 1))
             for part, found in zip(parts, entries, strict=True):
                 found += v.look_up_nibbles(high, low, v.load(v.advance(first_code, BLOCK * number + part), v.register))
@@ -104,7 +104,7 @@ def block_lows(
     codes, ahead = v.advance(blocks, builder.mul(block, size)), builder.mul(size, builder.sub(coming, block))
     factors, passed = v.advance(codes, builder.mul(width, I64(BLOCK))), I64(0)
     for line in range(0, BLOCK * FACTOR_BYTES, 64):
-        v.prefetch(v.advance(factors, builder.add(ahead, I64(line))))
+        v.prefetch(v.advance(factors, builder.add(ahead, I64(line))), 2)
     all_sums = table_sums(v, codes, width, tables, ahead)
     base, per_offset, at_zero, per_entry, per_bar = (
         v.repeat(builder.load(v.advance(terms, n)), count) for n in range(5)

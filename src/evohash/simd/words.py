@@ -27,3 +27,9 @@ def lowest_bit(v: Emitter, value: Int) -> Int:
 def prefetch(v: Emitter, array: Array, at: Int) -> None:
     """Start to fetch an element. Never faults, wherever `at` points."""
     v.prefetch(v.advance(array, at))
+
+
+@operation
+def prefetch_far(v: Emitter, array: Array, at: Int) -> None:
+    """The same into the second cache, which can wait for more lines at once."""
+    v.prefetch(v.advance(array, at), 2)

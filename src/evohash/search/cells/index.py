@@ -22,7 +22,7 @@ from evohash.vectors.metric import Metric
 
 HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
-_BATCH_QUERIES, _BATCH_BYTES = 512, 2**25
+_BATCH_QUERIES, _BATCH_BYTES = 1024, 2**27
 _QUERIES_FOR_A_THREAD = 8
 _LEAST_CAPACITY = 2048
 _ROW_TYPES = {np.dtype(name): number for number, name in enumerate(ROW_TYPES)}

@@ -10,23 +10,23 @@ import numpy as np
 from evohash.runtime.jit import bare_kernel, callee, rare_callee
 from evohash.search.cells.centres import nearest_in
 from evohash.search.cells.estimates import FAR, enter_cell, prepare
-from evohash.search.cells.measuring import ROUND_BITS, measure, replace_worst, set_bound
-from evohash.search.cells.prepared import MAX_ROUNDS, Batch, Index, Query
+from evohash.search.cells.measuring import ROUND_BITS, choose, first_choice, measure, replace_worst, set_bound
+from evohash.search.cells.prepared import MAX_ROUNDS, Batch, Fetching, Index, Part, Query
 from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, is_foreign, strangeness
 from evohash.simd.cell_blocks import BLOCK, block_lows
 from evohash.simd.cell_panels import PANEL, least
 from evohash.simd.cell_rows import widen_row
 from evohash.simd.distances import sort_key
 from evohash.simd.records import record_at
-from evohash.simd.words import lowest_bit, prefetch
+from evohash.simd.words import lowest_bit, prefetch, prefetch_far
 
 # The lines of a trace. It names cells, and receives the least limit of effort under which each is reached. Or it has
 # four lines and names slots of the first part too, and receives only their estimates, and those less one error.
 CELLS, EFFORTS, ESTIMATES, LOWS, SLOTS = 0, 1, 1, 2, 3
 
-_GROWTH = 2
+_GROWTH = 3
 _FIRST_ROWS = 64
-_BLOCKS_AHEAD = 4  # by which fetching leads reading
+_BYTES_AHEAD, _TABLE_BYTES_AHEAD, _QUERIES_AHEAD = 16_384, 1024, 2  # by which fetching leads reading
 _CELLS_BEFORE_FETCHING = 4
 
 
@@ -86,15 +86,26 @@ def _record(trace: np.ndarray, cell: int, effort: float) -> bool:
     return any_ahead
 
 
+@callee
+def _next_to_fetch(fetching: Fetching, part: Part, block: int) -> int:
+    """`block` itself if fetching leads far enough, or has come to the end."""
+    if fetching.lead >= _BYTES_AHEAD:
+        return block
+    if fetching.block + 1 >= fetching.end:
+        if fetching.next_cell == fetching.n_cells:
+            return block
+        cell = fetching.cells[fetching.next_cell]
+        fetching.block, fetching.end = part.starts[cell] // BLOCK - 1, (part.starts[cell + 1] + BLOCK - 1) // BLOCK
+        fetching.next_cell += 1
+    fetching.block += 1
+    fetching.lead += part.blocks.shape[1]
+    return fetching.block
+
+
 @rare_callee
-def _scan(index: Index, batch: Batch, visit: int, next_visit: int, allowed: np.ndarray, only_slot: int) -> None:
+def _scan(index: Index, batch: Batch, visit: int, is_fresh: bool, allowed: np.ndarray, only_slot: int) -> None:
     """Collect a cell's candidates. If they do not fit, the query's count is left above the capacity."""
-    cell, query = batch.visits[visit] >> 32, batch.queries[batch.visits[visit] & 0xFFFFFFFF]
-    following, next_cell = batch.queries[batch.visits[next_visit] & 0xFFFFFFFF], batch.visits[next_visit] >> 32
-    if batch.visits[visit] & 0xFFFFFFFF != batch.visits[next_visit] & 0xFFFFFFFF:
-        for byte in range(0, len(following.tables), 64):
-            prefetch(following.tables, byte)
-        prefetch(following.candidates, following.count)
+    cell, query, fetching = batch.visits[visit] >> 32, batch.queries[batch.visits[visit] & 0xFFFFFFFF], batch.fetching
     enter_cell(index.book, batch, query, cell, batch.visit_keys[visit])
     tables, terms, lows = query.tables if index.book.is_central[cell] else batch.tables, batch.terms, batch.lows
     candidates, count, bound = query.candidates, query.count, np.float32(query.bound)
@@ -103,9 +114,11 @@ def _scan(index: Index, batch: Batch, visit: int, next_visit: int, allowed: np.n
         part = index.parts[number]
         blocks, rows, first_slot = part.blocks, part.rows, part.first_slot
         start, stop = (part.starts[cell], part.starts[cell + 1]) if only_slot < 0 else (only_slot, only_slot + 1)
-        end, next_start = (stop + BLOCK - 1) // BLOCK * (start < stop), part.starts[next_cell] // BLOCK
-        for block in range(start // BLOCK, end):
-            coming = block + _BLOCKS_AHEAD + (next_start - end) * (block + _BLOCKS_AHEAD >= end)
+        for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK * (start < stop)):
+            coming = block + 1
+            if number == 0:
+                fetching.lead -= is_fresh * blocks.shape[1]
+                coming = _next_to_fetch(fetching, part, block)
             passed = block_lows(blocks, block, coming, width, tables, terms, bound, lows)
             if passed == 0 or count > room:
                 continue
@@ -125,17 +138,47 @@ def _scan(index: Index, batch: Batch, visit: int, next_visit: int, allowed: np.n
 
 
 @callee
-def _order_by_cell(batch: Batch, count: int) -> None:
-    visits, places, order = batch.visits, batch.places, batch.order
+def _order_visits(batch: Batch, n_visits: int, by_cell: bool) -> None:
+    """Fill `order`, and tell the fetching of each cell once."""
+    visits, places, order, fetching = batch.visits, batch.places, batch.order, batch.fetching
+    fetching.n_cells = fetching.next_cell = fetching.block = fetching.end = fetching.lead = 0
+    if not by_cell:
+        for number in range(n_visits):
+            order[number], fetching.cells[number] = number, visits[number] >> 32
+        fetching.n_cells = n_visits
+        return
     for cell in range(len(places)):
         places[cell] = 0
-    for number in range(count):
+    for number in range(n_visits):
         places[(visits[number] >> 32) + 1] += 1
-    for cell in range(1, len(places)):
-        places[cell] += places[cell - 1]
-    for number in range(count):
+    for cell in range(len(places) - 1):
+        fetching.cells[fetching.n_cells] = cell
+        fetching.n_cells += places[cell + 1] > 0
+        places[cell + 1] += places[cell]
+    for number in range(n_visits):
         order[places[visits[number] >> 32]] = number
         places[visits[number] >> 32] += 1
+
+
+@callee
+def _scan_round(index: Index, batch: Batch, count: int, allowed: np.ndarray) -> None:
+    n_visits, blocks, previous = batch.queries[count - 1].end_visit, index.parts.blocks, -1
+    _order_visits(batch, n_visits, count > 1)
+    while True:
+        block = _next_to_fetch(batch.fetching, index.parts, -1)
+        if block < 0:
+            break
+        for byte in range(block * blocks.shape[1], (block + 1) * blocks.shape[1], 64):
+            prefetch_far(blocks, byte)
+    for number in range(n_visits):
+        if count > 1 and number + 1 < n_visits:
+            following = batch.queries[batch.visits[batch.order[number + 1]] & 0xFFFFFFFF]
+            for byte in range(0, min(len(following.tables), _TABLE_BYTES_AHEAD), 64):
+                prefetch(following.tables, byte)
+            prefetch(following.candidates, following.count)
+        cell = batch.visits[batch.order[number]] >> 32
+        _scan(index, batch, batch.order[number], cell != previous, allowed, -1)
+        previous = cell
 
 
 @callee
@@ -150,35 +193,30 @@ def _begin(query: Query, k: int, opcode: int, beyond: float) -> None:
 @callee
 def _trace_estimates(index: Index, batch: Batch, number: int, allowed: np.ndarray, trace: np.ndarray) -> None:
     query = batch.queries[number]
-    query.bound, query.goes_on = FAR, False
+    query.bound, query.goes_on, batch.fetching.lead = FAR, False, _BYTES_AHEAD
     for place in range(trace.shape[1]):
         cell, slot = int(trace[CELLS, place]), int(trace[SLOTS, place])
         batch.visits[0], batch.visit_keys[0] = cell << 32 | number, query.keys[cell]
         for n_errors in range(2):
             query.n_errors = n_errors
-            _scan(index, batch, 0, 0, allowed, slot)
+            _scan(index, batch, 0, False, allowed, slot)
             query.count, trace[ESTIMATES + n_errors, place] = 0, batch.lows[slot % BLOCK]
 
 
 @callee
-def _take_round(index: Index, batch: Batch, count: int, round: int, allowed: np.ndarray) -> None:
-    n_visits = batch.queries[count - 1].end_visit
-    if count > 1:
-        _order_by_cell(batch, n_visits)
-    for number in range(n_visits):
-        visit, following = number, min(number + 1, n_visits - 1)
-        if count > 1:
-            visit, following = batch.order[visit], batch.order[following]
-        _scan(index, batch, visit, following, allowed, -1)
-    for number in range(count):
-        query = batch.queries[number]
-        if query.count > len(query.candidates) - BLOCK:  # too many: again, measuring after each cell
-            query.count = 0
-            for visit in range(batch.queries[number - 1].end_visit if number else 0, query.end_visit):
-                _scan(index, batch, visit, visit, allowed, -1)
-                measure(index, batch, query, round)
-        if query.count:
-            measure(index, batch, query, round)
+def _measure_round(index: Index, batch: Batch, count: int, round: int, allowed: np.ndarray) -> None:
+    for number in range(count + _QUERIES_AHEAD):
+        if number < count:
+            query = batch.queries[number]
+            if query.count > len(query.candidates) - BLOCK:  # too many: again, measuring after each cell
+                query.count = 0
+                for visit in range(batch.queries[number - 1].end_visit if number else 0, query.end_visit):
+                    _scan(index, batch, visit, False, allowed, -1)
+                    choose(index, query, first_choice(index, batch, query))
+                    measure(index, batch, query, round)
+            choose(index, query, first_choice(index, batch, query))
+        if number >= _QUERIES_AHEAD:
+            measure(index, batch, batch.queries[number - _QUERIES_AHEAD], round)
 
 
 @bare_kernel
@@ -227,7 +265,8 @@ def search(
             end, query.found_at[round] = query.end_visit, (before + query.scanned) / 2
         if end == 0:
             break
-        _take_round(index, batch, count, round, allowed)
+        _scan_round(index, batch, count, allowed)
+        _measure_round(index, batch, count, round, allowed)
 
     scanned = 0
     for number in range(count):

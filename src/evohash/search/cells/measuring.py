@@ -9,13 +9,13 @@ from evohash.search.cells.refining import refined_distance
 from evohash.search.quickselect import select
 from evohash.simd.cell_rows import widen_row
 from evohash.simd.distances import sort_key
-from evohash.simd.words import prefetch
+from evohash.simd.words import prefetch_far
 from evohash.vectors.metric import COSINE, DOT, distance
 
 ROUND_BITS = 8  # a hit's tag is row << ROUND_BITS | the round that found it
 
-_MEASURED_AT_ONCE = 16
-_ROWS_AHEAD, _BYTES_AHEAD = 24, 2048  # by which fetching leads reading, and of each row
+_BYTES_AT_ONCE = 8192
+_PAGES_AHEAD, _BYTES_AHEAD = 24, 8192  # by which fetching leads reading
 
 
 @callee
@@ -77,24 +77,49 @@ def _distance(index: Index, batch: Batch, query: Query, row: int, slot: int) -> 
 
 
 @rare_callee
+def choose(index: Index, query: Query, most: int) -> None:
+    """Move the candidates with the least lows to the front, as row << 32 | slot, and start to fetch them."""
+    candidates, count = query.candidates, query.count
+    query.n_chosen = count if count <= most + most // 2 else most
+    if query.n_chosen < count:
+        select(candidates, count, query.n_chosen)
+    for number in range(query.n_chosen):  # a damaged file must not lead outside the vectors
+        slot = candidates[number] & 0xFFFFFFFF
+        part = _part_of(index, slot)
+        candidates[number] = min(part.first_row + part.rows[slot - part.first_slot], index.n_rows - 1) << 32 | slot
+    for number in range(min(query.n_chosen, _PAGES_AHEAD)):
+        _touch(index, candidates[number] >> 32)
+
+
+@callee
+def _touch(index: Index, row: int) -> None:
+    """Finding a row's pages takes longer than reading it, and several can be looked for at once."""
+    stored, number = _stored_at(index, row)
+    size = stored.raw.shape[1]
+    prefetch_far(stored.raw, number * size)
+    prefetch_far(stored.raw, number * size + size - 1)
+
+
+@callee
+def first_choice(index: Index, batch: Batch, query: Query) -> int:
+    """Few of wide rows, since each may rule out the next."""
+    return max(_BYTES_AT_ONCE // max(index.stored.raw.shape[1], 512), 4) + (batch.k if query.hits[0] == np.inf else 0)
+
+
+@rare_callee
 def measure(index: Index, batch: Batch, query: Query, round: int) -> None:
-    """Measure the candidates with the least lows, drop those that the new k-th distance rules out, and so on."""
-    candidates, count, hits, tags = query.candidates, query.count, query.hits, query.tags
-    at_once = _MEASURED_AT_ONCE + (batch.k if hits[0] == np.inf else 0)
-    while count:
-        taken = count if count <= at_once + at_once // 2 else at_once
-        if taken < count:
-            select(candidates, count, taken)
-        for number in range(taken):  # a damaged file must not lead outside the vectors
-            slot = candidates[number] & 0xFFFFFFFF
-            part = _part_of(index, slot)
-            candidates[number] = min(part.first_row + part.rows[slot - part.first_slot], index.n_rows - 1) << 32 | slot
-        for number in range(-min(_ROWS_AHEAD, taken), taken):
-            if number + min(_ROWS_AHEAD, taken) < taken:
-                stored, coming = _stored_at(index, candidates[number + min(_ROWS_AHEAD, taken)] >> 32)
-                size = stored.raw.shape[1]
-                for byte in range(0, min(size, _BYTES_AHEAD) + 63, 64):
-                    prefetch(stored.raw, coming * size + min(byte, size - 1))
+    """Measure the chosen candidates, drop those that the new k-th distance rules out, choose more, and so on."""
+    candidates, hits, tags, most = query.candidates, query.hits, query.tags, first_choice(index, batch, query)
+    ahead = 1 + _BYTES_AHEAD // max(index.stored.raw.shape[1], 256)
+    while query.count:
+        taken = query.n_chosen
+        for number in range(-ahead, taken):
+            if number >= 0 and number + _PAGES_AHEAD < taken:
+                _touch(index, candidates[number + _PAGES_AHEAD] >> 32)
+            if number + ahead < taken:
+                stored, coming = _stored_at(index, candidates[number + ahead] >> 32)
+                for byte in range(coming * stored.raw.shape[1] + 63, (coming + 1) * stored.raw.shape[1], 64):
+                    prefetch_far(stored.raw, byte)
             if number >= 0:
                 row = candidates[number] >> 32
                 measured = _distance(index, batch, query, row, candidates[number] & 0xFFFFFFFF)
@@ -103,8 +128,8 @@ def measure(index: Index, batch: Batch, query: Query, round: int) -> None:
         query.measured += taken
         set_bound(index.book.opcode, query)
         limit, left = sort_key(query.bound, 0xFFFFFFFF), 0
-        for number in range(taken, count):
+        for number in range(taken, query.count):
             candidates[np.uint64(left)] = candidates[np.uint64(number)]
             left += candidates[np.uint64(left)] <= limit
-        count, at_once = left, 2 * at_once
-    query.count = 0
+        query.count, most = left, most + most // 2
+        choose(index, query, most)

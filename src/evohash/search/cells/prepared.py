@@ -154,6 +154,7 @@ class Query(Record):
     count: int
     n_near: int  # the rows so far whose low beat the bound
     n_near_allowed: int
+    n_chosen: int  # of the candidates, to be measured next
     vector: Doubles1
     point: Floats1
     factor: float  # from its distances to the space's: squared, unless they are inner products
@@ -176,6 +177,17 @@ class Query(Record):
     goes_on: int
 
 
+class Fetching(Record):
+    """Where fetching is, which leads reading through the first part's blocks of a round's `cells`."""
+
+    cells: Ints1
+    n_cells: int
+    next_cell: int
+    block: int
+    end: int
+    lead: int  # in bytes
+
+
 class Batch(Record):
     """Room for searching some queries. It is used again and again, since fresh memory costs more than a search."""
 
@@ -195,6 +207,7 @@ class Batch(Record):
     visit_keys: Floats1
     order: Ints1
     places: Ints1
+    fetching: Fetching
 
     @staticmethod
     def bytes_for_a_query(book: Book, k: int, capacity: int) -> int:
@@ -231,5 +244,6 @@ class Batch(Record):
             visits=np.empty(count * n_cells, np.int64),
             visit_keys=np.empty(count * n_cells, np.float32),
             order=np.empty(count * n_cells, np.int64),
+            fetching=Fetching(cells=np.empty(n_cells, np.int64)),
             places=np.empty(n_cells + 1, np.int64),
         )
