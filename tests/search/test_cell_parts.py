@@ -6,6 +6,7 @@ import numba
 import numpy as np
 import pytest
 from instruction_sets import OTHER_SETS, run_on
+from scipy.linalg import block_diag
 from scipy.spatial.distance import cdist
 
 from evohash.search.cells import kmeans
@@ -14,7 +15,8 @@ from evohash.search.cells.byte_matrix import ByteMatrix, Room, rounded
 from evohash.search.cells.centres import Centres, _find_nearest
 from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels, compare
-from evohash.search.cells.residual_code import ResidualCode, improve_signs, learn_code
+from evohash.search.cells.products import Multiplier
+from evohash.search.cells.residual_code import CodeLearner, ResidualCode, flip_signs
 from evohash.search.cells.space import Space
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
@@ -116,6 +118,8 @@ def test_other_instruction_sets_agree(name):
         "test_panels_give_products_and_distances_whatever_the_batch",
         "test_products_with_bytes_are_exact_in_any_batch",
         "test_a_block_gives_the_lows_of_its_rows",
+        "test_flipping_ends_where_no_flip_helps_and_going_uphill_only_gains",
+        "test_products_of_16_bits_are_close_whatever_the_batch_and_the_scale",
     )
     run_on(name, *(f"{__file__}::{test}" for test in tests))
 
@@ -164,15 +168,16 @@ def errors(signs, decoder, residuals):
 
 
 def test_flipping_ends_where_no_flip_helps_and_going_uphill_only_gains():
-    residuals, decoder, start = normal(50, 24), normal(40, 24, seed=1) / 6, np.sign(normal(50, 40, seed=2))
+    residuals, decoder, start = normal(50, 40), normal(64, 40, seed=1) / 8, np.sign(normal(50, 64, seed=2))
     gram, results = decoder @ decoder.T, []
     for uphill_flips in (0, 60):
         signs = start.copy()
-        improve_signs(signs, residuals @ decoder.T - signs @ gram, gram, uphill_flips)
+        changes = flip_signs(signs, residuals @ decoder.T - signs @ gram, gram, uphill_flips, np.empty((3, 64), "f4"))
         results.append(errors(signs, decoder, residuals))
+        np.testing.assert_allclose(changes, results[-1] - errors(start, decoder, residuals), rtol=1e-4)
     twin = start.copy()
     for signs, residual in zip(twin, residuals, strict=True):
-        while (after := errors(signs * (1 - 2 * np.eye(40)), decoder, residual)).min() < errors(
+        while (after := errors(signs * (1 - 2 * np.eye(64)), decoder, residual)).min() < errors(
             signs, decoder, residual
         ):
             signs[after.argmin()] *= -1
@@ -183,12 +188,42 @@ def test_flipping_ends_where_no_flip_helps_and_going_uphill_only_gains():
 
 def test_a_learnt_code_beats_the_signs_of_the_dimensions():
     residuals = normal(4000, 32) * np.geomspace(1, 0.1, 32, dtype=np.float32)
-    code, unseen = learn_code(residuals[:3000], 32, np.random.default_rng(0)), residuals[3000:]
+    code, unseen = CodeLearner(residuals[:3000], np.random.default_rng(0)).code(32), residuals[3000:]
     plain = ResidualCode(np.diag(np.abs(residuals).mean(axis=0)))
     assert (
-        errors(code.signs(unseen), code.decoder, unseen).mean()
+        errors(code.signs(unseen).signs, code.decoder, unseen).mean()
         < 0.7 * errors(np.sign(unseen), plain.decoder, unseen).mean()
     )
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (101, 33, 70), (3, 2000, 32), (5, 0, 3), (5, 3, 0)])
+def test_products_of_16_bits_are_close_whatever_the_batch_and_the_scale(shape):
+    rows, vectors = normal(*shape[:2]) * np.geomspace(1e-9, 1e9, shape[0])[:, None], normal(shape[2], shape[1], seed=1)
+    found, lengths = Multiplier(vectors)(rows), np.outer(*(np.linalg.norm(each, axis=1) for each in (rows, vectors)))
+    assert (np.abs(found - rows @ vectors.T) <= 1e-4 * lengths).all()
+    np.testing.assert_array_equal(Multiplier(vectors)(rows[-1:])[0], found[-1])
+
+
+@pytest.mark.parametrize(("n_bits", "n_bands"), [(20, 1), (96, 3)])
+def test_signs_come_with_what_decoding_them_gives(n_bits, n_bands):
+    residuals = normal(500, 70) * np.geomspace(1, 0.01, 70, dtype=np.float32)
+    code = CodeLearner(residuals, np.random.default_rng(0)).code(n_bits, n_bands)
+    signs, along, squares = code.signs(residuals, 8)
+    decoded = (signs @ block_diag(*np.split(code.decoder, n_bands)))[:, :70]
+    np.testing.assert_allclose([along, squares], np.vecdot([residuals, decoded], decoded), rtol=2e-3)
+
+
+@pytest.mark.parametrize(("rank", "n_bands"), [(100, 1), (520, 3)])
+def test_wide_rows_get_bands_unless_few_axes_hold_their_variance(rank, n_bands):
+    rows, metric = normal(1500, rank) @ np.linalg.qr(normal(520, rank, seed=1))[0].T, Metric.named("euclidean")
+    index = CellIndex(build_cells(rows, metric), rows, metric)
+    assert index.book.n_bands == n_bands
+    np.testing.assert_array_equal(index.nearest(rows[:20], 1, 0.99, None, len(rows), 1)[1][:, 0], range(20))
+
+
+def test_an_outlier_does_not_inflate_its_cells_spread():
+    cells, squares = np.repeat([0, 2], 100), np.r_[np.full(100, 3.0), np.ones(99), 1e12]
+    assert kmeans.spreads(cells, squares, 4) == pytest.approx([3, 0, 1.08, 0])
 
 
 def test_building_an_index_holds_no_sample_of_the_rows(monkeypatch):

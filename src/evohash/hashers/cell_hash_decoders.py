@@ -12,7 +12,7 @@ from evohash.runtime.threads import thread_map
 from evohash.search.cell_codes.encoding import nearest_cells
 from evohash.search.cells.kmeans import ROUNDS, learn_centres
 from evohash.search.cells.panels import as_panels
-from evohash.search.cells.residual_code import ResidualCode, learn_code
+from evohash.search.cells.residual_code import CodeLearner, ResidualCode
 
 KMEANS_ROUNDS = (*ROUNDS, 100, 100, 200, 400)
 # A cell's axes come from its own rows, from those to which it is next nearest, and from some rows' worth of all cells.
@@ -110,10 +110,10 @@ def _learn_pattern(deviations: np.ndarray, n_bits: int, n_rows: int, rng: np.ran
     def draw(count: int) -> np.ndarray:
         return rng.standard_normal((count, len(deviations)), np.float32) * deviations.astype(np.float32)
 
-    code = learn_code(draw(max(size // 4, 4 * n_bits)), n_bits, rng)
+    code = CodeLearner(draw(max(size // 4, 4 * n_bits)), rng).code(n_bits)
     for number in range(_PATTERN_ROUNDS):
         rows = draw(size if number == _PATTERN_ROUNDS - 1 else max(size // 2, 4 * n_bits))
-        code = ResidualCode(_regression(code.signs(rows, _PATTERN_UPHILL_FLIPS), rows))
+        code = ResidualCode(_regression(code.signs(rows, _PATTERN_UPHILL_FLIPS).signs, rows))
     return (code.decoder / deviations).astype(np.float32)
 
 

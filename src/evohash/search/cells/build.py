@@ -5,9 +5,9 @@ import numpy as np
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_imap
 from evohash.search.cells import layout
-from evohash.search.cells.codebook import bit_count, learn_cells
+from evohash.search.cells.codebook import MOST_BITS_IN_BANDS, bit_count, learn_cells
 from evohash.search.cells.index import CellIndex
-from evohash.search.cells.rules import measure_rules, sample_of, unlimited_rules
+from evohash.search.cells.rules import fitted_biases, measure_rules, sample_of, unlimited_rules
 from evohash.search.cells.slots import Slots
 from evohash.search.cells.space import block_rows
 from evohash.vectors.metric import Metric
@@ -17,8 +17,9 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
     """The bytes of an index of finite vectors. It learns and measures on distinct ones."""
     n_rows, width = vectors.shape
     with serial_blas(), task("Indexing", 4 * n_rows) as advance:
-        book, cells, *_ = learnt = learn_cells(vectors, metric, bit_count(width), n_jobs, advance)
-        sizes = layout.Sizes(n_rows, width, len(book.centres), book.n_bits, metric.opcode)
+        book, cells, *_ = learnt = learn_cells(vectors, metric, bit_count(width), MOST_BITS_IN_BANDS, n_jobs, advance)
+        band_width = book.arrays["decoder"].shape[1]
+        sizes = layout.Sizes(n_rows, width, len(book.centres), book.n_bits, metric.opcode, band_width)
         views = sizes.views(data := layout.blank(sizes))
         for name, array in book.arrays.items():
             views[name][:] = array
@@ -33,8 +34,9 @@ def build_cells(vectors: np.ndarray, metric: Metric, n_jobs: int = 1) -> np.ndar
             advance(count)
         rules = unlimited_rules()
         if len(learnt.held_out):
-            index = CellIndex(data, vectors, metric, sizes)
-            rules = measure_rules(index, sample_of(vectors, learnt, n_jobs), slots, n_jobs)
+            sample = sample_of(vectors, learnt, n_jobs)
+            views["biases"][:] = fitted_biases(book, learnt.spreads, sample, cells)
+            rules = measure_rules(CellIndex(data, vectors, metric, sizes), sample, slots, n_jobs)
         views["rules"][:], views["remoteness"][:] = rules
         advance(n_rows)
     layout.write_header(data, sizes)

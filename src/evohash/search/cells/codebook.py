@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import partial
 from math import ceil, sqrt
+from operator import call
 from typing import NamedTuple
 
 import numpy as np
@@ -12,9 +13,11 @@ from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_imap, thread_map
 from evohash.search.cells import kmeans
 from evohash.search.cells.centres import Centres
-from evohash.search.cells.panels import as_panels
+from evohash.search.cells.byte_matrix import rounded
 from evohash.search.cells.prepared import Book
-from evohash.search.cells.residual_code import ResidualCode, learn_code
+from evohash.search.cells.panels import as_panels
+from evohash.search.cells.products import Multiplier
+from evohash.search.cells.residual_code import ROUND_ROWS, CodeLearner, ResidualCode, joined
 from evohash.search.cells.slots import Records
 from evohash.search.cells.space import Space, block_rows
 from evohash.simd.cell_panels import PANEL
@@ -22,31 +25,34 @@ from evohash.vectors.metric import Metric, copy_marks
 from evohash.vectors.rows import ComputedRows, Rows, taken
 
 HELD_OUT_ROWS = 1536
-MOST_BITS = 768
+MOST_BITS, MOST_BITS_IN_BANDS = 768, 8192
 
 _SAMPLE_VALUES = 2**26
-_CODE_ROWS_PER_BIT, _CODE_ROWS = 100, 32_768
+_CODE_ROWS = 4 * ROUND_ROWS
 _UPHILL_FLIPS = 8
+_BAND_DIMENSIONS = 256
+_SHARE_IN_ALL_AXES, _SHARE_IN_A_THIRD = 0.85, 0.7  # of the variance, for which one band is worth its cost
 _LEAST_GAIN_QUANTILE = 0.02
 _CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
 _TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
 
 
 class Coded(NamedTuple):
-    """Some rows' residuals and codes. `decoded` is gain * W b."""
+    """Some rows' residuals and codes, whose bits are also there as `signs`."""
 
     residuals: np.ndarray
-    decoded: np.ndarray
+    signs: np.ndarray
     records: Records
 
 
 class CellCodebook:
-    """`arrays` has "space", "centres", "is_central", "decoder" and "least_gain", as layout.py shapes them."""
+    """`arrays` has "space", "centres", "is_central", "biases", "decoder" and "least_gain", as in layout.py."""
 
     def __init__(self, metric: Metric, arrays: Mapping[str, np.ndarray]) -> None:
         self.metric, self.arrays = metric, arrays
         self.space = Space(metric.opcode, arrays["space"][:-1].copy(), float(arrays["space"][-1]))
         self.centres, self.n_bits = arrays["centres"], PANEL * len(arrays["decoder"])
+        self.n_bands = ceil(self.centres.shape[1] / arrays["decoder"].shape[1])
 
     @cached
     def for_kernel(self) -> Book:
@@ -55,32 +61,39 @@ class CellCodebook:
 
     @cached
     def code(self) -> ResidualCode:
-        return ResidualCode(self.arrays["decoder"].transpose(0, 2, 1).reshape(self.n_bits, -1))
+        return ResidualCode(self.arrays["decoder"].transpose(0, 2, 1).reshape(self.n_bits, -1), self.n_bands)
 
     @cached
-    def _anchors(self) -> np.ndarray:
-        return self.centres @ self.code.decoder.T * self.arrays["is_central"][:, None]
+    def _for_coding(self) -> tuple[Centres, np.ndarray, float]:
+        """The centres, Wᵀc of the central ones, and the noise of the tables for a gain of 1."""
+        anchors = self.code.projected(self.centres) * self.arrays["is_central"][:, None]
+        return Centres.of(self.centres), anchors, _TABLE_NOISE * float(np.linalg.norm(self.code.decoder))
+
+    @cached
+    def _decoders(self) -> list[Multiplier]:
+        return [Multiplier(own.T) for own in np.split(self.code.decoder, self.n_bands)]
 
     def cells_of(self, rows: Rows, n_jobs: int, advance: Advance) -> np.ndarray:
-        return _assign(self.space, self.centres, rows, n_jobs, advance)[0]
+        return _assign(self.space, self._for_coding[0], rows, n_jobs, advance)[0]
 
     def coded(self, rows: np.ndarray, cells: np.ndarray) -> Coded:
-        centres = self.centres[cells]
-        residuals = self.space.points(rows) - centres
-        directions, lengths = _directions(residuals), _lengths(residuals)
-        signs = self.code.signs(directions, _UPHILL_FLIPS)
-        decoded = signs @ self.code.decoder
-        along = row_products(decoded, directions)
+        (_, anchors, noise), residuals = self._for_coding, self.space.points(rows)
+        residuals -= (centres := self.centres[cells])
+        lengths = _lengths(residuals)
+        signs, along, squares = self.code.signs(_directions(residuals), _UPHILL_FLIPS)
         # A row that the code hardly describes is estimated from its cell alone, with all of its residual as the error.
         gains = np.divide(1, along, out=np.zeros_like(along), where=along > 0.02)
-        directions -= decoded * gains[:, None]
-        noise = _TABLE_NOISE * sqrt(np.trace(self.code.gram)) * gains
-        bars = _as_bfloat16(np.hypot(_lengths(directions), noise) / sqrt(rows.shape[1]) * lengths)
+        errors = np.where(gains > 0, np.maximum(gains**2 * squares - 1, 0), 1)  # |r - gain W b|², for |r| = 1
+        bars = _as_bfloat16(np.sqrt((errors + np.square(noise * gains)) / rows.shape[1]) * lengths)
         gains = _as_bfloat16(gains * lengths)
-        folded = gains * row_products(self._anchors[cells], signs)
+        folded = gains * row_products(anchors[cells], signs)
         offsets = row_products(centres, residuals) - folded if self.metric.is_inner_product else lengths**2 + 2 * folded
-        decoded *= gains[:, None]
-        return Coded(residuals, decoded, Records(np.packbits(signs > 0, axis=1), offsets, gains, bars))
+        return Coded(residuals, signs, Records(np.packbits(signs > 0, axis=1), offsets, gains, bars))
+
+    def decoded(self, signs: np.ndarray, gains: np.ndarray) -> np.ndarray:
+        """gain * W b."""
+        bands = list(map(call, self._decoders, np.hsplit(signs, self.n_bands)))
+        return joined(bands)[:, : self.centres.shape[1]] * gains[:, None]
 
 
 class Learnt(NamedTuple):
@@ -94,6 +107,7 @@ class Learnt(NamedTuple):
     learnt: np.ndarray
     held_out: np.ndarray
     allowed: np.ndarray
+    spreads: np.ndarray  # each cell's mean |r|²
 
 
 def cell_count(n_rows: int) -> int:
@@ -105,8 +119,11 @@ def bit_count(n_dimensions: int) -> int:
     return min(MOST_BITS, 128 * ceil(n_dimensions / 128), PANEL * ceil(1.25 * n_dimensions / PANEL))
 
 
-def learn_cells(rows: Rows, metric: Metric, n_bits: int, n_jobs: int, advance: Advance) -> Learnt:
-    """Call it with `serial_blas`. It advances by twice the rows."""
+def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs: int, advance: Advance) -> Learnt:
+    """With `n_bits` in one band, or up to `most_bits` in several. Call it with `serial_blas`.
+
+    It advances by twice the rows.
+    """
     (n_rows, width), rng = rows.shape, np.random.default_rng(0)
     marks = np.hstack(thread_map(lambda span: copy_marks(rows[span]), spans(n_rows, block_rows(width)), n_jobs))
     distinct = np.sort(np.unique(marks, return_index=True)[1])
@@ -121,24 +138,38 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, n_jobs: int, advance: A
     points = partial(_points, space, rows)
     centres = kmeans.learn_centres(ComputedRows(points, learnt, width), n_cells, rng, n_jobs)
     advance(n_rows // 2)
-    cells, squares = _assign(space, centres, rows, n_jobs, advance)
+    cells, squares = _assign(space, Centres.of(centres), rows, n_jobs, advance)
     counts = np.bincount(cells, minlength=n_cells)
     centres, cells = centres[counts > 0], (np.cumsum(counts > 0, dtype=np.int32) - 1)[cells]
     is_wide = _CENTRAL_SQUARES * squares >= np.square(_lengths(centres))[cells]
     is_central = (2 * np.bincount(cells[is_wide], minlength=len(centres)) > counts[counts > 0]).view(np.uint8)
 
-    some = learnt[: min(_CODE_ROWS, _CODE_ROWS_PER_BIT * n_bits)]
+    some = learnt[:_CODE_ROWS]
     directions = ComputedRows(lambda numbers: _directions(points(numbers) - centres[cells[numbers]]), some, width)
-    decoder = learn_code(directions, n_bits, rng, n_jobs).decoder
-    least_gain = _least_gain(points(held_out if n_held_out else some[:HELD_OUT_ROWS]), centres, decoder, metric)
+    code = _learn_code(CodeLearner(directions, rng, n_jobs), width, n_bits, min(most_bits, MOST_BITS_IN_BANDS))
+    decoder = np.vstack(list(map(rounded, np.split(code.decoder, code.n_bands))))
+    least_gain = _least_gain(points(held_out if n_held_out else some[:HELD_OUT_ROWS]), centres, code, metric)
     advance(n_rows - n_rows // 2)
     is_central.flags.writeable = False  # as in a file, so that one compiled kernel serves both
     arrays = {"space": np.r_[space.origin, space.scale], "centres": centres, "is_central": is_central}
     arrays |= {"decoder": as_panels(decoder), "least_gain": np.array([least_gain])}
-    return Learnt(CellCodebook(metric, arrays), cells, learnt, held_out, allowed)
+    arrays["biases"] = np.zeros(len(centres), np.float32)  # until rules.py has fitted them
+    spreads = kmeans.spreads(cells[learnt], squares[learnt], len(centres))
+    return Learnt(CellCodebook(metric, arrays), cells, learnt, held_out, allowed, spreads)
 
 
-def _least_gain(points: np.ndarray, centres: np.ndarray, decoder: np.ndarray, metric: Metric) -> float:
+def _learn_code(learner: CodeLearner, width: int, n_bits: int, most_bits: int) -> ResidualCode:
+    """Where the variance is spread over all directions, each needs its bit, and one band gains little over several."""
+    n_bands = min(ceil(width / _BAND_DIMENSIONS), most_bits // _BAND_DIMENSIONS)
+    if n_bands > 2:
+        shares = learner.leading_shares(n_bits)
+        if shares[-1] < _SHARE_IN_ALL_AXES or shares[: width // 3][-1] < _SHARE_IN_A_THIRD:
+            own_bits = min(PANEL * ceil(width / n_bands / PANEL), _BAND_DIMENSIONS)
+            return learner.code(n_bands * own_bits, n_bands)
+    return learner.code(n_bits)
+
+
+def _least_gain(points: np.ndarray, centres: np.ndarray, code: ResidualCode, metric: Metric) -> float:
     """|Wᵀv|² / |v|² that nearly all these points reach as queries, where v is the offset from the nearest cell."""
     own = centres[
         kmeans.nearest_centres(
@@ -147,7 +178,7 @@ def _least_gain(points: np.ndarray, centres: np.ndarray, decoder: np.ndarray, me
     ]
     if metric.is_inner_product:
         own *= (row_products(points, own) / np.maximum(row_products(own, own), 1e-20))[:, None]
-    gains = np.square(_lengths(_directions(points - own) @ decoder.T))
+    gains = np.square(_lengths(code.projected(_directions(points - own))))
     return float(np.quantile(gains[gains > 0], _LEAST_GAIN_QUANTILE)) if gains.any() else 0.0
 
 
@@ -155,12 +186,12 @@ def _points(space: Space, rows: Rows, numbers: np.ndarray) -> np.ndarray:
     return space.points(taken(rows, numbers))
 
 
-def _assign(space: Space, centres: np.ndarray, rows: Rows, n_jobs: int, advance: Advance) -> tuple[np.ndarray, ...]:
+def _assign(space: Space, centres: Centres, rows: Rows, n_jobs: int, advance: Advance) -> tuple[np.ndarray, ...]:
     """Each row's cell, and its squared distance from the centre."""
-    cells, squares, ready = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32), Centres.of(centres)
+    cells, squares = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
 
     def assign(span: slice) -> int:
-        cells[span], squares[span] = kmeans.nearest_centres(space.points(rows[span]), ready)
+        cells[span], squares[span] = kmeans.nearest_centres(space.points(rows[span]), centres)
         return span.stop - span.start
 
     for count in thread_imap(assign, spans(len(rows), block_rows(rows.shape[1])), n_jobs):
@@ -169,7 +200,7 @@ def _assign(space: Space, centres: np.ndarray, rows: Rows, n_jobs: int, advance:
 
 
 def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.einsum("...j,...j->...", first, second)
+    return np.vecdot(first, second)
 
 
 def _lengths(rows: np.ndarray) -> np.ndarray:

@@ -36,6 +36,12 @@ def learn_centres(
     return centres
 
 
+def spreads(cells: np.ndarray, squares: np.ndarray, n_cells: int) -> np.ndarray:
+    """Each cell's mean squared distance from its centre, which no outlier inflates. 0 if it has no point."""
+    counts = np.bincount(cells, minlength=n_cells)
+    return (np.bincount(cells, squares * _weights(cells, squares, counts), n_cells) / counts.clip(1)).astype(np.float32)
+
+
 def _move_centres(points: Rows, centres: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
     """Each to the mean of its points. Returns their `nearest_centres` before the move."""
     blocks, before = spans(len(points), block_rows(centres.shape[1])), Centres.of(centres)

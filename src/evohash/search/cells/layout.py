@@ -1,5 +1,6 @@
 """The bytes of a cell index, as docs/reference/stored-formats.md describes them."""
 
+import struct
 import zlib
 from dataclasses import astuple, dataclass
 from math import prod
@@ -17,7 +18,7 @@ VERSION = 2
 MEASURED_KS = (1, 3, 10, 30, 100)
 MEASURED_RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
 
-_HEADER_BYTES = 64
+_HEADER, _HEADER_BYTES = struct.Struct("<6q2i"), 64
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Sizes:
     n_cells: int
     n_bits: int
     opcode: int
+    band_width: int  # 0 in version 1, which has one band and no biases
 
     def sections(self) -> dict[str, tuple[str, tuple[int, ...]]]:
         """In stored order. The header's checksum covers all before "rows"."""
@@ -38,7 +40,8 @@ class Sizes:
             "starts": ("<i8", (self.n_cells + 1,)),
             "centres": ("<f4", (self.n_cells, self.n_dimensions)),
             "is_central": ("u1", (self.n_cells,)),
-            "decoder": ("<f4", (self.n_bits // PANEL, self.n_dimensions, PANEL)),
+            "biases": ("<f4", (self.n_cells if self.band_width else 0,)),
+            "decoder": ("<f4", (self.n_bits // PANEL, self.band_width or self.n_dimensions, PANEL)),
             "rows": ("<u4", (self.n_rows,)),
             "blocks": ("u1", (-(-self.n_rows // BLOCK), (self.n_bits // 8 + FACTOR_BYTES) * BLOCK)),
         }
@@ -53,10 +56,11 @@ class Sizes:
 
     def views(self, data: np.ndarray) -> dict[str, np.ndarray]:
         offsets = self.offsets()
-        return {"least_gain": np.frombuffer(data, "<f8", 1, _HEADER_BYTES - 8)} | {
+        views = {"least_gain": np.frombuffer(data, "<f8", 1, _HEADER_BYTES - 8)} | {
             name: np.frombuffer(data, dtype, prod(shape), offsets[name]).reshape(shape)
             for name, (dtype, shape) in self.sections().items()
         }
+        return views if self.band_width else views | {"biases": np.zeros(self.n_cells, np.float32)}
 
 
 def blank(sizes: Sizes) -> np.ndarray:
@@ -64,9 +68,8 @@ def blank(sizes: Sizes) -> np.ndarray:
 
 
 def write_header(data: np.ndarray, sizes: Sizes) -> None:
-    header = data[:_HEADER_BYTES].view("<i8")
-    header[1:7] = VERSION, *astuple(sizes)
-    header[0] = zlib.crc32(data[8 : sizes.offsets()["rows"]].data)
+    _HEADER.pack_into(data.data, 0, 0, VERSION, *astuple(sizes))
+    data[:8].view("<i8")[0] = zlib.crc32(data[8 : sizes.offsets()["rows"]].data)
 
 
 def has_old_rules(data: Any) -> bool:
@@ -76,7 +79,7 @@ def has_old_rules(data: Any) -> bool:
 def read_header(data: Any) -> Sizes:
     """Kernels index by what the first sections say, so those are checked here."""
     if len(data) >= _HEADER_BYTES:
-        checksum, version, *numbers = np.frombuffer(data, "<i8", 7).tolist()
+        checksum, version, *numbers = _HEADER.unpack_from(data)
         offsets = (sizes := Sizes(*numbers)).offsets()
         is_whole = version in (1, VERSION) and offsets["end"] == len(data)
         if is_whole and zlib.crc32(memoryview(data)[8 : offsets["rows"]]) == checksum:

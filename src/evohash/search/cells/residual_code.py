@@ -1,121 +1,171 @@
-"""Bits b of ±1 from which a decoder W gives back a residual: r ≈ W b."""
+"""Bits b of ±1 from which a decoder W gives back a residual: r ≈ W b.
 
-from collections.abc import Callable
+W may have a part for each of some *bands* of the dimensions, so that its size and its cost grow only as they do.
+"""
+
+import itertools
+from collections.abc import Callable, Sequence
 from functools import reduce
+from math import ceil
+from typing import NamedTuple
 
 import numpy as np
 
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans, thread_imap
-from evohash.search.cells.panels import place_of
-from evohash.search.cells.space import block_rows
-from evohash.simd.cell_panels import PANEL, least
+from evohash.search.cells.products import Multiplier
+from evohash.simd.cell_panels import PANEL
+from evohash.simd.coding import cheapest_flip
 from evohash.simd.memory import aligned
 from evohash.vectors.rows import Rows
 
-_BlockFunction = Callable[[np.ndarray], np.ndarray]
+ROUND_ROWS = 8192
 
-_DECODER_ROUNDS = 5  # more only learn the sample by heart
+_BLOCK_ROWS = 1024
+_AXES_A_BIT, _AXIS_ROUNDS = 0.85, 2
+_KEPT_SUMS = (0, 0, 0.5, 0.7, 1)  # how much the earlier rounds count in each, which is more as the decoder settles
 _DECODER_RIDGE, _GUESS_RIDGE = 1e-3, 0.7
 _RESTING_FLIPS = 8
 
 
-class ResidualCode:
-    """`decoder` is Wᵀ: float32 (bits, dimensions)."""
+class Signs(NamedTuple):
+    """Some rows' b, as float32 ±1, with r · W b and |W b|²."""
 
+    signs: np.ndarray
+    along: np.ndarray
+    squares: np.ndarray
+
+
+class _Band:
     def __init__(self, decoder: np.ndarray) -> None:
-        self.decoder, self.gram = decoder, decoder @ decoder.T
-        self.guesser = _solve_with_ridge(self.gram, decoder, _GUESS_RIDGE)  # its signs are where flipping starts
+        self._n_bits, whole = len(decoder), np.pad(decoder, [(0, -len(decoder) % PANEL), (0, 0)])
+        self._gram, filling = aligned((len(whole), len(whole)), np.float32), range(len(decoder), len(whole))
+        np.matmul(whole, whole.T, out=self._gram)
+        guesser = _inverse_with_ridge(self._gram, _GUESS_RIDGE * len(whole) / len(decoder))  # where flipping starts
+        self.projected, self._guessed, self._pulled = map(Multiplier, (whole, guesser, self._gram))
+        self._gram[filling, filling] = 1e30  # so that it is never flipped
 
-    def signs(self, residuals: np.ndarray, uphill_flips: int = 0) -> np.ndarray:
-        """float32 ±1, of shape (rows, bits)."""
-        signs = signs_of(residuals @ self.guesser.T)
-        improve_signs(signs, residuals @ self.decoder.T - signs @ self.gram, self.gram, uphill_flips)
-        return signs
+    def signs(self, residuals: np.ndarray, uphill_flips: int) -> Signs:
+        projected = self.projected(residuals)
+        signs, pulls = signs_of(self._guessed(projected)), projected.copy()
+        pulls -= self._pulled(signs)
+        errors = -np.vecdot(signs, projected) - np.vecdot(signs, pulls)  # less |r|²
+        errors += flip_signs(signs, pulls, self._gram, uphill_flips, aligned((3, len(self._gram)), np.float32))
+        along = np.vecdot(signs, projected)
+        return Signs(signs[:, : self._n_bits], along, errors + 2 * along)
+
+
+class ResidualCode:
+    """`decoder` is Wᵀ: float32 (bits, dimensions of a band). Each of the equal bands has equally many of the bits."""
+
+    def __init__(self, decoder: np.ndarray, n_bands: int = 1) -> None:
+        self.decoder, self.n_bands, self._bands = decoder, n_bands, list(map(_Band, np.split(decoder, n_bands)))
+
+    def signs(self, residuals: np.ndarray, uphill_flips: int = 0) -> Signs:
+        parts = zip(self._bands, in_bands(residuals, self.n_bands), strict=True)
+        signs, along, squares = zip(*(band.signs(own, uphill_flips) for band, own in parts), strict=True)
+        return Signs(joined(signs), reduce(np.add, along), reduce(np.add, squares))
+
+    def projected(self, rows: np.ndarray) -> np.ndarray:
+        """Wᵀ times each."""
+        return joined([a.projected(b) for a, b in zip(self._bands, in_bands(rows, self.n_bands), strict=True)])
+
+
+def in_bands(rows: np.ndarray, n_bands: int) -> list[np.ndarray]:
+    """The columns in bands of one width. The last is filled up with zeros."""
+    return np.hsplit(np.pad(rows, [(0, 0), (0, spare)]) if (spare := -rows.shape[1] % n_bands) else rows, n_bands)
+
+
+def joined(bands: Sequence[np.ndarray]) -> np.ndarray:
+    return bands[0] if len(bands) == 1 else np.hstack(bands)
 
 
 def signs_of(values: np.ndarray) -> np.ndarray:
     return np.copysign(np.float32(1), values, out=values)
 
 
-def learn_code(residuals: Rows, n_bits: int, rng: np.random.Generator, n_jobs: int | None = 1) -> ResidualCode:
-    """Start from ITQ, then alternate between least squares for the decoder and flipping bits. Takes float32."""
-    blocks = spans(len(residuals), block_rows(min(residuals.shape[1], n_bits)))
+class CodeLearner:
+    """It learns from float32 residuals in random order. Each round takes fresh ones while they last."""
 
-    def total(term: _BlockFunction) -> np.ndarray:
-        return reduce(np.add, thread_imap(lambda span: term(residuals[span]), blocks, n_jobs))
+    def __init__(self, shuffled: Rows, rng: np.random.Generator, n_jobs: int | None = 1) -> None:
+        self._rows, self._rng, self._n_jobs = shuffled, rng, n_jobs
+        self._size, self._rounds = min(len(shuffled), ROUND_ROWS), itertools.count()
+        self._axes: dict[tuple[int, int], np.ndarray] = {}
 
-    def fitted_to(signs_for: _BlockFunction) -> ResidualCode:
-        def products(rows: np.ndarray) -> np.ndarray:
-            signs = signs_for(rows)
+    def _total(self, term: Callable[[int, np.ndarray], np.ndarray], n_bands: int, size: int = ROUND_ROWS) -> np.ndarray:
+        """For each band, the sum of term(band, rows) over the next round."""
+        numbers = (self._size * next(self._rounds) + np.arange(min(size, self._size))) % len(self._rows)
+
+        def terms(span: slice) -> np.ndarray:
+            return np.stack([term(*each) for each in enumerate(in_bands(self._rows[numbers[span]], n_bands))])
+
+        return reduce(np.add, thread_imap(terms, spans(len(numbers), _BLOCK_ROWS), self._n_jobs))
+
+    def _leading_axes(self, n_bits: int, n_bands: int) -> np.ndarray:
+        """(bands, dimensions of a band, axes): about the principal ones, of which a code has fewer than bits."""
+        if (n_bits, n_bands) not in self._axes:
+            width = ceil(self._rows.shape[1] / n_bands)
+            n_axes = min(ceil(_AXES_A_BIT * n_bits / n_bands), width)
+            axes = self._rng.standard_normal((n_bands, width, n_axes), np.float32)
+            for _ in range(_AXIS_ROUNDS):
+                axes = np.linalg.qr(self._total(lambda band, rows, axes=axes: rows.T @ (rows @ axes[band]), n_bands))[0]
+            self._axes[n_bits, n_bands] = axes
+        return self._axes[n_bits, n_bands]
+
+    def leading_shares(self, n_bits: int) -> np.ndarray:
+        """The share of the variance in the first of the axes that one band would start from, in the first two, ..."""
+        axes = self._leading_axes(n_bits, 1)[0]
+        squares = self._total(lambda _, rows: np.square(np.hstack([rows @ axes, rows])).sum(axis=0), 1, _BLOCK_ROWS)[0]
+        return (squares[: axes.shape[1]].cumsum() + 1e-30) / (squares[axes.shape[1] :].sum() + 1e-30)
+
+    def code(self, n_bits: int, n_bands: int = 1) -> ResidualCode:
+        """From the signs of the leading axes, turned at random, least squares for W alternates with flipping bits."""
+        axes, own_bits = self._leading_axes(n_bits, n_bands), n_bits // n_bands
+        turn = np.linalg.qr(self._rng.standard_normal((own_bits, axes.shape[2]), np.float32))[0]
+        directions, bands = [Multiplier(turn @ own.T) for own in axes], list[_Band]()
+
+        def products(band: int, rows: np.ndarray) -> np.ndarray:
+            signs = bands[band].signs(rows, 0).signs if bands else signs_of(directions[band](rows))
             return np.hstack([signs.T @ signs, signs.T @ rows])
 
-        gram, right = np.hsplit(total(products), [n_bits])
-        return ResidualCode(_solve_with_ridge(gram, right, _DECODER_RIDGE))
-
-    directions = _itq_directions(total, residuals.shape[1], n_bits, rng)
-    code = fitted_to(lambda rows: signs_of(rows @ directions))
-    for _ in range(_DECODER_ROUNDS - 1):
-        code = fitted_to(code.signs)
-    return code
+        sums, decoders = np.zeros((), np.float32), list[np.ndarray]()
+        for kept in _KEPT_SUMS:
+            bands[:] = map(_Band, decoders)
+            sums = kept * (self._size < len(self._rows)) * sums + self._total(products, n_bands)
+            decoders = [_inverse_with_ridge(own[:, :own_bits], _DECODER_RIDGE) @ own[:, own_bits:] for own in sums]
+        return ResidualCode(np.vstack(decoders), n_bands)
 
 
-def _solve_with_ridge(gram: np.ndarray, right: np.ndarray, share: float) -> np.ndarray:
-    ridge = share * float(np.trace(gram)) / len(gram) + 1e-30
-    return np.linalg.solve(gram + ridge * np.eye(len(gram)), right).astype(np.float32)
-
-
-def _itq_directions(
-    total: Callable[[_BlockFunction], np.ndarray], n_dimensions: int, n_bits: int, rng: np.random.Generator
-) -> np.ndarray:
-    """About the principal axes, turned so that the rows lie near corners of the cube. `total` sums over all rows."""
-    n_axes = min(3 * n_bits // 4, n_dimensions)
-    axes = np.linalg.qr(rng.normal(size=(n_dimensions, n_axes)))[0].astype(np.float32)
-
-    def spread(rows: np.ndarray) -> np.ndarray:
-        return rows.T @ (rows @ axes)
-
-    for _ in range(2 if n_axes < n_dimensions else 0):
-        axes = np.linalg.qr(total(spread))[0]
-    rotation = np.linalg.qr(rng.normal(size=(n_bits, n_axes)))[0].T.astype(np.float32)
-
-    def correlation(rows: np.ndarray) -> np.ndarray:
-        projected = rows @ axes
-        return projected.T @ signs_of(projected @ rotation)
-
-    left, _, right = np.linalg.svd(total(correlation), full_matrices=False)  # more turns only learn the sample by heart
-    return axes @ (left @ right)
-
-
-def improve_signs(signs: np.ndarray, pulls: np.ndarray, gram: np.ndarray, uphill_flips: int = 0) -> None:
-    """Flip bits in place to lower |r - W b|², given pulls = Wᵀ(r - W b) and gram = WᵀW, all float32.
-
-    The best flip is taken until none helps. Then `uphill_flips` more may leave that valley for a deeper one.
-    """
-    flip_signs(signs, pulls, gram, uphill_flips, aligned((3, len(gram) + -len(gram) % PANEL), np.float32))
+def _inverse_with_ridge(gram: np.ndarray, share: float) -> np.ndarray:
+    ridge = share * float(np.trace(gram)) / len(gram) + 1e-12
+    return np.linalg.inv(gram + ridge * np.eye(len(gram))).astype(np.float32)
 
 
 @kernel
 def flip_signs(
     all_signs: np.ndarray, all_pulls: np.ndarray, gram: np.ndarray, uphill_flips: int, scratch: np.ndarray
-) -> None:
-    n_bits, width = len(gram), scratch.shape[1]
-    costs, own_costs, signs = scratch[0], scratch[1], scratch[2]  # a cost is a quarter of what a flip adds to the error
-    costs[n_bits:] = np.inf
-    flips = np.empty(4 * n_bits + uphill_flips, np.int64)
+) -> np.ndarray:
+    """Flip bits in place to lower |r - W b|², given pulls = Wᵀ(r - W b) and gram = WᵀW. Returns each row's change.
+
+    The best flip is taken until none helps. Then `uphill_flips` more may leave that valley for a deeper one.
+    The bits are a multiple of PANEL, and `scratch` has three lines of as many.
+    """
+    n_bits, (pulls, own_costs, signs) = len(gram), (scratch[0], scratch[1], scratch[2])
+    flips, changes = np.empty(4 * n_bits + uphill_flips, np.int64), np.empty(len(all_signs), np.float32)
+    for bit in range(n_bits):
+        own_costs[bit] = gram[bit, bit]
     for row in range(len(all_signs)):
-        pulls = all_pulls[row]
         for bit in range(n_bits):
-            signs[bit], own_costs[bit] = all_signs[row, bit], gram[bit, bit]
-            costs[bit] = signs[bit] * pulls[bit] + own_costs[bit]
+            signs[bit], pulls[bit] = all_signs[row, bit], all_pulls[row, bit]
         error = lowest = 0.0
-        count = best_count = wasted = 0
+        count = best_count = wasted = bit = 0
+        change = np.float32(0)
         while count < len(flips):
-            cost = least(costs, 0, width)
+            bit = cheapest_flip(pulls, gram[bit], change, signs, own_costs, n_bits)
+            cost = signs[bit] * pulls[bit] + own_costs[bit]  # a quarter of what the flip adds to the error
             wasted += not error + cost < lowest
             if wasted > uphill_flips:
                 break
-            bit = place_of(costs, 0, width, cost)
             change, signs[bit], flips[count] = np.float32(2) * signs[bit], -signs[bit], bit
             count, error = count + 1, error + cost
             if error < lowest:
@@ -125,9 +175,9 @@ def flip_signs(
                 if count > _RESTING_FLIPS:
                     rested = flips[count - 1 - _RESTING_FLIPS]
                     own_costs[rested] = gram[rested, rested]
-            column = gram[bit]
-            for other in range(n_bits):
-                pulls[other] += change * column[other]
-                costs[other] = signs[other] * pulls[other] + own_costs[other]
-        for number in range(best_count):
-            all_signs[row, flips[number]] *= -1
+        for number in range(count):
+            all_signs[row, flips[number]] *= -1 if number < best_count else 1
+        for number in range(max(0, count - _RESTING_FLIPS), count):
+            own_costs[flips[number]] = gram[flips[number], flips[number]]
+        changes[row] = 4 * lowest
+    return changes

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from evohash.search.cells.byte_matrix import rounded
+from evohash.search.cells.residual_code import in_bands
 from evohash.search.layers.trellis import ERRORS
 from evohash.simd.cell_panels import PANEL
 from evohash.simd.layers import GROUP_AXES
@@ -13,12 +15,6 @@ BAND_DIMENSIONS = 1024  # wider rows are cut into bands, each with axes of its o
 
 _EVEN_WEIGHT = 0.25  # the share that all directions get alike, for queries that are unlike the sample
 _LEAST_VARIANCE = 1e-6
-
-
-def in_bands(rows: np.ndarray) -> list[np.ndarray]:
-    """The columns in bands of one width. The last is filled up with zeros."""
-    n_bands = ceil(rows.shape[1] / BAND_DIMENSIONS)
-    return [rows] if n_bands == 1 else np.hsplit(np.pad(rows, [(0, 0), (0, -rows.shape[1] % n_bands)]), n_bands)
 
 
 class _Band(NamedTuple):
@@ -34,7 +30,8 @@ class Axes:
         """Samples of errors, and of the `offsets` from rows to the queries that they are near."""
         self.group = GROUP_AXES if errors.shape[1] <= BAND_DIMENSIONS else PANEL  # a band must end with a panel
         size = np.sqrt(np.square(offsets).sum(axis=1, keepdims=True) * (len(offsets) / offsets.shape[1]))
-        self._bands = list(map(self._band, in_bands(errors), in_bands(offsets / np.maximum(size, np.float32(1e-18)))))
+        n_bands, offsets = ceil(errors.shape[1] / BAND_DIMENSIONS), offsets / np.maximum(size, np.float32(1e-18))
+        self._bands = list(map(self._band, in_bands(errors, n_bands), in_bands(offsets, n_bands)))
         variances = np.concatenate([band.variances.reshape(-1, self.group).mean(axis=1) for band in self._bands])
         # The groups in the order in which they get another bit: each time the one whose error falls most.
         gains = np.outer(variances, np.diff(ERRORS))
@@ -62,9 +59,9 @@ class Axes:
         """
         all_widths = np.bincount(self._order[: n_bits // self.group], minlength=self._n_groups)
         runs, variances, ends, rng = [], [], [0], np.random.default_rng(0)
-        encoders, decoders = [self._bands[0].encoder[:0]], [self._bands[0].decoder[:0]]
+        all_encoders, all_decoders = [], []
         for band, groups in zip(self._bands, np.split(all_widths, len(self._bands)), strict=True):
-            widths = np.repeat(groups, self.group)
+            widths, encoders, decoders = np.repeat(groups, self.group), [band.encoder[:0]], [band.decoder[:0]]
             for width in np.unique(widths[widths > 0])[::-1]:
                 own = np.flatnonzero(widths == width)
                 runs.append((width, len(own) // GROUP_AXES))
@@ -72,11 +69,17 @@ class Axes:
                 turn = np.linalg.qr(rng.normal(size=(len(own), len(own))))[0]
                 encoders.append(turn @ band.encoder[own] / np.sqrt(variances[-1]))
                 decoders.append(turn @ band.decoder[own] * np.sqrt(variances[-1]))
-            ends.append(ends[-1] + int(np.count_nonzero(widths)))
+            encoder, decoder = np.vstack(encoders), np.vstack(decoders)
+            if len(decoder):  # a search holds the decoder in bytes, and the encoder makes up for that
+                change = rounded(decoder) - decoder
+                encoder, decoder = np.linalg.solve(np.eye(len(encoder)) + encoder @ change.T, encoder), decoder + change
+            all_encoders.append(encoder)
+            all_decoders.append(decoder)
+            ends.append(ends[-1] + len(decoder))
         return {
             "runs": np.array(runs, np.int64).reshape(-1, 2),
             "variances": np.array(variances, np.float32),
             "bands": np.array(ends),
-            "second_encoder": np.vstack(encoders, dtype=np.float16),
-            "second_decoder": np.vstack(decoders, dtype=np.float16),
+            "second_encoder": np.vstack(all_encoders, dtype=np.float16),
+            "second_decoder": np.vstack(all_decoders, dtype=np.float16),
         }

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from itertools import pairwise
+from operator import call
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +10,10 @@ import safetensors.numpy
 
 from evohash.runtime.locks import cached
 from evohash.search.cells.codebook import CellCodebook, Coded, row_products
-from evohash.search.cells.panels import as_panels, projected
 from evohash.search.cells.prepared import Book, Second
+from evohash.search.cells.products import Multiplier
+from evohash.search.cells.residual_code import in_bands, joined
 from evohash.search.cells.slots import Records
-from evohash.search.layers.axes import in_bands
 from evohash.search.layers.trellis import Trellis
 from evohash.simd.memory import aligned
 from evohash.vectors.metric import Metric
@@ -26,9 +27,9 @@ class BothLayers(NamedTuple):
     errors: np.ndarray
 
 
-def first_errors(coded: Coded, shrink: float) -> np.ndarray:
+def first_errors(coded: Coded, decoded: np.ndarray, shrink: float) -> np.ndarray:
     """What the second layer codes: the first one's error, in units of its error bar."""
-    return (coded.residuals - np.float32(shrink) * coded.decoded) / np.maximum(coded.records.bars, 1e-30)[:, None]
+    return (coded.residuals - np.float32(shrink) * decoded) / np.maximum(coded.records.bars, 1e-30)[:, None]
 
 
 class LayerCodebook(CellCodebook):
@@ -60,34 +61,32 @@ class LayerCodebook(CellCodebook):
         return [self.arrays[name][start:stop].astype(np.float32) for start, stop in pairwise(self.arrays["bands"])]
 
     @cached
-    def _matrices(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
-        return self._by_band("second_encoder"), self._by_band("second_decoder")
+    def _matrices(self) -> tuple[list[Multiplier], list[Multiplier]]:
+        encoders, decoders = self._by_band("second_encoder"), self._by_band("second_decoder")
+        return list(map(Multiplier, encoders)), [Multiplier(own.T) for own in decoders]
 
     @cached
     def for_kernel(self) -> Book:
         return Book.of(self.space, self.arrays, Second.of(self.arrays, self.trellis.runs, self.trellis.curves))
 
     def both_layers(self, coded: Coded) -> BothLayers:
-        (encoders, decoders), errors = self._matrices, first_errors(coded, self.shrink)
-        second = self.trellis.encode(np.hstack([a @ b.T for a, b in zip(in_bands(errors), encoders, strict=True)]))
-        levels = np.hsplit(self.trellis.decode(second), self.arrays["bands"][1:-1])
-        errors -= np.hstack([a @ b for a, b in zip(levels, decoders, strict=True)])[:, : errors.shape[1]]
+        encoders, decoded = self._matrices[0], self.decoded(coded.signs, coded.records.gains)
+        errors = first_errors(coded, decoded, self.shrink)
+        second = self.trellis.encode(joined(list(map(call, encoders, in_bands(errors, len(encoders))))))
+        errors -= self._rest(second)
         errors *= coded.records.bars[:, None]
         # A near query lies partly along the residual, so that much of the error is known beforehand.
         known = np.float32(self.lean if self.metric.is_inner_product else -2 * self.lean)
         offsets = coded.records.offsets + known * row_products(coded.residuals, errors)
         return BothLayers(coded.records._replace(offsets=offsets), second, errors)
 
-    @cached
-    def _columns(self) -> list[np.ndarray]:
-        return [as_panels(decoder.T) for decoder in (self.code.decoder, *self._matrices[1])]
-
     def reconstructed(self, cells: np.ndarray, records: Records, second: np.ndarray) -> np.ndarray:
         """float64 rows, each the same in any batch."""
-        width, band = self.centres.shape[1], self.arrays["second_decoder"].shape[1]
         signs = np.unpackbits(records.bits, axis=1) * np.float32(2) - np.float32(1)
-        levels = map(np.ascontiguousarray, np.hsplit(self.trellis.decode(second), self.arrays["bands"][1:-1]))
-        rest = np.hstack([projected(*pair)[:, :band] for pair in zip(levels, self._columns[1:], strict=True)])
-        residuals = self.shrink * records.gains[:, None] * projected(signs, self._columns[0])[:, :width]
-        residuals += records.bars[:, None] * rest[:, :width]
+        residuals = self.shrink * self.decoded(signs, records.gains) + records.bars[:, None] * self._rest(second)
         return (self.centres[cells].astype(np.float64) + residuals) / self.space.scale + self.space.origin
+
+    def _rest(self, second: np.ndarray) -> np.ndarray:
+        """V y."""
+        levels = np.hsplit(self.trellis.decode(second), self.arrays["bands"][1:-1])
+        return joined(list(map(call, self._matrices[1], levels)))[:, : self.centres.shape[1]]

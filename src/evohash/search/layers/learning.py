@@ -12,7 +12,7 @@ from evohash.search import exact
 from evohash.search.cells.codebook import MOST_BITS, Coded, Learnt, learn_cells, row_products
 from evohash.search.cells.index import HIGHEST_RECALL
 from evohash.search.cells.layout import MEASURED_KS
-from evohash.search.cells.rules import ROW_QUERIES, Sample, measure_rules, sample_of, unlimited_rules
+from evohash.search.cells.rules import ROW_QUERIES, Sample, fitted_biases, measure_rules, sample_of, unlimited_rules
 from evohash.search.cells.space import block_rows
 from evohash.search.layers.axes import Axes
 from evohash.search.layers.codebook import LayerCodebook, first_errors
@@ -46,7 +46,8 @@ def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) 
     n_bits = 8 * width if aim.bits_per_dimension is None else round(aim.bits_per_dimension * width)
     n_first = PANEL * max(1, min(MOST_BITS // PANEL, -(-width // PANEL), n_bits // PANEL))
     with serial_blas(), task("Compressing", 6 * n_rows) as advance:
-        learnt = learn_cells(rows, metric, n_first, n_jobs, advance)
+        # One band leaves the second layer less to code, if it has a bit for each dimension.
+        learnt = learn_cells(rows, metric, n_first, n_bits * (width > MOST_BITS), n_jobs, advance)
         sample = sample_of(rows, learnt, n_jobs)
         own = slice(ROW_QUERIES) if len(learnt.held_out) else slice(ROW_QUERIES, None)  # means of rows are unseen too
         trial = Sample(sample.queries[own], sample.allowed, sample.distances[own], sample.rows[own])
@@ -59,7 +60,9 @@ def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) 
 
         axes, shrink = _learn_second(rows, learnt, teachers, n_jobs)
         arrays = {**learnt.book.arrays, "factors": np.array([shrink, _lean(rows, learnt, trial)])}
-        n_second = max(0, n_bits - n_first)
+        if len(learnt.held_out):
+            arrays["biases"] = fitted_biases(learnt.book, learnt.spreads, sample, learnt.cells)
+        n_second = max(0, n_bits - learnt.book.n_bits)
         if aim.recall is not None:
             n_second = _fewest_bits(
                 rows, learnt, trial, axes, arrays, min(n_second, axes.most_bits), aim.recall, n_jobs
@@ -108,11 +111,11 @@ def _lean(rows: Rows, learnt: Learnt, trial: Sample) -> float:
 def _learn_second(rows: Rows, learnt: Learnt, teachers: np.ndarray | None, n_jobs: int) -> tuple[Axes, float]:
     """Its axes, and the first layer's shrink. The last rows serve, since that has learnt least of them by heart."""
     book, numbers = learnt.book, learnt.learnt[::-1][: max(2048, min(_SAMPLE_ROWS, _SAMPLE_VALUES // rows.shape[1]))]
-    blocks = _coded(rows, learnt, numbers, n_jobs)
-    along = np.concatenate([row_products(each.residuals, each.decoded) for each in blocks])
-    squares = np.concatenate([row_products(each.decoded, each.decoded) for each in blocks])
+    blocks = [(each, book.decoded(each.signs, each.records.gains)) for each in _coded(rows, learnt, numbers, n_jobs)]
+    along = np.concatenate([row_products(each.residuals, decoded) for each, decoded in blocks])
+    squares = np.concatenate([row_products(decoded, decoded) for _, decoded in blocks])
     shrink = float(np.mean(along[squares > 0] / squares[squares > 0])) if squares.any() else 1.0
-    errors = np.vstack([first_errors(each, shrink) for each in blocks])
+    errors = np.vstack([first_errors(*each, shrink) for each in blocks])
     del blocks
 
     some = taken(rows, numbers)
