@@ -12,10 +12,10 @@ from evohash.runtime.locks import cached
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import spans, thread_imap, thread_map
 from evohash.search.cells import kmeans
-from evohash.search.cells.centres import Centres
 from evohash.search.cells.byte_matrix import rounded
-from evohash.search.cells.prepared import Book
+from evohash.search.cells.centres import Centres
 from evohash.search.cells.panels import as_panels
+from evohash.search.cells.prepared import Book
 from evohash.search.cells.products import Multiplier
 from evohash.search.cells.residual_code import ROUND_ROWS, CodeLearner, ResidualCode, joined
 from evohash.search.cells.slots import Records
