@@ -8,7 +8,7 @@ from typing import Any
 
 from llvmlite import ir
 
-from evohash.simd.generic import F32, I8, I16, I32, I64, Emitter
+from evohash.simd.generic import F32, I16, I32, I64, Emitter
 from evohash.simd.operation import Array, Bool, Float, Floats, Int, Matrix, operation
 
 PANEL = 32
@@ -64,10 +64,11 @@ def _byte_products(count: int) -> Any:
     ) -> None:
         """Add own step * step * product to `out`, for points of int16 that lie `length` apart.
 
-        The panel is of int8: (pairs of coordinates, 2 * PANEL). The pairs are a multiple of PAIRS_AT_ONCE.
+        The panel is of int8 or int16: (pairs of coordinates, 2 * PANEL). The pairs are a multiple of PAIRS_AT_ONCE.
         """
         (vectors, n_pairs, _), builder, lanes = panel, v.builder, v.register_bytes // 4
         at_once, places = _points_at_once(v, count), range(0, PANEL, lanes)
+        stored = ir.VectorType(vectors.type.pointee, 2 * lanes)
         # A sum waits for its last step, so one point needs several to keep the processor busy.
         n_sums = PAIRS_AT_ONCE if count == 1 and lanes == 16 else 1
         with v.steps(count, at_once) as first:
@@ -79,7 +80,7 @@ def _byte_products(count: int) -> Any:
                 for step, all_sums in enumerate(totals):
                     column = builder.mul(builder.add(first_pair, I64(step)), I64(2))
                     line = v.advance(vectors, builder.mul(column, I64(PANEL)))
-                    narrow = [v.load(v.advance(line, 2 * place), ir.VectorType(I8, 2 * lanes)) for place in places]
+                    narrow = [v.load(v.advance(line, 2 * place), stored) for place in places]
                     theirs = [builder.sext(part, ir.VectorType(I16, 2 * lanes)) for part in narrow]
                     for start, sums in zip(starts, all_sums, strict=True):
                         own = v.view(v.repeat(v.load(v.advance(start, column), I32), lanes), I16)
@@ -110,6 +111,15 @@ def least(v: Emitter, values: Floats, at: Int, count: Int) -> Float:
         part = v.load(v.advance(values, v.builder.add(at, place)), _PANEL)
         v.builder.store(_lesser(v, part, v.builder.load(best)), best)
     return v.fold(v.builder.load(best), partial(_lesser, v))
+
+
+@operation
+def drop_least(v: Emitter, values: Floats, at: Int, value: Float) -> Float:
+    """Among PANEL values, make those that equal `value` infinite. Returns the least that is left."""
+    part = v.load(v.advance(values, at), _PANEL)
+    is_dropped = v.builder.fcmp_ordered("==", part, v.repeat(value, PANEL))
+    v.store(left := v.builder.select(is_dropped, v.constant(float("inf"), _PANEL), part), v.advance(values, at))
+    return v.fold(left, partial(_lesser, v))
 
 
 @operation

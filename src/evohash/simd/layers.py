@@ -6,7 +6,7 @@ from typing import Any
 from llvmlite import ir
 
 from evohash.simd.cell_blocks import BLOCK
-from evohash.simd.generic import F32, I8, I16, I32, I64, Emitter
+from evohash.simd.generic import F32, I1, I8, I16, I32, I64, Emitter
 from evohash.simd.operation import Bytes, Float, Floats, Int, Matrix, operation
 
 GROUP_AXES = 16
@@ -59,7 +59,8 @@ def _each_group(v: Emitter, code: Any, runs: Any, curves: Any, use: Callable[[An
     axis, history = v.variable(I64(0)), v.variable(I32(0))
 
     def with_bit(index: Any, word: Any) -> Any:
-        return builder.sub(builder.add(index, index), builder.sext(_flags(v, word, list(range(GROUP_AXES))), _WORDS))
+        twice, flags = builder.add(index, index), builder.bitcast(word, ir.VectorType(I1, GROUP_AXES))
+        return builder.select(flags, builder.add(twice, v.constant(1, _WORDS)), twice)
 
     with v.steps(n_runs, 1) as run:
         width, n_groups = (builder.load(v.advance(v.advance(table, builder.mul(run, I64(2))), n)) for n in (0, 1))

@@ -2,8 +2,8 @@
 
 from numba.core import cgutils
 
-from evohash.simd.generic import I64, Emitter
-from evohash.simd.operation import Array, Int, operation
+from evohash.simd.generic import F32, I32, I64, Emitter
+from evohash.simd.operation import Array, Float, Int, operation
 
 
 @operation
@@ -33,3 +33,14 @@ def prefetch(v: Emitter, array: Array, at: Int) -> None:
 def prefetch_far(v: Emitter, array: Array, at: Int) -> None:
     """The same into the second cache, which can wait for more lines at once."""
     v.prefetch(v.advance(array, at), 2)
+
+
+@operation
+def with_last_bits(v: Emitter, value: Float, mask: Int, bits: Int) -> Float:
+    kept = v.builder.and_(v.builder.bitcast(value, I32), v.builder.trunc(v.builder.not_(mask), I32))
+    return v.builder.bitcast(v.builder.or_(kept, v.builder.trunc(bits, I32)), F32)
+
+
+@operation
+def last_bits(v: Emitter, value: Float, mask: Int) -> Int:
+    return v.builder.and_(v.builder.zext(v.builder.bitcast(value, I32), I64), mask)

@@ -23,11 +23,13 @@ from evohash.search.cells.space import inverse_length, place
 from evohash.simd.cell_blocks import LARGEST_ENTRY, fill_tables
 from evohash.simd.cell_panels import PANEL, least
 from evohash.simd.distances import inner_products, squared_gap
+from evohash.simd.words import with_last_bits
 from evohash.vectors.metric import DOT, EUCLIDEAN
 
 FAR = np.float32(3e38)
 
 _SHARED_NOISE = 0.03  # the squared error of rounded tables, relative to that of the code
+_LEAST_KEY = np.float32(1e-36)
 _CLOSE = 1 / 64  # |q - s c|² over |q|², below which 16 bits of the query are too few
 
 
@@ -43,24 +45,38 @@ def prepare(book: Book, batch: Batch, count: int) -> None:
         _fill(query.second_projected, 0.0)
         if book.is_layered:
             _fill(query.exact_gaps, np.nan)
-    measure_gaps(book.centres, batch.room, batch.points[:count], batch.keys, batch.least_keys)
+    measure_gaps(book.centres, batch.room, batch.points[:count], batch.gaps, batch.least_gaps)
     _project(book, batch, 0, count, count < 0)
     for number in range(count):
         query = batch.queries[number]
-        keys, least_keys, square = query.keys, query.least_keys, inner_products(query.point, query.point)[0]
-        query.slack, query.first_gap = 3e-7 * np.sqrt(square) + 1e-18, least(least_keys, 0, len(least_keys))
-        query.first_cell = nearest_in(keys, least_keys, query.first_gap)
+        least_gaps, square = query.least_gaps, inner_products(query.point, query.point)[0]
+        query.slack, query.first_gap = 3e-7 * np.sqrt(square) + 1e-18, least(least_gaps, 0, len(least_gaps))
+        query.first_cell = nearest_in(query.gaps, least_gaps, query.first_gap)
         share, squared = beyond_centre(book, query.first_cell, query.first_gap)
         if squared < _CLOSE * square:
             _project(book, batch, number, number + 1, count > 0)
         query.described = _described(book, query, share, squared)
         query.worth = _fill_tables(query, query.projected, 0.0, batch.terms, query.tables)
-        biases = book.biases
-        for cell in range(len(keys)):
-            keys[cell] += biases[cell]
-        for panel in range(len(keys) // PANEL):
-            least_keys[panel] = least(keys, PANEL * panel, PANEL)
-        query.first_key = least(least_keys, 0, len(least_keys))
+        _set_keys(book, query)
+
+
+@callee
+def _set_keys(book: Book, query: Query) -> None:
+    """Cells are taken in the order of their *keys*: gap + bias, less the least of those. The nearest comes first.
+
+    A key's last bits are its cell's number, so that finding the least finds the cell.
+    """
+    gaps, biases, keys, mask = query.gaps, book.biases, query.keys, book.cell_mask
+    for cell in range(len(keys)):
+        keys[cell] = gaps[cell] + biases[cell]
+    lowest = least(keys, 0, len(keys))
+    for cell in range(len(keys)):
+        keys[cell] = with_last_bits(keys[cell] - lowest + _LEAST_KEY, mask, cell)
+    keys[query.first_cell] = with_last_bits(_LEAST_KEY / np.float32(4), mask, query.first_cell)
+    for cell in range(len(book.is_central), len(keys)):
+        keys[cell] = np.inf
+    for panel in range(len(keys) // PANEL):
+        query.least_gaps[panel] = least(keys, PANEL * panel, PANEL)
 
 
 @callee
@@ -101,10 +117,10 @@ def _described(book: Book, query: Query, share: float, squared: float) -> float:
 
 
 @callee
-def enter_cell(book: Book, batch: Batch, query: Query, cell: int, key: float) -> None:
+def enter_cell(book: Book, batch: Batch, query: Query, cell: int, rough_gap: float) -> None:
     """Set the batch's `terms` for `block_lows` and, unless the cell is central, its `tables`."""
     is_central, terms = book.is_central[cell], batch.terms
-    gap = key - book.biases[cell] if is_central else exact_gap(book.centres, query.point, cell)
+    gap = rough_gap if is_central else exact_gap(book.centres, query.point, cell)
     (share, squared), worth = beyond_centre(book, cell, gap), query.worth
     if is_central:
         squared += _SHARED_NOISE * share**2 * book.centre_squares[cell]

@@ -24,12 +24,11 @@ HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
 _BATCH_QUERIES, _BATCH_BYTES = 1024, 2**27
 _QUERIES_FOR_A_THREAD = 8
-_LEAST_CAPACITY = 2048
 _ROW_TYPES = {np.dtype(name): number for number, name in enumerate(ROW_TYPES)}
 
 # Room for few queries is kept with the codebook. Of the larger, the process keeps the last that each thread has used.
 _FEW_QUERIES, _USUAL_K = 8, 128
-_LARGE_SPARES: list[tuple] = []
+_LARGE_SPARES: list[Batch] = []
 _WIDEST_REMOTENESS = 3.0
 _EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
 
@@ -65,10 +64,8 @@ class CellScan:
         self.rule = lru_cache(64)(partial(_rule, *rules, n_measured, sum(len(slots.rows) for slots, _ in parts)))
 
     @cached
-    def _for_kernel(self) -> tuple[Index, int]:
-        """With the candidates that a query needs room for."""
-        index = Index.of(self.book.for_kernel, self.parts, self.stored)
-        return index, _LEAST_CAPACITY * -(-int(index.sizes.max()) // _LEAST_CAPACITY)
+    def _index(self) -> Index:
+        return Index.of(self.book.for_kernel, self.parts, self.stored)
 
     def measured_recall(self, recall: float, k: int = 10) -> float:
         """What the index's sample queries reach when `recall` is asked for."""
@@ -85,7 +82,11 @@ class CellScan:
         limits: Limits = NO_LIMITS,
     ) -> Hits:
         """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
-        return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits)[:2]
+        if len(queries) != 1:
+            return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits)[:2]
+        found = np.empty((1, k)), np.empty((1, k), np.int64)
+        self._search(queries, self.rule(k, recall, n_allowed), limits, allowed, _NO_TRACE, found)
+        return found
 
     def run(
         self,
@@ -98,36 +99,38 @@ class CellScan:
         limits: Limits = NO_LIMITS,
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """`nearest` under a given rule, and the number of rows scanned."""
-        count, mask = len(queries), _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
-        found = np.empty((count, k)), np.empty((count, k), np.int64)
-        if count == 1:
-            return *found, self._search(queries, rule, *limits, mask, trace, *found)
+        count, distances, rows = len(queries), np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
 
         def search(span: slice) -> int:
-            own = limits.beyond[span], limits.may_defer, mask, trace[span], found[0][span], found[1][span]
-            return self._search(queries[span], rule, *own)
+            own = Limits(limits.beyond[span], limits.may_defer)
+            return self._search(queries[span], rule, own, allowed, trace[span], (distances[span], rows[span]))
 
-        (index, capacity), threads = self._for_kernel, max(1, min(thread_count(n_jobs), count // _QUERIES_FOR_A_THREAD))
-        most = min(_BATCH_QUERIES, _BATCH_BYTES // Batch.bytes_for_a_query(index.book, k, capacity) + 1)
+        threads = max(1, thread_count(n_jobs, count // _QUERIES_FOR_A_THREAD))
+        most = min(_BATCH_QUERIES, _BATCH_BYTES // Batch.bytes_for_a_query(self._index.shape, k) + 1)
         n_batches = threads * ceil(count / (threads * most))
-        return *found, sum(thread_map(search, spans(count, ceil(count / n_batches)), threads))
+        return distances, rows, sum(thread_map(search, spans(count, ceil(count / n_batches)), threads))
 
-    def _search(self, queries: np.ndarray, *arguments: Any) -> int:
-        (index, capacity), (count, k) = self._for_kernel, arguments[-1].shape
+    def _search(
+        self, queries: np.ndarray, rule: tuple, limits: Limits, allowed: Any, trace: np.ndarray, found: Hits
+    ) -> int:
+        index, (distances, rows), (count, k) = self._index, found, found[1].shape
         if (row_type := _ROW_TYPES.get(queries.dtype)) is None:
             queries, row_type = queries.astype(np.float64), _ROW_TYPES[np.dtype(np.float64)]
-        spares = index.book.spares if count <= _FEW_QUERIES and k <= _USUAL_K else _LARGE_SPARES
+        spares = index.book.spares if count <= _FEW_QUERIES else _LARGE_SPARES
         try:
-            shape, most_queries, most_k, batch = spares.pop()
+            batch = spares.pop()
         except IndexError:
-            shape = most_queries = most_k = None
-        if shape != (index.book.shape, capacity) or most_queries < count or most_k < k:
-            shape, most_queries, most_k = (index.book.shape, capacity), count, max(k, _USUAL_K)
-            batch = Batch.of(index.book, count, most_k, capacity)
+            batch = None
+        if batch is None or batch.shape != index.shape or batch.most_queries < count or batch.most_k < k:
+            batch = Batch.of(index, count, max(k, _USUAL_K))
         vectors = np.frombuffer(queries.tobytes(), np.uint8)  # a cast would give up the interpreter's lock
-        scanned = kernel.search(index.address, batch.address, vectors, row_type, *arguments)
-        if k <= capacity:
-            spares.append((shape, most_queries, most_k, batch))
+        mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
+        beyond, may_defer = limits
+        scanned = kernel.search(
+            index.address, batch.address, vectors, row_type, rule, beyond, may_defer, mask, trace, distances, rows
+        )
+        if k <= _USUAL_K:
+            spares.append(batch)
         return scanned
 
     def lows(self, queries: np.ndarray, slots: np.ndarray, n_jobs: int = 1) -> tuple[np.ndarray, np.ndarray]:

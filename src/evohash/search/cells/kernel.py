@@ -8,17 +8,16 @@ reads each cell once for all the queries that want it, and every query still get
 import numpy as np
 
 from evohash.runtime.jit import bare_kernel, callee, rare_callee
-from evohash.search.cells.centres import nearest_in
 from evohash.search.cells.estimates import FAR, enter_cell, prepare
 from evohash.search.cells.measuring import ROUND_BITS, choose, first_choice, measure, replace_worst, set_bound
 from evohash.search.cells.prepared import MAX_ROUNDS, Batch, Fetching, Index, Part, Query
 from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, is_foreign, strangeness
 from evohash.simd.cell_blocks import BLOCK, block_lows
-from evohash.simd.cell_panels import PANEL, least
+from evohash.simd.cell_panels import PANEL, drop_least, least
 from evohash.simd.cell_rows import widen_row
 from evohash.simd.distances import sort_key
 from evohash.simd.records import record_at
-from evohash.simd.words import lowest_bit, prefetch, prefetch_far
+from evohash.simd.words import last_bits, lowest_bit, prefetch, prefetch_far
 
 # The lines of a trace. It names cells, and receives the least limit of effort under which each is reached. Or it has
 # four lines and names slots of the first part too, and receives only their estimates, and those less one error.
@@ -51,27 +50,28 @@ def _plan_round(index: Index, batch: Batch, number: int, rule: Rule, trace: np.n
     With a `trace`, the query goes on until it has reached all the cells that are named there.
     """
     query = batch.queries[number]
-    keys, least_keys = query.keys, query.least_keys
+    keys, least_keys = query.keys, query.least_gaps
     (unit, least_rows), limit = _take_stock(index, query, batch.k, rule), np.exp(rule.log_effort)
     # Where the rows around a query are shut out, its neighbours are far, and spread over many more cells.
     limit *= max(1.0, rule.allowed_share * query.n_near / max(query.n_near_allowed, 1)) ** 2
     if number and query.scanned * len(keys) > _CELLS_BEFORE_FETCHING * index.n_slots:
         for cell in range(0, len(keys), 16):  # the other queries have pushed them out of the cache
             prefetch(keys, cell)
-    enough = max(_GROWTH * query.scanned, _FIRST_ROWS + 2 * batch.k)
-    while query.scanned < enough:
+            prefetch(query.gaps, cell)
+    scanned, end, per_unit = query.scanned, query.end_visit, 1 / (unit + 1e-200)
+    enough, goes_on = max(_GROWTH * scanned, _FIRST_ROWS + 2 * batch.k), True
+    while scanned < enough:
         key = least(least_keys, 0, len(least_keys))
-        effort = (query.scanned >= least_rows) * query.scanned * ((key - query.first_key) ** 2) ** 2 / (unit + 1e-200)
-        if not key < np.inf or effort > limit:
-            return False
-        cell = query.first_cell if keys[query.first_cell] < np.inf else nearest_in(keys, least_keys, key)
-        if len(trace) and not _record(trace[number], cell, effort):
-            return False
-        batch.visits[query.end_visit], batch.visit_keys[query.end_visit] = cell << 32 | number, keys[cell]
-        keys[cell] = np.inf
-        least_keys[cell // PANEL] = least(keys, cell // PANEL * PANEL, PANEL)
-        query.end_visit, query.scanned = query.end_visit + 1, query.scanned + index.sizes[cell]
-    return True
+        effort = (scanned >= least_rows) * scanned * (np.float64(key) ** 2) ** 2 * per_unit
+        cell = last_bits(key, index.book.cell_mask)
+        if not key < np.inf or effort > limit or (len(trace) and not _record(trace[number], cell, effort)):
+            goes_on = False
+            break
+        batch.visits[end], batch.visit_gaps[end] = cell << 32 | number, query.gaps[np.uint64(cell)]
+        least_keys[np.uint64(cell // PANEL)] = drop_least(keys, cell // PANEL * PANEL, key)
+        end, scanned = end + 1, scanned + index.sizes[np.uint64(cell)]
+    query.scanned, query.end_visit = scanned, end
+    return goes_on
 
 
 @callee
@@ -106,7 +106,7 @@ def _next_to_fetch(fetching: Fetching, part: Part, block: int) -> int:
 def _scan(index: Index, batch: Batch, visit: int, is_fresh: bool, allowed: np.ndarray, only_slot: int) -> None:
     """Collect a cell's candidates. If they do not fit, the query's count is left above the capacity."""
     cell, query, fetching = batch.visits[visit] >> 32, batch.queries[batch.visits[visit] & 0xFFFFFFFF], batch.fetching
-    enter_cell(index.book, batch, query, cell, batch.visit_keys[visit])
+    enter_cell(index.book, batch, query, cell, batch.visit_gaps[visit])
     tables, terms, lows = query.tables if index.book.is_central[cell] else batch.tables, batch.terms, batch.lows
     candidates, count, bound = query.candidates, query.count, np.float32(query.bound)
     width, room, n_near = len(tables) // 32, len(candidates) - BLOCK, 0
@@ -196,7 +196,7 @@ def _trace_estimates(index: Index, batch: Batch, number: int, allowed: np.ndarra
     query.bound, query.goes_on, batch.fetching.lead = FAR, False, _BYTES_AHEAD
     for place in range(trace.shape[1]):
         cell, slot = int(trace[CELLS, place]), int(trace[SLOTS, place])
-        batch.visits[0], batch.visit_keys[0] = cell << 32 | number, query.keys[cell]
+        batch.visits[0], batch.visit_gaps[0] = cell << 32 | number, query.gaps[cell]
         for n_errors in range(2):
             query.n_errors = n_errors
             _scan(index, batch, 0, False, allowed, slot)

@@ -1,11 +1,12 @@
 """An index and its queries as the search kernel sees them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numba import types
 
+from evohash.runtime.locks import cached
 from evohash.search.cells.byte_matrix import ByteMatrix, Room
 from evohash.search.cells.centres import Centres
 from evohash.search.cells.slots import Slots
@@ -19,6 +20,7 @@ from evohash.vectors.metric import DOT
 
 MAX_ROUNDS = 32
 
+_LEAST_CAPACITY = 2048
 _LIKELY_LEAST_SHARE = 0.78
 
 
@@ -48,7 +50,8 @@ class Book(Record):
     scale: float
     centres: Centres
     centre_squares: Doubles1
-    biases: Floats1  # cells are taken in the order of their *keys*: gap + bias
+    biases: Floats1
+    cell_mask: int  # the last bits of a key
     is_central: Bytes1
     decoder: ByteMatrix
     projected_centres: Floats2
@@ -57,10 +60,9 @@ class Book(Record):
     n_axes: int  # of the second layer
     second: Second
 
-    def __init__(self, **fields: Any) -> None:
-        super().__init__(**fields)
-        self.shape = (*self.projected_centres.shape, len(self.origin), self.n_axes)  # all that a `Batch` depends on
-        self.spares: list[tuple] = []
+    @cached
+    def spares(self) -> list["Batch"]:
+        return []
 
     @classmethod
     def of(cls, space: Space, arrays: Mapping[str, np.ndarray], second: Second | None = None) -> "Book":
@@ -74,6 +76,7 @@ class Book(Record):
             centres=centres,
             centre_squares=np.einsum("ij,ij->i", centres.vectors, centres.vectors).astype(np.float64),
             biases=biases,
+            cell_mask=(1 << (len(biases) - 1).bit_length()) - 1,
             is_central=arrays["is_central"],
             decoder=decoder,
             projected_centres=decoder.times(centres.vectors),
@@ -112,6 +115,16 @@ class Stored(Record):
     row_type: int
 
 
+class Shape(NamedTuple):
+    """All of an index that a `Batch` depends on."""
+
+    n_cells: int
+    n_bits: int
+    width: int
+    n_axes: int
+    capacity: int  # for candidates: no less than the largest cell
+
+
 class Index(Record):
     book: Book
     n_parts: int
@@ -120,6 +133,11 @@ class Index(Record):
     n_rows: int
     n_slots: int
     sizes: Ints1  # of the cells
+
+    @cached
+    def shape(self) -> Shape:
+        capacity = _LEAST_CAPACITY * -(-int(self.sizes.max()) // _LEAST_CAPACITY)
+        return Shape(*self.book.projected_centres.shape, len(self.book.origin), self.book.n_axes, capacity)
 
     @classmethod
     def of(cls, book: Book, parts: Sequence[tuple[Slots, int]], vectors: Sequence[np.ndarray]) -> "Index":
@@ -161,12 +179,12 @@ class Query(Record):
     slack: float  # how far rounding may have moved the point
     projected: Floats1  # Wᵀq
     second_projected: Floats1
+    gaps: Floats1
     keys: Floats1  # infinite once their cell is taken
-    least_keys: Floats1  # of each panel
+    least_gaps: Floats1  # of each panel; then its least key
     exact_gaps: Floats1  # NaN until the second layer needs one
     first_cell: int
     first_gap: float
-    first_key: float
     described: float
     hits: Doubles1  # a heap of distances, with the worst first
     tags: Ints1
@@ -191,11 +209,13 @@ class Fetching(Record):
 class Batch(Record):
     """Room for searching some queries. It is used again and again, since fresh memory costs more than a search."""
 
+    most_queries: int
+    most_k: int
     k: int
     queries: Query
     points: Floats2
-    keys: Floats2
-    least_keys: Floats2
+    gaps: Floats2
+    least_gaps: Floats2
     projected: Floats2
     second_projected: Floats2
     room: Room
@@ -204,27 +224,27 @@ class Batch(Record):
     lows: Floats1
     row: Doubles1
     visits: Ints1  # cell << 32 | query
-    visit_keys: Floats1
+    visit_gaps: Floats1
     order: Ints1
     places: Ints1
     fetching: Fetching
 
     @staticmethod
-    def bytes_for_a_query(book: Book, k: int, capacity: int) -> int:
-        n_cells, n_bits = book.projected_centres.shape
-        return 8 * capacity + 16 * k + 28 * n_cells + 12 * len(book.origin) + 8 * n_bits + 4 * book.n_axes
+    def bytes_for_a_query(shape: Shape, k: int) -> int:
+        return 8 * shape.capacity + 16 * k + 32 * shape.n_cells + 12 * shape.width + 8 * shape.n_bits + 4 * shape.n_axes
 
     @classmethod
-    def of(cls, book: Book, count: int, k: int, capacity: int) -> "Batch":
-        (n_cells, n_bits), width = book.projected_centres.shape, len(book.origin)
-        keys, least_keys = book.centres.blank_gaps(count)
-        points, projected, second = (aligned((count, size), np.float32) for size in (width, n_bits, book.n_axes))
-        shared = {"keys": keys, "least_keys": least_keys, "projected": projected, "second_projected": second}
+    def of(cls, index: Index, count: int, k: int) -> "Batch":
+        n_cells, n_bits, width, n_axes, capacity = index.shape
+        gaps, least_gaps = index.book.centres.blank_gaps(count)
+        points, projected, second = (aligned((count, size), np.float32) for size in (width, n_bits, n_axes))
+        shared = {"gaps": gaps, "least_gaps": least_gaps, "projected": projected, "second_projected": second}
         queries = Query(
             count,
             **shared,
             tables=aligned((count, 4 * n_bits), np.uint8),
             candidates=np.empty((count, capacity + BLOCK), np.int64),
+            keys=aligned(gaps.shape, np.float32),
             vector=aligned((count, width), np.float64),
             point=points,
             exact_gaps=np.empty((count, n_cells), np.float32),
@@ -232,8 +252,10 @@ class Batch(Record):
             tags=np.empty((count, k), np.int64),
             found_at=np.empty((count, MAX_ROUNDS)),
         )
-        return cls(
+        batch = cls(
             **shared,
+            most_queries=count,
+            most_k=k,
             queries=queries,
             points=points,
             room=Room.of(count, width),
@@ -242,8 +264,10 @@ class Batch(Record):
             lows=aligned((BLOCK,), np.float32),
             row=aligned((width,), np.float64),
             visits=np.empty(count * n_cells, np.int64),
-            visit_keys=np.empty(count * n_cells, np.float32),
+            visit_gaps=np.empty(count * n_cells, np.float32),
             order=np.empty(count * n_cells, np.int64),
             fetching=Fetching(cells=np.empty(n_cells, np.int64)),
             places=np.empty(n_cells + 1, np.int64),
         )
+        batch.shape = index.shape  # type: ignore[attr-defined]
+        return batch
