@@ -19,7 +19,7 @@ import rabitqlib
 from scann import scann_ops_pybind
 
 K = 10
-DEPTHS = (20, 30, 50, 80, 120, 200, 400, 800, 1600)
+DEPTHS = (20, 35, 60, 100, 200, 400, 1000)
 
 faiss.omp_set_num_threads(1)
 _SCRATCH = tempfile.TemporaryDirectory()
@@ -137,4 +137,5 @@ def peers(name: str, rows: np.ndarray, metric: str) -> Iterator[Callable[[], Pee
         yield lambda form=f"IVF{n_lists},{code}": _faiss(name, rows, by_product, form, flat())
     for spills in (False, True)[: 1 + by_product]:  # ScaNN has SOAR only for inner products
         yield partial(_scann, name, rows, metric, spills)
-    yield partial(_symphony, name, rows, metric)
+    if width <= 1024:  # a graph of wider rows takes too long to build
+        yield partial(_symphony, name, rows, metric)

@@ -11,10 +11,10 @@ from evohash.runtime.jit import bare_kernel, callee, rare_callee
 from evohash.search.cells.estimates import FAR, enter_cell, prepare
 from evohash.search.cells.measuring import ROUND_BITS, choose, first_choice, measure, replace_worst, set_bound
 from evohash.search.cells.prepared import MAX_ROUNDS, Batch, Fetching, Index, Part, Query
+from evohash.search.cells.space import widen
 from evohash.search.cells.stopping import Rule, effort_unit, errors_to_allow, is_foreign, strangeness
 from evohash.simd.cell_blocks import BLOCK, block_lows
 from evohash.simd.cell_panels import PANEL, drop_least, least
-from evohash.simd.cell_rows import widen_row
 from evohash.simd.distances import sort_key
 from evohash.simd.records import record_at
 from evohash.simd.words import last_bits, lowest_bit, prefetch, prefetch_far
@@ -39,7 +39,8 @@ def _take_stock(index: Index, query: Query, k: int, rule: Rule) -> tuple[float, 
             lateness += query.found_at[query.tags[number] & (1 << ROUND_BITS) - 1]
         unit = effort_unit(opcode, rule, query.bound, query.first_gap, lateness / k)
         strange = strangeness(opcode, rule, query.bound)
-    query.n_errors = errors_to_allow(rule, query.described, strange, k, query.measured, query.scanned)
+    query.strange = strange
+    query.n_errors = errors_to_allow(rule, query.described, strange, k, query.measured)
     return unit, strange * strange * index.n_slots
 
 
@@ -244,7 +245,7 @@ def search(
     count, batch.k = rows.shape
     for number in range(count):
         vector = batch.queries[number].vector
-        widen_row(vectors[number * (len(vectors) // count) :], row_type, len(vector), vector)
+        widen(vectors[number * (len(vectors) // count) :], row_type, vector)
     prepare(index.book, batch, count)
     for number in range(count):
         _begin(batch.queries[number], batch.k, index.book.opcode, beyond[number] if len(beyond) else np.inf)
@@ -258,7 +259,7 @@ def search(
             query.end_visit, before = end, query.scanned
             if query.goes_on:
                 query.goes_on = _plan_round(index, batch, number, rule, trace)
-                if may_defer and is_foreign(rule, query.n_errors):
+                if may_defer and is_foreign(query.described, query.strange):
                     query.end_visit, query.goes_on = end, False
                     for place in range(batch.k):
                         query.hits[place] = np.inf

@@ -6,8 +6,8 @@ from evohash.runtime.jit import callee, rare_callee
 from evohash.search.cells.estimates import FAR
 from evohash.search.cells.prepared import Batch, Index, Part, Query, Stored
 from evohash.search.cells.refining import refined_distance
+from evohash.search.cells.space import widen
 from evohash.search.quickselect import select
-from evohash.simd.cell_rows import widen_row
 from evohash.simd.distances import sort_key
 from evohash.simd.words import prefetch_far
 from evohash.vectors.metric import COSINE, DOT, distance
@@ -72,7 +72,7 @@ def _distance(index: Index, batch: Batch, query: Query, row: int, slot: int) -> 
         return refined_distance(book, query, part, slot - part.first_slot, stored.raw[number])
     if len(stored.floats):
         return distance(book.opcode, query.vector, stored.floats[number])
-    widen_row(stored.raw[number], stored.row_type, len(batch.row), batch.row)
+    widen(stored.raw[number], stored.row_type, batch.row)
     return distance(book.opcode, query.vector, batch.row)
 
 

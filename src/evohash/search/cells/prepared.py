@@ -186,6 +186,7 @@ class Query(Record):
     first_cell: int
     first_gap: float
     described: float
+    strange: float
     hits: Doubles1  # a heap of distances, with the worst first
     tags: Ints1
     scanned: int

@@ -12,14 +12,15 @@ from evohash.search.cells.stopping import NO_LIMIT
 from evohash.vectors.metric import Metric, unit_rows
 from evohash.vectors.rows import Rows, taken
 
-BLENDED_QUERIES, MEAN_QUERIES = 256, 128
+BLENDED_QUERIES, MEAN_QUERIES, STRAY_QUERIES = 256, 128, 96
 ROW_QUERIES = HELD_OUT_ROWS - 2 * BLENDED_QUERIES
 
 _ROWS_IN_A_MEAN = 8
 _BIAS_WEIGHTS = (0, 0.15, 0.3, 0.45, 0.6)
 _ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
 _ROW_ERRORS, _OTHER_ERRORS = 2.0, 1.0  # standard errors by which the sample must beat the recall that is asked for
-_BLENDED_SHORTFALL = 0.01
+_UNLIKE_SHORTFALL = 0.005
+_STRAY_SIZE = 0.3
 _USUAL, _RARE = 0.85, 0.97  # quantiles of the k-th distance
 _NEAR_COPY = 0.01  # times the rare k-th distance, both squared
 _LEAST_ERRORS, _UNLIMITED_ERRORS = 0.5, 8.0
@@ -35,7 +36,7 @@ class Sample(NamedTuple):
 
 
 def sample_of(rows: Rows, learnt: Learnt, n_jobs: int) -> Sample:
-    """Rows, then blends of two rows and means of several, which stand for queries that are unlike the rows.
+    """Rows, then what stands for queries unlike them: blends of two, means of several, and strays around the middle.
 
     Copies of the rows are not allowed: they would make these queries easier than new ones are.
     """
@@ -43,7 +44,9 @@ def sample_of(rows: Rows, learnt: Learnt, n_jobs: int) -> Sample:
     points = (metric := learnt.book.metric).points(taken(rows, numbers))
     first, second = np.split(points[ROW_QUERIES:], 2)
     means = points[: MEAN_QUERIES * _ROWS_IN_A_MEAN].reshape(MEAN_QUERIES, _ROWS_IN_A_MEAN, -1).mean(axis=1)
-    queries, allowed = np.vstack([points[:ROW_QUERIES], (first + second) / 2, means]), learnt.allowed
+    middle, signs = points.mean(axis=0), np.random.default_rng(0).choice([-1, 1], (STRAY_QUERIES, points.shape[1]))
+    strays = middle + _STRAY_SIZE * signs * (points[:STRAY_QUERIES] - middle)
+    queries, allowed = np.vstack([points[:ROW_QUERIES], (first + second) / 2, means, strays]), learnt.allowed
     truth = exact.nearest(rows, queries, MEASURED_KS[-1], metric, allowed=allowed, n_jobs=n_jobs)
     return Sample(queries, allowed, *truth)
 
@@ -84,10 +87,11 @@ def measure_rules(index: CellScan, sample: Sample, slots: np.ndarray, n_jobs: in
 
     for number, k in enumerate(MEASURED_KS):
         needed_errors = (estimates[:, :k] - bounds[:, k - 1 : k]) / errors[:, :k]
+        needed_errors[-STRAY_QUERIES:] = 0  # such queries allow for more by themselves
         lone = _lone_queries(bounds[:ROW_QUERIES, k - 1], metric)
         remoteness[number] = usual_and_rare = _remoteness(bounds[lone, k - 1], metric)
         trace = np.stack([owners[:, :k], np.zeros((len(owners), k))], axis=1)
-        rule = _quantile(needed_errors[:ROW_QUERIES], 0.97, _LEAST_ERRORS), NO_LIMIT, *usual_and_rare * 2, 1.0
+        rule = _quantile(needed_errors[:ROW_QUERIES], 0.9, _LEAST_ERRORS), NO_LIMIT, *usual_and_rare * 2, 1.0
         index.run(sample.queries, k, rule, sample.allowed, n_jobs, trace)
         log_efforts = np.log(np.clip(trace[:, 1], np.exp(-NO_LIMIT), np.exp(NO_LIMIT)))
         rules[number] = [_rule_for(recall, needed_errors, log_efforts, lone) for recall in MEASURED_RECALLS]
@@ -123,9 +127,9 @@ def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray,
 
     A neighbour is found if its cell is reached and its low beats the true k-th distance.
     """
-    rows, *unlike = np.split(np.arange(len(log_efforts)), [ROW_QUERIES, ROW_QUERIES + BLENDED_QUERIES])
+    rows, *unlike = np.split(np.arange(len(log_efforts)), np.cumsum([ROW_QUERIES, BLENDED_QUERIES, MEAN_QUERIES]))
     groups = [(rows, recall, _ROW_ERRORS), (lone, recall, _OTHER_ERRORS)]
-    groups += [(group, recall - _BLENDED_SHORTFALL, _OTHER_ERRORS) for group in unlike]
+    groups += [(group, recall - _UNLIKE_SHORTFALL, _OTHER_ERRORS) for group in unlike]
     n_errors = max(
         _quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim, _ in groups
     )

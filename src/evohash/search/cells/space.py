@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from evohash.runtime.jit import callee, kernel
+from evohash.runtime.jit import bare_kernel, callee, rare_callee
 from evohash.simd.cell_rows import ROW_TYPES, widen_row
-from evohash.vectors.metric import COSINE, DOT, Metric, distance
+from evohash.simd.distances import inner_products
+from evohash.vectors.metric import COSINE, Metric
 
 # Far beyond real data, and small enough that squared distances fit in float32.
 _LARGEST = 1e15
@@ -42,14 +43,19 @@ class Space(NamedTuple):
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         points = np.empty(rows.shape, np.float32)
-        _place_rows(*self, *as_bytes(rows), points)
+        _place_rows(*self, *as_bytes(rows), np.empty(rows.shape[1]), points)
         return points
+
+
+@rare_callee
+def widen(raw: np.ndarray, row_type: int, vector: np.ndarray) -> None:
+    widen_row(raw, row_type, len(vector), vector)
 
 
 @callee
 def inverse_length(vector: np.ndarray) -> float:
     """0 for a zero vector."""
-    squared = -distance(DOT, vector, vector)
+    squared = inner_products(vector, vector)[0]
     return 1 / np.sqrt(squared) if squared > 0 else 0.0
 
 
@@ -59,9 +65,10 @@ def place(vector: np.ndarray, factor: float, origin: np.ndarray, scale: float, p
         point[column] = min(max((vector[column] * factor - origin[column]) * scale, -_LARGEST), _LARGEST)
 
 
-@kernel
-def _place_rows(opcode: int, origin: np.ndarray, scale: float, raw: np.ndarray, row_type: int, out: np.ndarray) -> None:
-    vector = np.empty(len(origin))
+@bare_kernel
+def _place_rows(
+    opcode: int, origin: np.ndarray, scale: float, raw: np.ndarray, row_type: int, vector: np.ndarray, out: np.ndarray
+) -> None:
     for number in range(len(out)):
-        widen_row(raw[number], row_type, len(vector), vector)
+        widen(raw[number], row_type, vector)
         place(vector, inverse_length(vector) if opcode == COSINE else 1.0, origin, scale, out[number])

@@ -19,9 +19,9 @@ _REMOTE, _FOREIGN, _CROWDED, _MOST_CROWDED = 1.5, 5.5, -1.5, -4.5
 _REMOTE_WEIGHT, _CROWDED_WEIGHT = 1.5, 0.35
 _HOLLOW, _HOLLOW_POWER = 1.5, 3  # the k-th distance over the nearest centre's, both squared
 
-_ERRORS_PER_UNDESCRIBED = 9.5
-_MANY_MEASURED, _MEASURED_SHARE = 32, 1 / 3  # for each hit, and of the rows scanned
-_MOST_ADDED_ERRORS = 5.0
+# Errors to add. No query that we tried needed more than two in all, and each costs several times the rows measured.
+_ERRORS_IF_STRANGE, _ERRORS_PER_UNDESCRIBED, _ERRORS_IF_CROWDED, _MOST_ADDED_ERRORS = 1.0, 4.0, 0.5, 3.0
+_MANY_MEASURED, _MORE_FOR_A_HIT = 120, 6
 
 
 class Rule(NamedTuple):
@@ -63,22 +63,23 @@ def effort_unit(opcode: int, rule: Rule, bound: float, first_gap: float, latenes
     if opcode == DOT:
         return unit
     # A mean of rows is near many centres and far from their rows, so their gaps say little.
-    return unit * (bound * bound) ** 2 * _between(bound / (_HOLLOW * first_gap + 1e-200), 1.0, np.e) ** _HOLLOW_POWER
+    unit *= _between(bound / (_HOLLOW * first_gap + 1e-200), 1.0, np.e) ** _HOLLOW_POWER
+    # Nor do they where rows lie close together, far from any centre.
+    return unit * (bound * max(bound, first_gap / 2)) ** 2
 
 
 @callee
-def errors_to_allow(rule: Rule, described: float, strange: float, k: int, measured: int, scanned: int) -> float:
+def errors_to_allow(rule: Rule, described: float, strange: float, k: int, measured: int) -> float:
     """Where estimates say little, a neighbour is a row whose estimate is far off, so more errors must be allowed.
 
     They say little if the decoder does not describe the query, if it is strange, or if they rule out few rows.
     """
-    added = _ERRORS_PER_UNDESCRIBED * max(0.0, 1 - described) + _MOST_ADDED_ERRORS * strange
-    if measured > max(_MANY_MEASURED * k, _MEASURED_SHARE * scanned):
-        added += np.log(measured / (_MANY_MEASURED * k))
+    added = _ERRORS_PER_UNDESCRIBED * max(0.0, 1 - described) + _ERRORS_IF_STRANGE * strange
+    added += _ERRORS_IF_CROWDED * _between(measured / (_MANY_MEASURED + _MORE_FOR_A_HIT * k) - 1, 0.0, 1.0)
     return rule.n_errors + min(added, _MOST_ADDED_ERRORS)
 
 
 @callee
-def is_foreign(rule: Rule, n_errors: float) -> bool:
+def is_foreign(described: float, strange: float) -> bool:
     """Whether the search has widened so far that its cost is best spared, if other rows may be much nearer."""
-    return n_errors - rule.n_errors > _MOST_ADDED_ERRORS / 3
+    return strange > 1 / 3 or described < 0.8
