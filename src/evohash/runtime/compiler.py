@@ -21,7 +21,10 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_machinery import register_pass
 from numba.core.lowering import Lower
 from numba.core.runtime import rtsys
-from numba.core.typed_passes import NativeLowering
+from numba.core.targetconfig import ConfigStack
+from numba.core.typed_passes import NativeLowering, NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
+from numba.extending import models, register_model
 
 from evohash.runtime.threads import collector_paused
 
@@ -51,6 +54,14 @@ class _Library(JITCodeLibrary):
             self._linking_libraries.clear()
             super().finalize()
         self._finalized = True
+
+    def _optimize_final_module(self) -> None:
+        """Numba's first round is there to pair off the counting of references."""
+        if any(function.name.startswith("NRT_") for function in self._final_module.functions):
+            return super()._optimize_final_module()
+        passes = self._codegen._module_pass_manager()
+        passes, *builder = passes if isinstance(passes, tuple) else [passes]  # from Numba 0.62 on it needs a builder
+        passes.run(self._final_module, *builder)
 
     def _get_module_for_linking(self) -> Any:
         """For a caller that Numba compiles in its own way."""
@@ -109,6 +120,39 @@ class _Lower(Lower):
     def _is_counted(self, name: str) -> bool:
         return self.context.enable_nrt and self.context.data_model_manager[self.typeof(name)].contains_nrt_meminfo()
 
+    def lower_getitem(self, result_type: Any, expression: Any, array: Any, index: Any, signature: Any) -> Any:
+        if (address := self._element(array, index)) is None:
+            return super().lower_getitem(result_type, expression, array, index, signature)
+        dtype = self.typeof(array.name).dtype
+        return self.context.cast(self.builder, self.builder.load(address), dtype, result_type)
+
+    def lower_setitem(self, array: Any, index: Any, value: Any, signature: Any) -> Any:
+        if signature.args[2] != getattr(signature.args[0], "dtype", None) or not (at := self._element(array, index)):
+            return super().lower_setitem(array, index, value, signature)
+        return self.builder.store(self._cast_var(value, signature.args[2]), at)
+
+    def _element(self, array: Any, index: Any) -> Any:
+        """The address of one number in a plain array. Numba would first copy the array's description to the stack."""
+        context, builder, kind, kinds = self.context, self.builder, self.typeof(array.name), self.typeof(index.name)
+        kinds = list(kinds) if (is_tuple := isinstance(kinds, types.BaseTuple)) else [kinds]
+        if not (
+            type(kind) is types.Array
+            and (kind.layout, kind.aligned, kind.ndim) == ("C", True, len(kinds))
+            and isinstance(kind.dtype, types.Integer | types.Float)
+            and all(isinstance(each, types.Integer) for each in kinds)
+            and not context.enable_boundscheck
+        ):
+            return None
+        model, loaded, given = context.data_model_manager[kind], self.loadvar(array.name), self.loadvar(index.name)
+        sizes, offset = cgutils.unpack_tuple(builder, model.get(builder, loaded, "shape")), None
+        places = cgutils.unpack_tuple(builder, given, len(kinds)) if is_tuple else [given]
+        for place, each, size in zip(places, map(types.unliteral, kinds), sizes, strict=True):
+            place = context.cast(builder, place, each, types.intp if each.signed else types.uintp)
+            if each.signed:
+                place = builder.select(builder.icmp_signed("<", place, place.type(0)), builder.add(place, size), place)
+            offset = place if offset is None else builder.add(builder.mul(offset, size), place)
+        return builder.gep(model.get(builder, loaded, "data"), [offset])
+
     def post_lower(self) -> None:
         """LLVM would paste in the body of each small loop up to eight times. That doubles the code, and its time."""
         super().post_lower()
@@ -149,7 +193,10 @@ class _Lowering(NativeLowering):
 class PartCompiler(Compiler):
     def define_pipelines(self) -> Any:
         (pipeline,) = super().define_pipelines()
-        pipeline.passes[:] = [(_Lowering if step is NativeLowering else step, name) for step, name in pipeline.passes]
+        # These two are for new lists and for arithmetic on whole arrays.
+        idle = () if self.state.flags.nrt else (InlineClosureLikes, NopythonRewrites)
+        steps = [(step, name) for step, name in pipeline.passes if step not in idle]
+        pipeline.passes[:] = [(_Lowering if step is NativeLowering else step, name) for step, name in steps]
         pipeline.finalize()
         return [pipeline]
 
@@ -175,27 +222,30 @@ def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
             delattr(owner, name)
 
 
-class _Operator(types.Function):
-    """It remembers what it gives for each kind of operands. Numba would try dozens of rules again at every `+`."""
+class _Function(types.Function):
+    """It remembers what it gives for each kind of arguments. Numba would try dozens of rules again at every `+`."""
 
     def __init__(self, templates: Any) -> None:
         super().__init__(templates)
         self._known: dict[Any, Any] = {}
 
-    def get_call_type(self, context: Any, operands: Any, keywords: Any) -> Any:
-        signature = self._known.get(tuple(operands)) or super().get_call_type(context, operands, keywords)
-        if self.get_impl_key(signature) is self.typing_key:  # anything else is compiled for its caller's options
-            self._known[tuple(operands)] = signature
+    def get_call_type(self, context: Any, arguments: Any, keywords: Any) -> Any:
+        caller = ConfigStack().top()  # from whose options those of NumPy's functions follow
+        key = tuple(arguments), tuple(dict(keywords).items()), caller.nrt, caller.forceinline, caller.error_model
+        if key not in self._known:
+            signature = super().get_call_type(context, arguments, keywords)
+            self._known[key] = signature, self.get_impl_key(signature)
+        signature, self._impl_keys[signature.args] = self._known[key]
         return signature
 
 
-_operator = cache(_Operator)
+register_model(_Function)(models.OpaqueModel)
+_function = cache(_Function)
 
 
 def _type_of_value(context: Any, value: Any) -> Any:
     kind = type(context).resolve_value_type(context, value)
-    is_operator = type(kind) is types.Function and getattr(value, "__module__", None) == "_operator"
-    return _operator(kind.templates) if is_operator else kind
+    return _function(kind.templates) if type(kind) is types.Function else kind
 
 
 def for_python(part: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.runtime.jit import callee, kernel, rare_callee
+from evohash.runtime.jit import bare_kernel, callee, rare_callee
 from evohash.runtime.parameters import check_choice
 from evohash.simd.distances import inner_products, squared_gap
 from evohash.vectors.metric_names import MetricName
@@ -71,8 +71,15 @@ METRICS = {name.value: Metric(name.value, opcode) for opcode, name in enumerate(
 
 def copy_marks(rows: np.ndarray) -> np.ndarray:
     """A number for each row that is equal for copies, and rarely otherwise."""
-    direction = np.random.default_rng(0).normal(size=(1, rows.shape[1]))
-    return METRICS[MetricName.dot].distances(direction, rows)[0]
+    marks = np.empty(len(rows))
+    _mark(np.random.default_rng(0).normal(size=rows.shape[1]), kernel_rows(rows), marks)
+    return marks
+
+
+@bare_kernel
+def _mark(direction: np.ndarray, rows: np.ndarray, marks: np.ndarray) -> None:
+    for row in range(len(rows)):
+        marks[row] = 0.0 - inner_products(direction, rows[row])[0]
 
 
 def is_kernel_array(rows: object) -> bool:
@@ -138,7 +145,7 @@ def _cosine_by_differences(query: np.ndarray, row: np.ndarray) -> float:
     return gap / 2
 
 
-@kernel
+@bare_kernel
 def _measure(opcode: int, queries: np.ndarray, rows: np.ndarray, distances: np.ndarray) -> None:
     for query in range(len(queries)):
         for place in range(distances.shape[1]):
