@@ -29,7 +29,6 @@ MOST_BITS, MOST_BITS_IN_BANDS = 768, 8192
 
 _SAMPLE_VALUES = 2**26
 _CODE_ROWS = 4 * ROUND_ROWS
-_UPHILL_FLIPS = 8
 _BAND_DIMENSIONS = 256
 _SHARE_IN_ALL_AXES, _SHARE_IN_A_THIRD = 0.85, 0.7  # of the variance, for which one band is worth its cost
 _LEAST_GAIN_QUANTILE = 0.02
@@ -47,6 +46,8 @@ class Coded(NamedTuple):
 
 class CellCodebook:
     """`arrays` has "space", "centres", "is_central", "biases", "decoder" and "least_gain", as in layout.py."""
+
+    uphill_flips = 8
 
     def __init__(self, metric: Metric, arrays: Mapping[str, np.ndarray]) -> None:
         self.metric, self.arrays = metric, arrays
@@ -80,7 +81,7 @@ class CellCodebook:
         (_, anchors, noise), residuals = self._for_coding, self.space.points(rows)
         residuals -= (centres := self.centres[cells])
         lengths = _lengths(residuals)
-        signs, along, squares = self.code.signs(_directions(residuals), _UPHILL_FLIPS)
+        signs, along, squares = self.code.signs(_directions(residuals), self.uphill_flips)
         # A row that the code hardly describes is estimated from its cell alone, with all of its residual as the error.
         gains = np.divide(1, along, out=np.zeros_like(along), where=along > 0.02)
         errors = np.where(gains > 0, np.maximum(gains**2 * squares - 1, 0), 1)  # |r - gain W b|², for |r| = 1

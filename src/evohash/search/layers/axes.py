@@ -35,7 +35,7 @@ class Axes:
         variances = np.concatenate([band.variances.reshape(-1, self.group).mean(axis=1) for band in self._bands])
         # The groups in the order in which they get another bit: each time the one whose error falls most.
         gains = np.outer(variances, np.diff(ERRORS))
-        self._order, self._n_groups = gains.argsort(axis=None, kind="stable") // gains.shape[1], len(variances)
+        self._order, self._variances = gains.argsort(axis=None, kind="stable") // gains.shape[1], variances
 
     def _band(self, errors: np.ndarray, offsets: np.ndarray) -> _Band:
         width = errors.shape[1]
@@ -52,15 +52,21 @@ class Axes:
     def most_bits(self) -> int:
         return self.group * len(self._order)
 
+    def _widths(self, n_bits: int) -> np.ndarray:
+        return np.bincount(self._order[: n_bits // self.group], minlength=len(self._variances))
+
+    def error(self, n_bits: int) -> float:
+        """What the error of an estimate is in proportion to, with so many bits."""
+        return float(np.sqrt(self._variances @ ERRORS[self._widths(n_bits)])) + 1e-15
+
     def arrays(self, n_bits: int) -> dict[str, np.ndarray]:
         """Those of a `LayerCodebook` whose second layer has at most so many bits.
 
         The axes that get equally many are turned at random, so that they are alike and near Gaussian.
         """
-        all_widths = np.bincount(self._order[: n_bits // self.group], minlength=self._n_groups)
         runs, variances, ends, rng = [], [], [0], np.random.default_rng(0)
         all_encoders, all_decoders = [], []
-        for band, groups in zip(self._bands, np.split(all_widths, len(self._bands)), strict=True):
+        for band, groups in zip(self._bands, np.split(self._widths(n_bits), len(self._bands)), strict=True):
             widths, encoders, decoders = np.repeat(groups, self.group), [band.encoder[:0]], [band.decoder[:0]]
             for width in np.unique(widths[widths > 0])[::-1]:
                 own = np.flatnonzero(widths == width)

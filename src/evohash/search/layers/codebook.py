@@ -35,6 +35,8 @@ def first_errors(coded: Coded, decoded: np.ndarray, shrink: float) -> np.ndarray
 class LayerCodebook(CellCodebook):
     """docs/reference/stored-formats.md lists its `arrays`."""
 
+    uphill_flips = 48  # here a better first layer saves bytes
+
     def __init__(self, metric: Metric, arrays: Mapping[str, np.ndarray]) -> None:
         super().__init__(metric, arrays)
         self.shrink, self.lean = arrays["factors"].tolist()

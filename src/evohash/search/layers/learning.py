@@ -1,6 +1,9 @@
 """Learning layered codes, and measuring them while the rows' floats are still there."""
 
 from bisect import bisect_left
+from collections.abc import Callable
+from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -12,11 +15,19 @@ from evohash.search import exact
 from evohash.search.cells.codebook import MOST_BITS, Coded, Learnt, learn_cells, row_products
 from evohash.search.cells.index import HIGHEST_RECALL
 from evohash.search.cells.layout import MEASURED_KS
-from evohash.search.cells.rules import ROW_QUERIES, Sample, fitted_biases, measure_rules, sample_of, unlimited_rules
+from evohash.search.cells.rules import (
+    BLENDED_QUERIES,
+    ROW_QUERIES,
+    Sample,
+    fitted_biases,
+    measure_rules,
+    sample_of,
+    unlimited_rules,
+)
 from evohash.search.cells.space import block_rows
 from evohash.search.layers.axes import Axes
 from evohash.search.layers.codebook import LayerCodebook, first_errors
-from evohash.search.layers.recall import fitted_noise, search_recall, squared_gaps
+from evohash.search.layers.recall import fitted_noise, fitted_query_noise, search_recall, squared_gaps
 from evohash.search.layers.rows import LayeredRows, LayerScan, Room
 from evohash.simd.cell_panels import PANEL
 from evohash.vectors.metric import Metric, unit_rows
@@ -26,8 +37,12 @@ LEAST_QUERIES = 100
 
 _SAMPLE_ROWS, _SAMPLE_VALUES = 16_384, 2**24
 _NEIGHBORS = 8  # of each query that says how errors are weighed
-_RIVALS = 40  # the nearest rows of a query that may pass for one of its 10 nearest
+_RIVALS = 32  # the nearest rows of a query that may pass for one of its 10 nearest
 _BORDER_LEAN = 0.75  # the rows at the border of the k nearest, which decide the recall, lean less than the nearest
+_SHORTFALL = 0.02  # of the recall, that queries which are unlike the rows may have
+_BLEND_MARGIN, _MEAN_MARGIN = 1.15, 1.08  # by which such queries may miss more than the blends and means of the sample
+_FAIR_PRICE = 0.15  # the most that blends and means may add to the bits
+_MOST_TRIES, _CLOSE_ENOUGH = 6, 0.05
 _DRIFT_ROWS = 512
 _FURTHER_ERROR, _FURTHER_RELATIVE_ERROR = 1.5, 2.5  # both squared
 
@@ -48,14 +63,14 @@ def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) 
     with serial_blas(), task("Compressing", 6 * n_rows) as advance:
         # One band leaves the second layer less to code, if it has a bit for each dimension.
         learnt = learn_cells(rows, metric, n_first, n_bits * (width > MOST_BITS), n_jobs, advance)
+        learnt.book.uphill_flips = LayerCodebook.uphill_flips
         sample = sample_of(rows, learnt, n_jobs)
-        own = slice(ROW_QUERIES) if len(learnt.held_out) else slice(ROW_QUERIES, None)  # means of rows are unseen too
-        trial = Sample(sample.queries[own], sample.allowed, sample.distances[own], sample.rows[own])
-        teachers = None
+        trials, teachers = _own_trials(sample, learnt), None
         if aim.queries is not None:
             teachers, asked = aim.queries[::2][:ROW_QUERIES], aim.queries[1::2][:ROW_QUERIES]
             truth = exact.nearest(rows, asked, MEASURED_KS[-1], metric, n_jobs=n_jobs)
-            trial = Sample(asked, np.ones(n_rows, bool), *truth)
+            trials = [Sample(asked, np.ones(n_rows, bool), *truth)]
+        trial = trials[0]
         advance(n_rows)
 
         axes, shrink = _learn_second(rows, learnt, teachers, n_jobs)
@@ -64,9 +79,7 @@ def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) 
             arrays["biases"] = fitted_biases(learnt.book, learnt.spreads, sample, learnt.cells)
         n_second = max(0, n_bits - learnt.book.n_bits)
         if aim.recall is not None:
-            n_second = _fewest_bits(
-                rows, learnt, trial, axes, arrays, min(n_second, axes.most_bits), aim.recall, n_jobs
-            )
+            n_second = _fewest_bits(rows, learnt, trials, axes, arrays, aim.recall, n_jobs)
         book = LayerCodebook(metric, arrays := arrays | axes.arrays(n_second))
         advance(n_rows)
         coded = LayeredRows.of(book, rows, learnt.cells, room, n_jobs, advance)
@@ -79,8 +92,16 @@ def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) 
         unseen = learnt.held_out if len(learnt.held_out) else learnt.learnt
         arrays["errors"] = _coding_errors(book, taken(rows, unseen[:_DRIFT_ROWS]))
         arrays["noise"] = fitted_noise(coded, arrays["best_recall"], n_jobs)
+        arrays["query_noise"] = fitted_query_noise(coded, trial.queries, trial.allowed, arrays["best_recall"], n_jobs)
         advance(n_rows)
     return coded
+
+
+def _own_trials(sample: Sample, learnt: Learnt) -> list[Sample]:
+    """Unseen rows, blends and means. If no row is unseen, the other two together."""
+    ends = [0, ROW_QUERIES, ROW_QUERIES + BLENDED_QUERIES, None] if len(learnt.held_out) else [ROW_QUERIES, None]
+    parts = (slice(*pair) for pair in pairwise(ends))
+    return [Sample(sample.queries[own], sample.allowed, sample.distances[own], sample.rows[own]) for own in parts]
 
 
 def _coded(rows: Rows, learnt: Learnt, numbers: np.ndarray, n_jobs: int) -> list[Coded]:
@@ -129,35 +150,65 @@ def _learn_second(rows: Rows, learnt: Learnt, teachers: np.ndarray | None, n_job
     return Axes(errors, (levers - residuals).reshape(-1, rows.shape[1])), shrink
 
 
-def _fewest_bits(
-    rows: Rows, learnt: Learnt, trial: Sample, axes: Axes, arrays: dict, most: int, recall: float, n_jobs: int
-) -> int:
-    """For the second layer. Only the rows near the trial's queries are coded, once for each number that is tried."""
-    metric, depth = learnt.book.metric, _RIVALS if recall > 0.85 else MEASURED_KS[-1]
-    count = max(LEAST_QUERIES, 2 * _SAMPLE_VALUES // (depth * rows.shape[1]))
-    queries, near = trial.queries[:count], trial.rows[:count, :depth]
-    true = squared_gaps(metric, trial.distances[:count, :depth], queries) * learnt.book.space.scale ** (
-        1 if metric.is_inner_product else 2
+def _trial_errors(
+    rows: Rows, learnt: Learnt, trial: Sample, lean: float, n_jobs: int
+) -> Callable[[LayerCodebook], np.ndarray]:
+    """Gives the errors of a codebook's estimates for the trial. Only the rows near its queries are coded."""
+    numbers, places = np.unique(trial.rows, return_inverse=True)
+    blocks, (levers, residuals) = (
+        _coded(rows, learnt, numbers, n_jobs),
+        _levers(rows, learnt, trial.queries, trial.rows),
     )
-    numbers, places = np.unique(near, return_inverse=True)
-    blocks, (levers, residuals) = _coded(rows, learnt, numbers, n_jobs), _levers(rows, learnt, queries, near)
-    levers -= np.float32(arrays["factors"][1]) * residuals
-    del residuals
+    levers -= np.float32(lean) * residuals
 
-    def reached(n_bits: int) -> float:
-        book = LayerCodebook(metric, arrays | axes.arrays(n_bits))
+    def errors_of(book: LayerCodebook) -> np.ndarray:
         errors = np.vstack(thread_map(lambda each: book.both_layers(each).errors, blocks, n_jobs))
-        estimates = true + 2 * np.array(
-            [row_products(line, errors[own]) for line, own in zip(levers, places, strict=True)]
-        )
-        best = float(np.mean(np.take_along_axis(true, estimates.argsort(axis=1)[:, :10], 1) <= true[:, 9:10]))
-        return best * search_recall(best)
+        return 2 * np.array([row_products(line, errors[own]) for line, own in zip(levers, places, strict=True)])
 
-    choices = range(0, most + 1, axes.group)
-    if (place := bisect_left(choices, recall, key=reached)) == len(choices):
-        highest = f"Even 8 bits a dimension give these rows only {reached(choices[-1]):.3f}."
-        raise ArgumentError(f"{highest} Ask for a lower ", "recall", ", or keep the vectors.")
-    return choices[place]
+    return errors_of
+
+
+def _fewest_bits(
+    rows: Rows, learnt: Learnt, trials: list[Sample], axes: Axes, arrays: dict, recall: float, n_jobs: int
+) -> int:
+    """For the second layer, so that the first trial gets the recall. Blends and means may follow it.
+
+    The errors at one number of bits, scaled as the axes' errors are, tell which number to try next.
+    """
+    book, depth, width = learnt.book, _RIVALS if recall > 0.85 else MEASURED_KS[-1], rows.shape[1]
+    counts = [min(len(each.queries), max(LEAST_QUERIES, 2 * _SAMPLE_VALUES // (depth * width))) for each in trials]
+    parts = [(a.queries[:b], a.distances[:b, :depth], a.rows[:b, :depth]) for a, b in zip(trials, counts, strict=True)]
+    queries, distances, near = map(np.vstack, zip(*parts, strict=True))
+    true = squared_gaps(book.metric, distances, queries) * book.space.scale ** (2 - book.metric.is_inner_product)
+    errors_of = _trial_errors(
+        rows, learnt, Sample(queries, learnt.allowed, distances, near), arrays["factors"][1], n_jobs
+    )
+    groups = np.split(np.arange(len(true)), np.cumsum(counts)[:-1])
+    choices = range(0, max(0, min(axes.most_bits, 8 * width - book.n_bits)) + 1, axes.group)
+
+    def reached(group: np.ndarray, n_bits: int) -> float:
+        estimates = true[group] + unit_errors[group] * axes.error(n_bits)
+        best = np.mean(np.take_along_axis(true[group], estimates.argsort(axis=1)[:, :10], 1) <= true[group, 9:10])
+        return float(best) * search_recall(float(best))
+
+    def needed(group: np.ndarray, aim: float) -> int:
+        return axes.group * bisect_left(choices, aim, key=partial(reached, group))
+
+    aims = [recall, *(1 - (1 - recall + _SHORTFALL) / margin for margin in (_BLEND_MARGIN, _MEAN_MARGIN))]
+    tried = choices[len(choices) // 3]
+    for _ in range(_MOST_TRIES):
+        unit_errors = errors_of(LayerCodebook(book.metric, arrays | axes.arrays(tried))) / axes.error(tried)
+        wanted, *for_unlike = map(needed, groups, aims)
+        if wanted > tried == choices[-1]:
+            highest = f"Even 8 bits a dimension give these rows only {reached(groups[0], tried):.3f}."
+            raise ArgumentError(f"{highest} Ask for a lower ", "recall", ", or keep the vectors.")
+        if for_unlike:  # blends stand for most real queries. Means are rare, and get their bits only if all are cheap.
+            most = wanted + int(_FAIR_PRICE * (book.n_bits + wanted)) // axes.group * axes.group
+            wanted = max(wanted, min(for_unlike[0], most), for_unlike[1] * (for_unlike[1] <= most))
+        if abs(wanted - tried) <= _CLOSE_ENOUGH * (book.n_bits + tried) and wanted <= choices[-1]:
+            return wanted
+        before, tried = tried, min(wanted, choices[-1])
+    return max(before, tried)
 
 
 def _measure_recall(rows: Rows, coded: LayeredRows, trial: Sample, n_jobs: int) -> np.ndarray:

@@ -1,11 +1,11 @@
 """The best recall that layered codes can give, once the floats that could measure it are gone.
 
 Some rows serve as *probes*: the estimates of their nearest are shaken at random, which swaps some of those. A codebook
-knows how hard to shake, from when its recall was measured.
+knows how hard to shake, from when its recall was measured. Shaking what real queries find tells their recall.
 """
 
 from bisect import bisect_left
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from evohash.search.cells.index import HIGHEST_RECALL
 from evohash.search.cells.layout import MEASURED_KS
 from evohash.search.hits import Hits
 from evohash.search.layers.rows import LayeredRows
-from evohash.vectors.metric import Metric
+from evohash.vectors.metric import Metric, unit_rows
 
-SHAKEN_ROWS, PROBE_RECALL = 2 * MEASURED_KS[-1], 0.95
+SHAKEN_ROWS, WATCHED_ROWS, PROBE_RECALL = 2 * MEASURED_KS[-1], 40, 0.95
 
 _LOWEST_SEARCH_RECALL = 0.99
 _PROBES, _SHAKES = 512, 4
@@ -52,6 +52,20 @@ def error_units(coded: LayeredRows, rows: np.ndarray, estimates: np.ndarray) -> 
     return bars * np.sqrt(book.lean * estimates + lost + np.square((1 - book.lean) * book.shrink * gains))
 
 
+def query_units(coded: LayeredRows, queries: np.ndarray, rows: np.ndarray, estimates: np.ndarray) -> np.ndarray:
+    """The same for any queries, each with a line of rows: the error bar times |q - s c - lean s r|."""
+    book, slots = coded.book, coded.slot_of[rows]
+    (_, gains, bars), cells = np.array(coded.slots.factors(slots), np.float64), coded.slots.cells_at(slots)
+    if book.metric.is_inner_product:
+        pairs = zip(unit_rows(queries), cells, strict=True)
+        along = np.array([unit_rows(book.centres[own]) @ query for query, own in pairs])
+        return bars * np.sqrt(np.maximum(1 - along**2, 1e-6)) / book.space.scale
+    pairs = zip(book.space.points(queries), cells, strict=True)
+    gaps = np.array([np.square(book.centres[own] - point, dtype=np.float64).sum(axis=1) for point, own in pairs])
+    beside = (1 - book.lean) * np.maximum(gaps - book.lean * np.square(book.shrink * gains), 0) / book.space.scale**2
+    return bars * np.sqrt(beside + book.lean * estimates) / book.space.scale
+
+
 def probe_numbers(n_rows: int) -> np.ndarray:
     return np.unique(np.arange(_PROBES) * n_rows // _PROBES)
 
@@ -70,14 +84,25 @@ def shaken_recall(estimates: np.ndarray, spreads: np.ndarray, k: int) -> float:
     return float(np.mean(shaken[:, :, :k] <= np.partition(shaken, k - 1)[:, :, k - 1 : k]))
 
 
+def _fitted(estimates: np.ndarray, units: np.ndarray, k: int, recall: float) -> float:
+    """The spread, in these units, that leaves the recall."""
+    spreads = np.geomspace(1e-3, 1e2, 1024)
+    return spreads[bisect_left(spreads[:-1], -recall, key=lambda each: -shaken_recall(estimates, each * units, k))]
+
+
 def fitted_noise(coded: LayeredRows, recalls: np.ndarray, n_jobs: int) -> np.ndarray:
-    """For each measured k, the spread in `error_units` that leaves its recall."""
-    probes, spreads = coded[probe_numbers(len(coded))], np.geomspace(1e-3, 1e2, 1024)
+    """In `error_units`, for each measured k."""
+    probes = coded[probe_numbers(len(coded))]
     found = coded.scan.nearest(probes, SHAKEN_ROWS, PROBE_RECALL, None, len(coded), n_jobs)
     estimates, rows = without_the_probes(coded.book.metric, probes, *found)
-    units = error_units(coded, rows, estimates)
+    return np.array(list(map(partial(_fitted, estimates, error_units(coded, rows, estimates)), MEASURED_KS, recalls)))
 
-    def fitted(k: int, recall: float) -> float:
-        return spreads[bisect_left(spreads[:-1], -recall, key=lambda each: -shaken_recall(estimates, each * units, k))]
 
-    return np.array(list(map(fitted, MEASURED_KS, recalls)))
+def fitted_query_noise(
+    coded: LayeredRows, queries: np.ndarray, allowed: np.ndarray, recalls: np.ndarray, n_jobs: int
+) -> np.ndarray:
+    """In `query_units`, for the 10 nearest. The `recalls` were measured on these queries."""
+    distances, rows = coded.scan.nearest(queries, WATCHED_ROWS, PROBE_RECALL, allowed, int(allowed.sum()), n_jobs)
+    estimates = squared_gaps(coded.book.metric, distances, queries)
+    units = query_units(coded, queries, rows, estimates)
+    return np.array([_fitted(estimates, units, 10, recalls[MEASURED_KS.index(10)])])
