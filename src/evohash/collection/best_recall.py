@@ -36,7 +36,8 @@ def cell_recall(state: Snapshot, k: int, asked: float | None) -> float:
             "recall",
             ", or compress the vectors anew with more bits.",
         )
-    return min(asked / best, HIGHEST_RECALL)
+    spare = 1 - asked / best  # the cells may miss more, since the codes would lose some of those rows anyway
+    return min(1 - spare - min(spare / 2, 0.01), HIGHEST_RECALL)
 
 
 def keep_fresh(store: Store) -> None:

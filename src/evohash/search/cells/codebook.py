@@ -1,5 +1,6 @@
 """What a cell index learns: the space, the centres and the decoder. With them any row can be coded."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
 from math import ceil, sqrt
@@ -20,6 +21,7 @@ from evohash.search.cells.products import Multiplier
 from evohash.search.cells.residual_code import ROUND_ROWS, CodeLearner, ResidualCode, joined
 from evohash.search.cells.slots import Records
 from evohash.search.cells.space import Space, block_rows
+from evohash.simd.cell_blocks import BLOCK
 from evohash.simd.cell_panels import PANEL
 from evohash.vectors.metric import Metric, copy_marks
 from evohash.vectors.rows import ComputedRows, Rows, taken
@@ -141,9 +143,11 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
     advance(n_rows // 2)
     cells, squares = _assign(space, Centres.of(centres), rows, n_jobs, advance)
     counts = np.bincount(cells, minlength=n_cells)
-    centres, cells = centres[counts > 0], (np.cumsum(counts > 0, dtype=np.int32) - 1)[cells]
+    order, numbers = _packed(counts), np.zeros(n_cells, np.int32)
+    numbers[order] = range(len(order))
+    centres, cells = centres[order], numbers[cells]
     is_wide = _CENTRAL_SQUARES * squares >= np.square(_lengths(centres))[cells]
-    is_central = (2 * np.bincount(cells[is_wide], minlength=len(centres)) > counts[counts > 0]).view(np.uint8)
+    is_central = (2 * np.bincount(cells[is_wide], minlength=len(centres)) > counts[order]).view(np.uint8)
 
     some = learnt[:_CODE_ROWS]
     directions = ComputedRows(lambda numbers: _directions(points(numbers) - centres[cells[numbers]]), some, width)
@@ -157,6 +161,20 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
     arrays["biases"] = np.zeros(len(centres), np.float32)  # until rules.py has fitted them
     spreads = kmeans.spreads(cells[learnt], squares[learnt], len(centres))
     return Learnt(CellCodebook(metric, arrays), cells, learnt, held_out, allowed, spreads)
+
+
+def _packed(counts: np.ndarray) -> list[int]:
+    """The cells that have rows, in an order in which few reach into one more block than their size needs."""
+    left, order, room = defaultdict(list), [], BLOCK
+    for cell in np.flatnonzero(counts):
+        left[int(counts[cell] - 1) % BLOCK + 1].append(cell)
+    while left:
+        rest = max((each for each in left if each <= room), default=min(left))
+        order.append(left[rest].pop())
+        room = (room - rest - 1) % BLOCK + 1
+        if not left[rest]:
+            del left[rest]
+    return order
 
 
 def _learn_code(learner: CodeLearner, width: int, n_bits: int, most_bits: int) -> ResidualCode:

@@ -5,9 +5,8 @@ Each is off by about 3e-5 times the lengths of its two vectors.
 
 import numpy as np
 
-from evohash.runtime.jit import kernel
-from evohash.simd.cell_panels import GROUP, PANEL
-from evohash.simd.coding import products_of_group
+from evohash.runtime.jit import bare_kernel
+from evohash.simd.cell_panels import GROUP, PANEL, add_products_of_group
 from evohash.simd.memory import aligned
 
 _LENGTH_BITS = 15  # a copy is about 2 ** 15 long at most, so that no product overflows int32
@@ -25,7 +24,7 @@ class Multiplier:
 
     def __call__(self, rows: np.ndarray) -> np.ndarray:
         copies, steps = _copies(rows, GROUP)
-        out = np.empty((len(copies), self._steps.size), np.float32)
+        out = np.zeros((len(copies), self._steps.size), np.float32)
         _multiply(copies, steps, self._panels, self._steps, out)
         return out[: len(rows), : self._count]
 
@@ -42,10 +41,10 @@ def _copies(rows: np.ndarray, multiple: int) -> tuple[np.ndarray, np.ndarray]:
     return copies, steps
 
 
-@kernel
+@bare_kernel
 def _multiply(rows: np.ndarray, own_steps: np.ndarray, panels: np.ndarray, steps: np.ndarray, out: np.ndarray) -> None:
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         for panel in range(len(panels)):
             for row in range(first, min(first + _ROWS_AT_ONCE, len(rows)), GROUP):
                 own, at = own_steps[row:], out[row, PANEL * panel :]
-                products_of_group(rows[row], own, panels[panel], steps[panel], at, out.shape[1])
+                add_products_of_group(rows[row], rows.shape[1], own, panels[panel], steps[panel], at, out.shape[1])

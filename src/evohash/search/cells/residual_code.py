@@ -15,7 +15,7 @@ from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans, thread_imap
 from evohash.search.cells.products import Multiplier
 from evohash.simd.cell_panels import PANEL
-from evohash.simd.coding import cheapest_flip
+from evohash.simd.flips import cheapest_flip
 from evohash.simd.memory import aligned
 from evohash.vectors.rows import Rows
 

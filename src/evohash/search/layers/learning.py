@@ -27,7 +27,7 @@ from evohash.search.cells.rules import (
 from evohash.search.cells.space import block_rows
 from evohash.search.layers.axes import Axes
 from evohash.search.layers.codebook import LayerCodebook, first_errors
-from evohash.search.layers.recall import fitted_noise, fitted_query_noise, search_recall, squared_gaps
+from evohash.search.layers.recall import default_recall, fitted_noise, fitted_query_noise, squared_gaps
 from evohash.search.layers.rows import LayeredRows, LayerScan, Room
 from evohash.simd.cell_panels import PANEL
 from evohash.vectors.metric import Metric, unit_rows
@@ -189,7 +189,7 @@ def _fewest_bits(
     def reached(group: np.ndarray, n_bits: int) -> float:
         estimates = true[group] + unit_errors[group] * axes.error(n_bits)
         best = np.mean(np.take_along_axis(true[group], estimates.argsort(axis=1)[:, :10], 1) <= true[group, 9:10])
-        return float(best) * search_recall(float(best))
+        return default_recall(float(best))
 
     def needed(group: np.ndarray, aim: float) -> int:
         return axes.group * bisect_left(choices, aim, key=partial(reached, group))

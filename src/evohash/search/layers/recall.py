@@ -17,13 +17,19 @@ from evohash.vectors.metric import Metric, unit_rows
 
 SHAKEN_ROWS, WATCHED_ROWS, PROBE_RECALL = 2 * MEASURED_KS[-1], 40, 0.95
 
-_LOWEST_SEARCH_RECALL = 0.99
+_LOWEST_SEARCH_RECALL = 0.98
+_COSTLY_MISSES = 0.6  # of the rows that the cells miss: the codes would lose the others anyway
 _PROBES, _SHAKES = 512, 4
 
 
 def search_recall(best: float) -> float:
-    """What a search asks of the cells by default: it is to lose a tenth as many rows as the codes do."""
-    return min(max(1 - (1 - best) / 10, _LOWEST_SEARCH_RECALL), HIGHEST_RECALL)
+    """What a search asks of the cells by default: it is to miss a quarter as many rows as the codes do."""
+    return min(max(1 - (1 - best) / 4, _LOWEST_SEARCH_RECALL), HIGHEST_RECALL)
+
+
+def default_recall(best: float) -> float:
+    """What that search finds of the true neighbours."""
+    return best - _COSTLY_MISSES * (1 - search_recall(best))
 
 
 @lru_cache(64)
