@@ -21,9 +21,9 @@ from vector_sets import SETS, Job, job_named
 
 from evohash.vectors.metric import Metric
 
-RECALLS = (0.8, 0.9, 0.95, 0.99)
+RECALLS = (0.9, 0.95, 0.99)
 MODES = ("in a batch", "one query")
-TITLES = {"photo-sift": "photo-sift: 1,000,000 x 128", "words-cosine": "words, cosine: 332,918 x 300"}
+TITLES = {"photo-sift": "photo-sift: 1,000,000 x 128", "tokens": "tokens: 240,002 x 768"}
 
 
 class Setting(NamedTuple):
@@ -66,12 +66,12 @@ class Tuner:
             def suffices(breadth: int, depth: int = depth) -> bool:
                 return self.setting(peer, breadth, depth).recall >= recall
 
-            high, step = low, 1 if least else 16  # from below, since wide searches are slow
+            high, step = low, 1 if least else 24  # from below, since wide searches are slow
             while not suffices(breadths[high]):
                 if high == len(breadths) - 1 or (least and breadths[high] > 1.5 * least):
                     yield from filter(None, [previous])
                     return
-                low, high, step = high + 1, min(high + step, len(breadths) - 1), min(2 * step, 16)
+                low, high, step = high + 1, min(high + step, len(breadths) - 1), min(2 * step, 24)
             low = bisect_left(breadths, True, low, high, key=suffices)
             if previous and previous.label.split(" wide")[0] != f"{peer.form}, {breadths[low]}":
                 yield previous
@@ -93,21 +93,21 @@ def quickest(settings: list[Setting], times: dict[Setting, float], count: int) -
 
 def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
     """Recall and microseconds, by mode and library."""
-    job = job_named(name)
+    job, recalls = job_named(name), RECALLS[name not in TITLES :]
     rows, queries = (Metric.named(job.metric).points(part).astype(np.float32) for part in (job.rows, job.queries))
     forms, tuner = [make() for make in peers("-".join(SETS[name][::2]), rows, job.metric)], Tuner(name, job, queries)
     print(f"\n{name}. Seconds to build:", "; ".join(f"{p.library} {p.form} {p.build_seconds:.0f}" for p in forms))
     curves: dict = {mode: {} for mode in MODES}
     with job.collection() as db:
         groups = []
-        for asked in RECALLS:
+        for asked in recalls:
             search = partial(db.search, k=K, recall=asked)
             ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), lambda search=search: search)
             groups.append([ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))])
         for mode in MODES:
-            finalists = [quickest(group, best_times(group, queries[:250], mode, 1), 2) for group in groups]
+            finalists = [quickest(group, best_times(group, queries[:200], mode, 1), 2) for group in groups]
             times = best_times([each for group in finalists for each in group], queries, mode, 5)
-            for asked, group in zip(RECALLS, finalists, strict=True):
+            for asked, group in zip(recalls, finalists, strict=True):
                 print(f"Asked for {asked}, {mode}:", flush=True)
                 for each in quickest(group, times, 1):
                     ratio = times[each] / times[group[0]]

@@ -25,7 +25,7 @@ CELLS, EFFORTS, ESTIMATES, LOWS, SLOTS = 0, 1, 1, 2, 3
 
 _GROWTH = 3
 _FIRST_ROWS = 64
-_BYTES_AHEAD, _TABLE_BYTES_AHEAD, _QUERIES_AHEAD = 16_384, 1024, 2  # by which fetching leads reading
+_LEAST_LEAD, _MOST_LEAD, _TABLE_BYTES_AHEAD, _QUERIES_AHEAD = 2**14, 2**18, 3072, 2  # of fetching over reading
 _CELLS_BEFORE_FETCHING = 4
 
 
@@ -90,7 +90,7 @@ def _record(trace: np.ndarray, cell: int, effort: float) -> bool:
 @callee
 def _next_to_fetch(fetching: Fetching, part: Part, block: int) -> int:
     """`block` itself if fetching leads far enough, or has come to the end."""
-    if fetching.lead >= _BYTES_AHEAD:
+    if fetching.lead >= _MOST_LEAD:
         return block
     if fetching.block + 1 >= fetching.end:
         if fetching.next_cell == fetching.n_cells:
@@ -139,47 +139,54 @@ def _scan(index: Index, batch: Batch, visit: int, is_fresh: bool, allowed: np.nd
 
 
 @callee
-def _order_visits(batch: Batch, n_visits: int, by_cell: bool) -> None:
-    """Fill `order`, and tell the fetching of each cell once."""
-    visits, places, order, fetching = batch.visits, batch.places, batch.order, batch.fetching
+def _order_visits(index: Index, batch: Batch, n_visits: int, is_batch: bool) -> None:
+    """Fill `order`: by stretches of cells that stay in the cache, and within those by query, whose tables then do."""
+    visits, places, order, shift = batch.visits, batch.places, batch.order, 32 + index.stretch_bits
+    n_stretches = (len(index.sizes) >> index.stretch_bits) + 1 if is_batch else 0
+    for stretch in range(n_stretches + 1):
+        places[stretch] = 0
+    for number in range(n_visits * is_batch):
+        places[(visits[number] >> shift) + 1] += 1
+    for stretch in range(n_stretches):
+        places[stretch + 1] += places[stretch]
+    for number in range(n_visits):
+        stretch = (visits[number] >> shift) * is_batch
+        order[places[stretch]] = number
+        places[stretch] += 1
+
+
+@callee
+def _start_fetching(fetching: Fetching, batch: Batch, n_visits: int, part: Part) -> None:
+    """Tell it of each cell at its first visit, and give it a lead."""
+    fetching.round += 1
     fetching.n_cells = fetching.next_cell = fetching.block = fetching.end = fetching.lead = 0
-    if not by_cell:
-        for number in range(n_visits):
-            order[number], fetching.cells[number] = number, visits[number] >> 32
-        fetching.n_cells = n_visits
-        return
-    for cell in range(len(places)):
-        places[cell] = 0
     for number in range(n_visits):
-        places[(visits[number] >> 32) + 1] += 1
-    for cell in range(len(places) - 1):
+        cell = batch.visits[batch.order[number]] >> 32
         fetching.cells[fetching.n_cells] = cell
-        fetching.n_cells += places[cell + 1] > 0
-        places[cell + 1] += places[cell]
-    for number in range(n_visits):
-        order[places[visits[number] >> 32]] = number
-        places[visits[number] >> 32] += 1
+        fetching.n_cells += fetching.rounds[cell] != fetching.round
+        fetching.rounds[cell] = fetching.round
+    while fetching.lead < _LEAST_LEAD:
+        block = _next_to_fetch(fetching, part, -1)
+        if block < 0:
+            break
+        for byte in range(block * part.blocks.shape[1], (block + 1) * part.blocks.shape[1], 64):
+            prefetch_far(part.blocks, byte)
 
 
 @callee
 def _scan_round(index: Index, batch: Batch, count: int, allowed: np.ndarray) -> None:
-    n_visits, blocks, previous = batch.queries[count - 1].end_visit, index.parts.blocks, -1
-    _order_visits(batch, n_visits, count > 1)
-    while True:
-        block = _next_to_fetch(batch.fetching, index.parts, -1)
-        if block < 0:
-            break
-        for byte in range(block * blocks.shape[1], (block + 1) * blocks.shape[1], 64):
-            prefetch_far(blocks, byte)
+    n_visits, n_fresh, fetching = batch.queries[count - 1].end_visit, 0, batch.fetching
+    _order_visits(index, batch, n_visits, count > 1)
+    _start_fetching(fetching, batch, n_visits, index.parts)
     for number in range(n_visits):
-        if count > 1 and number + 1 < n_visits:
-            following = batch.queries[batch.visits[batch.order[number + 1]] & 0xFFFFFFFF]
+        visit, next_visit = batch.visits[batch.order[number]], batch.visits[batch.order[min(number + 1, n_visits - 1)]]
+        if (visit ^ next_visit) & 0xFFFFFFFF:
+            following = batch.queries[next_visit & 0xFFFFFFFF]
             for byte in range(0, min(len(following.tables), _TABLE_BYTES_AHEAD), 64):
-                prefetch(following.tables, byte)
-            prefetch(following.candidates, following.count)
-        cell = batch.visits[batch.order[number]] >> 32
-        _scan(index, batch, batch.order[number], cell != previous, allowed, -1)
-        previous = cell
+                prefetch_far(following.tables, byte)
+        is_fresh = n_fresh < fetching.n_cells and fetching.cells[n_fresh] == visit >> 32
+        _scan(index, batch, batch.order[number], is_fresh, allowed, -1)
+        n_fresh += is_fresh
 
 
 @callee
@@ -194,7 +201,7 @@ def _begin(query: Query, k: int, opcode: int, beyond: float) -> None:
 @callee
 def _trace_estimates(index: Index, batch: Batch, number: int, allowed: np.ndarray, trace: np.ndarray) -> None:
     query = batch.queries[number]
-    query.bound, query.goes_on, batch.fetching.lead = FAR, False, _BYTES_AHEAD
+    query.bound, query.goes_on, batch.fetching.lead = FAR, False, _MOST_LEAD
     for place in range(trace.shape[1]):
         cell, slot = int(trace[CELLS, place]), int(trace[SLOTS, place])
         batch.visits[0], batch.visit_gaps[0] = cell << 32 | number, query.gaps[cell]

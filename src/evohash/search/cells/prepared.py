@@ -21,6 +21,7 @@ from evohash.vectors.metric import DOT
 MAX_ROUNDS = 32
 
 _LEAST_CAPACITY = 2048
+_STRETCH_BYTES = 2**18
 _LIKELY_LEAST_SHARE = 0.78
 
 
@@ -133,6 +134,7 @@ class Index(Record):
     n_rows: int
     n_slots: int
     sizes: Ints1  # of the cells
+    stretch_bits: int  # 2 to this power of cells stay in the cache together
 
     @cached
     def shape(self) -> Shape:
@@ -155,6 +157,9 @@ class Index(Record):
             n_parts=len(parts),
             parts=Part(len(parts), **fields, first_row=first_rows, first_slot=[0, *ends[:-1]], end_slot=ends),
             stored=Stored(len(raw), end_row=end_rows, raw=list(raw), floats=floats, row_type=row_types),
+            stretch_bits=int(
+                _STRETCH_BYTES * len(book.is_central) // (1 + 2 * all_slots[0].blocks.nbytes)
+            ).bit_length(),
             n_rows=int(end_rows[-1]),
             n_slots=int(ends[-1]),
             sizes=np.diff(sum(each.starts for each in all_slots)),
@@ -199,6 +204,8 @@ class Query(Record):
 class Fetching(Record):
     """Where fetching is, which leads reading through the first part's blocks of a round's `cells`."""
 
+    round: int  # counted through all searches
+    rounds: Ints1  # the last that wanted each cell
     cells: Ints1
     n_cells: int
     next_cell: int
@@ -267,8 +274,8 @@ class Batch(Record):
             visits=np.empty(count * n_cells, np.int64),
             visit_gaps=np.empty(count * n_cells, np.float32),
             order=np.empty(count * n_cells, np.int64),
-            fetching=Fetching(cells=np.empty(n_cells, np.int64)),
-            places=np.empty(n_cells + 1, np.int64),
+            fetching=Fetching(rounds=np.zeros(n_cells, np.int64), cells=np.empty(n_cells + 1, np.int64)),
+            places=np.empty(n_cells + 2, np.int64),
         )
         batch.shape = index.shape  # type: ignore[attr-defined]
         return batch
