@@ -27,8 +27,8 @@ def level(curve, numbers):
 
 def endings(path):
     """The two lowest bits of each level's number, for paths along the last axis."""
-    before = np.pad(path, [(0, 0), (3, 0)])
-    return 2 * (path ^ before[:, 1:-2] ^ before[:, :-3]) + before[:, 2:-1]
+    before = np.pad(path, [(0, 0), (5, 0)])
+    return 2 * (path ^ before[:, 2:-3] ^ before[:, :-5]) + before[:, 3:-2]
 
 
 def plain_levels(trellis, codes):

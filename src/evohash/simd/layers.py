@@ -72,17 +72,17 @@ def _each_group(v: Emitter, code: Any, runs: Any, curves: Any, use: Callable[[An
             with v.steps(n_upper, 1) as plane:
                 builder.store(with_bit(builder.load(index), v.load(v.advance(words, plane), I16)), index)
             own = builder.zext(v.load(v.advance(words, n_upper), I16), I32)
-            path = builder.or_(builder.shl(own, I32(3)), builder.load(history))  # after the three bits before it
-            second = builder.xor(builder.xor(own, builder.lshr(path, I32(1))), path)
+            path = builder.or_(builder.shl(own, I32(5)), builder.load(history))  # after the five bits before it
+            second = builder.xor(builder.xor(own, builder.lshr(path, I32(2))), path)
             whole = with_bit(builder.load(index), builder.trunc(second, I16))
-            whole = with_bit(whole, builder.trunc(builder.lshr(path, I32(2)), I16))
+            whole = with_bit(whole, builder.trunc(builder.lshr(path, I32(3)), I16))
             place = builder.fsub(builder.sitofp(whole, _FLOATS), middle)
             square = builder.fmul(place, place)
             use(
                 builder.load(axis),
                 builder.fmul(place, v.lanewise("fmuladd", builder.fmul(square, square), steep, linear)),
             )
-            builder.store(builder.lshr(own, I32(GROUP_AXES - 3)), history)
+            builder.store(builder.lshr(own, I32(GROUP_AXES - 5)), history)
             builder.store(v.advance(words, width), planes)
             builder.store(builder.add(builder.load(axis), I64(GROUP_AXES)), axis)
 

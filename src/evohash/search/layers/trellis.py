@@ -1,7 +1,7 @@
 """Trellis-coded quantisation (Marcellin and Fischer, 1990): k bits a value choose among 2 ** (k + 1) levels.
 
 One of the bits belongs to a *path* p through all of a row's values. Value i may take the levels whose number ends in
-the bits p[i] ^ p[i - 2] ^ p[i - 3] and p[i - 1], and the other k - 1 bits say which. So decoding needs only shifts.
+the bits p[i] ^ p[i - 3] ^ p[i - 5] and p[i - 2], and the other k - 1 bits say which. So decoding needs only shifts.
 Level n lies at x (a + b x⁴), where x = n - middle. Values come in groups of 16, and groups of equal k form a *run*.
 A group is stored as k words of 16 bits, one bit for each value: the level's highest bits first, and the path last.
 """
@@ -14,13 +14,14 @@ from evohash.runtime.jit import callee, kernel
 from evohash.simd.layers import GROUP_AXES, write_levels
 
 # For k from 0, the squared error of a Gaussian of variance 1.
-ERRORS = 10 ** -(np.array([0, 5.15, 10.64, 16.25, 21.97, 27.78, 33.62, 39.5, 45.39]) / 10)
+ERRORS = 10 ** -(np.array([0, 5.28, 10.77, 16.38, 22.1, 27.91, 33.75, 39.63, 45.52]) / 10)
 
 # For k from 1, the two terms of the highest level, by Lloyd's method.
 _GAUSSIAN_CURVES = np.array(
     [[1.06, 1.38, 1.65, 1.82, 1.9, 1.93, 1.94, 1.95], [0.14, 0.49, 0.87, 1.23, 1.55, 1.88, 2.26, 2.65]]
 ).T
-_STATES, _LANES = 8, 64  # a lane is a row, so that loops over lanes become vector instructions
+_STATES, _LANES = 32, 64  # a lane is a row, so that loops over lanes become vector instructions
+_OLDEST = _STATES // 2  # of a state's bits
 _NEWTON_STEPS = 4
 
 
@@ -64,13 +65,14 @@ def _decode(codes: np.ndarray, runs: np.ndarray, curves: np.ndarray, levels: np.
 
 @callee
 def _find_places(values: np.ndarray, curve: np.ndarray, places: np.ndarray) -> None:
-    """The level's number, with a fraction, at which each value lies."""
-    middle, linear, steep = curve[0], curve[1], curve[2]
+    """For each value the number, with a fraction, such that it lies midway between the levels 2 below and 2 above."""
+    middle, linear, cubic, steep = curve[0], curve[1] + np.float32(80) * curve[2], np.float32(40) * curve[2], curve[2]
     for lane in range(_LANES):
         place = min(max(values[lane] / linear, -middle), middle)
         for _ in range(_NEWTON_STEPS):
-            bend = steep * (place * place) * (place * place)
-            place -= (place * (linear + bend) - values[lane]) / (linear + np.float32(5) * bend)
+            third, fifth = cubic * (place * place), steep * (place * place) * (place * place)
+            slope = linear + np.float32(3) * third + np.float32(5) * fifth
+            place -= (place * (linear + third + fifth) - values[lane]) / slope
             place = min(max(place, -middle), middle)
         places[lane] = place + middle
 
@@ -84,8 +86,8 @@ def _upper_bits(place: float, ending: Any, middle: float) -> Any:
 
 @callee
 def _ending(state: int, bit: int) -> int:
-    """A state is the path's last three bits, the latest lowest."""
-    return (bit ^ state >> 1 ^ state >> 2) << 1 & 2 | state & 1
+    """A state is the path's last five bits, the latest lowest."""
+    return (bit ^ state >> 2 ^ state >> 4) << 1 & 2 | state >> 1 & 1
 
 
 @callee
@@ -104,8 +106,11 @@ def _step(before: np.ndarray, errors: np.ndarray, after: np.ndarray, choices: np
     for lane in range(_LANES):
         choices[lane] = 0
     for state in range(_STATES):
-        low, high = before[state >> 1], before[state >> 1 | 4]
-        low_errors, high_errors = errors[_ending(state >> 1, state & 1)], errors[_ending(state >> 1 | 4, state & 1)]
+        low, high = before[state >> 1], before[state >> 1 | _OLDEST]
+        low_errors, high_errors = (
+            errors[_ending(state >> 1, state & 1)],
+            errors[_ending(state >> 1 | _OLDEST, state & 1)],
+        )
         best, bit = after[state], np.int32(1 << state)
         for lane in range(_LANES):
             first, second = low[lane] + low_errors[lane], high[lane] + high_errors[lane]
@@ -118,7 +123,7 @@ def _step_back(states: np.ndarray, choices: np.ndarray, places: np.ndarray, midd
     """Sets each lane's stored `bits`: the level's upper ones above the path's."""
     for lane in range(_LANES):
         state = states[lane]
-        earlier = np.int32(state >> 1 | (choices[lane] >> state & 1) << 2)
+        earlier = np.int32(state >> 1 | (choices[lane] >> state & 1) * _OLDEST)
         upper = _upper_bits(places[lane], np.int32(_ending(earlier, state & 1)), middle)
         states[lane], bits[lane] = earlier, np.int32(upper) << 1 | state & 1
 
