@@ -1,12 +1,11 @@
 """What filters and fields cost, on a million rows of photo-sift and one thread.
 
-    python benchmarks/filter_speed.py [filters] [among] [peers] [adding] [growing]
+    python benchmarks/filter_speed.py [filters] [among] [peers] [adding]
 
 filters     one query with a new filter and with a repeated one, against one without
 among       one query among half the ids, against Faiss with an id selector at our recall
 peers       the same filters in LanceDB and Chroma
 adding      adding one row with fields, at 100,000 and 10 million rows
-growing     a collection that is filled from empty in small adds, against one made by a single add
 
 Building takes minutes. If EVOHASH_BENCH_MODELS names a folder, what is built is kept there.
 """
@@ -237,26 +236,7 @@ def adding() -> None:
     print(f"adding one row with two fields: {few:.2f} ms and {many:.2f} ms, ratio {many / few:.2f}")
 
 
-def growing() -> None:
-    def query_time(db: Collection) -> float:
-        return min(timed(ours(db), TESTS["none"])[0] for _ in range(3))
-
-    with tempfile.TemporaryDirectory() as folder, Collection.create(Path(folder, "grown"), n_jobs=1) as grown:
-        for count in (1000, 10_000, 30_000, 100_000, 300_000):
-            steps = range(len(grown), count, 1 if count == 1000 else 50)
-            start = time.perf_counter()
-            for first in steps:
-                grown.add(ROWS[first : first + steps.step])
-            each = (time.perf_counter() - start) / len(steps) * 1000
-            with Collection.create(Path(folder, str(count)), n_jobs=1) as whole:
-                whole.add(ROWS[:count])
-                times = query_time(grown), query_time(whole)
-            print(f"{count:,} rows: an add of {steps.step} {each:.1f} ms; a query {times[0]:.3f}, {times[1]:.3f} ms")
-        grown.compact()
-        print(f"after compact: a query {query_time(grown):.3f} ms")
-
-
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (filters, among, peers, adding, growing)}
+    steps = {step.__name__: step for step in (filters, among, peers, adding)}
     for name in sys.argv[1:] or steps:
         steps[name]()

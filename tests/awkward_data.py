@@ -1,6 +1,7 @@
 """Plausible data on which a search by codes finds few neighbours. Each function gives rows, then queries."""
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 N_QUERIES = 400
 
@@ -92,3 +93,19 @@ ALL = [
     boilerplate,
     nearly_equal_boilerplate,
 ]
+
+
+def true_distances(queries, rows, metric="euclidean"):
+    queries, rows = queries.astype(np.float64), rows.astype(np.float64)
+    return -queries @ rows.T if metric == "dot" else np.nan_to_num(cdist(queries, rows, metric), nan=1.0)
+
+
+def recall_of(found, true):
+    """A row counts if it is as near as the k-th. Each must carry its own distance, once."""
+    (distances, ids), k = found, found[1].shape[1]
+    own = np.take_along_axis(true, ids, 1)
+    np.testing.assert_allclose(distances, own, rtol=1e-5, atol=1e-6)
+    assert (np.diff(distances) >= 0).all()
+    assert (np.diff(np.sort(ids)) > 0).all()
+    kth = np.partition(true, k - 1, axis=1)[:, k - 1 : k]
+    return (own <= kth + 1e-6 * np.abs(kth)).mean()

@@ -7,7 +7,7 @@ import warnings
 import awkward_data
 import numpy as np
 import pytest
-from awkward_data import clustered
+from awkward_data import clustered, recall_of, true_distances
 from scipy.spatial.distance import cdist
 
 from evohash import Collection
@@ -30,22 +30,6 @@ def filled(folder, rows, metric="euclidean"):
     db = Collection.create(folder, metric=metric)
     db.add(rows)
     return db
-
-
-def true_distances(queries, rows, metric="euclidean"):
-    queries, rows = queries.astype(np.float64), rows.astype(np.float64)
-    return -queries @ rows.T if metric == "dot" else np.nan_to_num(cdist(queries, rows, metric), nan=1.0)
-
-
-def recall_of(found, true):
-    """A row counts if it is as near as the k-th. Each must carry its own distance, once."""
-    (distances, ids), k = found, found[1].shape[1]
-    own = np.take_along_axis(true, ids, 1)
-    np.testing.assert_allclose(distances, own, rtol=1e-5, atol=1e-6)
-    assert (np.diff(distances) >= 0).all()
-    assert (np.diff(np.sort(ids)) > 0).all()
-    kth = np.partition(true, k - 1, axis=1)[:, k - 1 : k]
-    return (own <= kth + 1e-6 * np.abs(kth)).mean()
 
 
 def has_index(db):
@@ -198,10 +182,10 @@ def test_a_query_spends_little_on_a_segment_that_it_is_foreign_to(tmp_path, monk
 def test_many_small_adds_end_up_indexed(tmp_path, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.compaction.CHEAP_BYTES", 1)
     with filled(tmp_path, ROWS[:3900]) as db:
-        for rows in np.split(ROWS[3900:8100], [3900, 4000, 4150]):
+        for rows in np.split(ROWS[3900:8100], [50, 300]):
             db.add(rows)
         assert has_index(db) == [True, False]
-        assert list(db) == list(range(8100))
+        assert len(snapshot_of(db).runs) == 1 and list(db) == list(range(8100))
 
 
 def test_rows_added_later_need_not_be_like_the_first(tmp_path):

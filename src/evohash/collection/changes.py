@@ -15,6 +15,7 @@ from evohash.collection.storage import layered
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.compaction import free_space, has_lost_codebook, merge_tail
 from evohash.collection.storage.field_table import drop_fields, note_mixed_kinds, put_fields
+from evohash.collection.storage.following import following
 from evohash.collection.storage.ids import (
     LARGEST_ID,
     Ids,
@@ -27,7 +28,7 @@ from evohash.collection.storage.ids import (
 )
 from evohash.collection.storage.manifest import Manifest, SegmentEntry
 from evohash.collection.storage.parts import fresh_stem
-from evohash.collection.storage.segment import Layout, segment_spans
+from evohash.collection.storage.segment import Layout, index_names, segment_spans
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
 from evohash.files.fields import as_fields
@@ -106,12 +107,16 @@ def add_rows(
         if not (len(rows) or notes):
             return new_ids
         layout = replace(begun.layout, schema=begun.schema.settled_by(X, rows, kind_of(new_ids)))
-        if layout.schema.bits_per_dimension and len(rows) >= layered.ROWS_TO_LEARN_FROM:
+        if layout.schema.bits_per_dimension and len(rows) >= (
+            layered.rows_awaited(begun) or layered.ROWS_TO_LEARN_FROM
+        ):
             entries = _layered(
                 begun, layout, rows, workers and partial(encode_on_workers, workers, begun, layout, files)
             )
         else:
             entries = encode_on_workers(workers, begun, layout, files, len(rows)) if workers else _encode(layout, rows)
+            if len(entries) == 1 and "cells" not in index_names(entries):
+                entries = [following(layout, entries[0], begun.segments)]
         if around := holding(store.turn, commit):
             break
     if len(replaced):

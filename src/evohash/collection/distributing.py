@@ -19,6 +19,7 @@ from evohash.files.table import named_rows
 from evohash.runtime.executor import Executor
 from evohash.runtime.threads import spans
 from evohash.search.hits import Hits, nearest_first
+from evohash.search.runs import runs_of
 from evohash.search.segments import Index, Selection
 from evohash.vectors.rows import window
 
@@ -80,11 +81,10 @@ def _encode(
 def search_on_workers(
     workers: Executor, state: Snapshot, rows: Selection, prepare: Preparer, X: np.ndarray, k: int, recall: float | None
 ) -> Hits:
-    """A task searches one segment for some of the queries. Together they find what a local search does."""
+    """A task searches one run of segments for some of the queries. Together they find what a local search does."""
     shares = [
-        (entry, each.offset, None if each.mask is None else np.packbits(each.mask))
-        for entry, each in zip(state.manifest.segments, rows.stretches, strict=True)
-        if each.n_allowed
+        ([each.entry for each in run.members or [run]], own.offset, None if own.mask is None else np.packbits(own.mask))
+        for run, own in rows.with_rows
     ]
     blocks = np.array_split(X, min(len(X), ceil(workers.count_threads() / len(shares))))
     job = partial(_search, prepare=prepare, k=k, recall=recall, n_competing=rows.n_allowed)
@@ -99,11 +99,12 @@ def search_on_workers(
 
 
 def _search(
-    layout: Layout, entry: SegmentEntry, offset: int, allowed: np.ndarray | None, X: np.ndarray, **search: Any
+    layout: Layout, entries: list[SegmentEntry], offset: int, allowed: np.ndarray | None, X: np.ndarray, **search: Any
 ) -> tuple[np.ndarray, ...]:
-    segment = StoredSegment(layout, replace(entry, ids=None))
-    mask = None if allowed is None else np.unpackbits(allowed, count=len(segment)).view(bool)
-    rows = Selection([segment], segment.n_bits, [mask])
+    segments = [StoredSegment(layout, replace(entry, ids=None)) for entry in entries]
+    ends = np.cumsum([entry.n_rows for entry in entries])
+    masks = None if allowed is None else np.split(np.unpackbits(allowed).view(bool), ends)[:-1]
+    rows = Selection(segments, segments[0].n_bits, masks, runs=runs_of(segments, {}))
     rows.n_competing, (index, queries) = search["n_competing"], search["prepare"](layout.coder, X)
     distances, places, standings = index.search_part(rows, queries, search["k"], search["recall"])
     return distances, places + offset, standings

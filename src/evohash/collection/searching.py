@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.best_recall import cell_recall
+from evohash.collection.best_recall import cell_recall, watch
 from evohash.collection.distributing import search_on_workers
 from evohash.collection.storage.segment import Coder
 from evohash.collection.storage.snapshot import Snapshot
@@ -50,8 +50,14 @@ def search_one(state: Snapshot, among: Selection, X: Any, k: Any, recall: Any) -
         return None
     if recall is not None and not (type(recall) is float and 0 < recall < 1):
         return None
-    index, recall = (INDEXES[_LAYERS], cell_recall(state, k, recall)) if state.layered else (INDEXES["cells"], recall)
-    distances, positions = index.search(among, X if X.ndim == 2 else X[None], k, recall, state.n_threads)
+    queries = X if X.ndim == 2 else X[None]
+    if state.layered:
+        distances, positions = INDEXES[_LAYERS].search(
+            among, queries, k, cell_recall(state, k, recall), state.n_threads
+        )
+        watch(state, among, queries, distances)
+    else:
+        distances, positions = INDEXES["cells"].search(among, queries, k, recall, state.n_threads)
     return distances.astype(np.float32), state.ids_at(positions)
 
 
@@ -109,6 +115,8 @@ def search(
             found = search_on_workers(workers, state, among, prepare, block, n_candidates, recall)
         else:
             found = index.search(among, queries, n_candidates, recall, state.n_threads)
+        if rank == _LAYERS:
+            watch(state, among, block, found[0])
         return _rerank(state, block, found[1], k) if is_reranked else found
 
     rows, size = state.schema.rows(X), min(QUERIES_AT_ONCE, max(1, CANDIDATES_AT_ONCE // max(n_candidates, 1)))

@@ -12,7 +12,7 @@ from evohash.collection.storage.id_sets import rows_among
 from evohash.collection.storage.ids import as_ids, of_kind
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
-from evohash.search.segments import Selection
+from evohash.search.segments import Selection, read_only
 
 KEPT_FILTER_BYTES, MOST_KEPT_FILTERS = 2**26, 256
 # Looking one id up in the catalog takes as long as testing this many rows' ids.
@@ -61,7 +61,7 @@ def _ids_or_mask(among: Any) -> np.ndarray:
         if isinstance(among, np.ndarray) and among.dtype == bool and among.ndim == 1:
             return among
         if isinstance(among, np.ndarray) and among.dtype == np.int64 and among.ndim == 1:
-            return np.require(among, requirements=["C", "A", "W"])  # spares a copy
+            return np.require(among, requirements=["C", "A"])  # spares a copy
         if len(among) and isinstance(among[0], bool | np.bool_) and set(map(type, among)) <= {bool, np.bool_}:
             return np.array(among, bool)
     return as_ids(among, "among")
@@ -78,7 +78,7 @@ def _among(catalog: Catalog, state: Snapshot, among: np.ndarray) -> np.ndarray:
         return mask
     ids = of_kind(among, state.id_kind, "among")
     if state.id_kind == "int" and len(ids) * _ROWS_PER_LOOKUP > state.n_positions > 0:
-        return rows_among([segment.ids for segment in state.segments], ids)
+        return rows_among([segment.ids for segment in state.segments], read_only(ids))
     positions = state.find(catalog, ids)
     mask[positions[positions >= 0]] = True
     return mask

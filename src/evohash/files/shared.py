@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from evohash.files.read import read_vectors
 from evohash.files.table import VectorTable
 from evohash.runtime.executor import Executor
+from evohash.runtime.extras import import_late
 
 
 @dataclass(frozen=True)
@@ -41,4 +41,5 @@ class SharedFiles:
 
 @lru_cache(maxsize=1)
 def _read(files: SharedFiles, versions: tuple[tuple[int, int, int], ...]) -> VectorTable:
+    read_vectors = import_late("evohash.files.read").read_vectors  # opening a collection needs no reader
     return read_vectors(files.paths, key=files.key, id_column=files.id_column, transpose=files.transpose)

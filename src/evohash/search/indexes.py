@@ -2,6 +2,7 @@
 
 from evohash.search.cell_codes.searching import CellCodeSearch, CellQueries
 from evohash.search.hits import Hits
+from evohash.search.later_rows import LaterIndex
 from evohash.search.layers.searching import LayerSearch
 from evohash.search.lookup import BitSearch
 from evohash.search.queries import Queries
@@ -9,7 +10,8 @@ from evohash.search.segments import Index, Selection
 from evohash.search.vector_search import CellSearch, ExactSearch
 
 INDEXES: dict[str, Index] = {
-    each.name: each for each in (ExactSearch(), CellSearch(), LayerSearch(), CellCodeSearch(), BitSearch())
+    each.name: each
+    for each in (ExactSearch(), CellSearch(), LaterIndex(), LayerSearch(), CellCodeSearch(), BitSearch())
 }
 
 

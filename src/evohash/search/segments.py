@@ -34,15 +34,25 @@ class Segment:
     metric: Any = None
     n_bits = 0
     codebook: Any = None
+    codebook_key: Any = None  # equal for rows that lie in the same cells
+    members: Sequence["Segment"] = ()  # if it is a run of several
+    has_floats = True  # or else layered codes, if it has `vectors`
+    searched_files: Sequence[Any] = ()  # mappings without read-ahead
 
     def __init__(self, codes: np.ndarray, vectors: Any = None) -> None:
         self.codes, self.vectors = codes, vectors
+        self.scattered = vectors  # the same, for reading a row here and there
         self.indexes: dict[str, Any] = {}
         self.nanoseconds_lost = 0.0  # by scans that tables would have spared
         self.rows_measured = 0  # by exact searches that a sketch would have spared
 
     def __len__(self) -> int:
         return len(self.codes)
+
+    @property
+    def scan(self) -> Any:
+        """The search of its cells, if it has any."""
+        return self.indexes.get("cells") if self.has_floats else self.vectors.scan
 
 
 class Stretch:
@@ -51,6 +61,8 @@ class Stretch:
     def __init__(self, codes: np.ndarray, mask: np.ndarray | None, offset: int) -> None:
         self.codes, self.mask, self.offset = codes, mask, offset
         self.for_kernel = read_only(codes), _NO_MASK if mask is None else read_only(mask.view(np.uint8))
+
+    members: "Selection"  # of a run's rows, the same segment by segment
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -92,9 +104,16 @@ class Selection:
     """
 
     def __init__(
-        self, segments: Sequence[Segment], n_bits: int, masks: Masks = None, policy: TablePolicy = _NO_NEW_TABLES
+        self,
+        segments: Sequence[Segment],
+        n_bits: int,
+        masks: Masks = None,
+        policy: TablePolicy = _NO_NEW_TABLES,
+        runs: Sequence[Segment] = (),
     ) -> None:
+        """`runs` are the same rows in fewer pieces, for a search of the vectors."""
         self.segments, self.n_bits, self.policy = segments, n_bits, policy
+        self.runs = runs or segments
         self.masks = [None] * len(segments) if masks is None else masks
         self.n_rows, row_shape = sum(map(len, segments)), (code_bytes(n_bits),)
         for segment, mask in zip(segments, self.masks, strict=True):
@@ -124,8 +143,15 @@ class Selection:
 
     @cached
     def with_rows(self) -> list[tuple[Segment, Stretch]]:
-        """The segments of which some rows are allowed."""
-        return [pair for pair in zip(self.segments, self.stretches, strict=True) if pair[1].n_allowed]
+        """The runs of which some rows are allowed."""
+        pairs, end = [], 0
+        for run in self.runs:
+            own = slice(end, end := end + (len(run.members) or 1))
+            if len(stretches := self.stretches[own]) > 1:
+                stretches = [_joined(stretches, run.codes)]
+                stretches[0].members = Selection(self.segments[own], self.n_bits, self.masks[own])
+            pairs += [(run, stretches[0])] if stretches[0].n_allowed else []
+        return pairs
 
     @cached
     def joined(self) -> list[Stretch]:
@@ -195,10 +221,10 @@ def join_small(stretches: Sequence[Stretch]) -> list[Stretch]:
     return list(map(_joined, runs))
 
 
-def _joined(run: list[Stretch]) -> Stretch:
+def _joined(run: list[Stretch], codes: np.ndarray | None = None) -> Stretch:
     if len(run) == 1:
         return run[0]
-    codes, mask = np.concatenate([stretch.codes for stretch in run]), None
+    codes, mask = np.concatenate([stretch.codes for stretch in run]) if codes is None else codes, None
     for stretch in run:
         if stretch.mask is not None:
             mask = np.ones(len(codes), bool) if mask is None else mask

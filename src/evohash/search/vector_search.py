@@ -1,12 +1,16 @@
 """The nearest stored vectors: exactly, or through the cell index of each segment that has one."""
 
+import mmap
+
 import numpy as np
 
 from evohash.search import exact, hits
 from evohash.search.cells.build import build_cells
 from evohash.search.cells.index import HIGHEST_RECALL, NO_LIMITS, CellIndex, Limits
 from evohash.search.hits import Hits
+from evohash.search.runs import Run
 from evohash.search.segments import Index, Segment, Selection, Stretch
+from evohash.vectors.rows import SCATTERED_BYTES
 
 DEFAULT_RECALL = 0.99
 CELLS_FROM_ROWS = 2**14  # fewer are searched exactly in about the same time
@@ -15,6 +19,7 @@ CELLS_FROM_ROWS = 2**14  # fewer are searched exactly in about the same time
 _LEAST_ALLOWED, _LEAST_ALLOWED_SHARE, _LEAST_ALLOWED_PER_HIT = 2048, 1 / 256, 16
 _SKETCHED_UP_TO_VALUES = 2**27
 _QUERIES_WORTH_A_SKETCH = 4
+_STREAMED_IN_A_QUERY = 2**23  # the bytes that a disk reads in order while it reads one query's scattered pages
 
 
 class ExactSearch(Index):
@@ -46,9 +51,14 @@ class ExactSearch(Index):
     def _nearest(
         self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, limits: Limits
     ) -> Hits:
+        if isinstance(segment, Run):
+            if (copy := segment.copied(len(queries))) is None:
+                return ExactSearch().search(rows.members, queries, k, recall, jobs)
+            segment = copy
         vectors, metric = segment.vectors, segment.metric
         assert vectors is not None
         if not exact.gains_from_a_sketch(rows.n_allowed, len(segment)):
+            vectors = segment.scattered if rows.n_allowed * SCATTERED_BYTES < vectors.nbytes else vectors
             return exact.nearest(vectors, queries, k, metric, numbers=rows.allowed_rows, n_jobs=jobs)
         if "sketch" not in segment.indexes and vectors.size <= _SKETCHED_UP_TO_VALUES:
             segment.rows_measured += len(queries) * rows.n_allowed
@@ -70,13 +80,22 @@ class CellSearch(ExactSearch):
 
     def open(self, data: np.ndarray, segment: Segment) -> CellIndex:
         assert segment.vectors is not None
-        return CellIndex(data, segment.vectors, segment.metric)
+        return CellIndex(data, segment.scattered, segment.metric)
 
     def _nearest(
         self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, limits: Limits
     ) -> Hits:
-        index = segment.indexes.get(self.name)
-        least = max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
-        if index and recall <= HIGHEST_RECALL and rows.n_allowed >= least:
-            return index.nearest(queries, k, recall, rows.mask, rows.n_allowed, jobs, limits)
-        return super()._nearest(segment, rows, queries, k, recall, jobs, limits)
+        n_allowed = rows.n_allowed
+        are_few = n_allowed < max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
+        if (segment.has_floats and (are_few or recall > HIGHEST_RECALL)) or not (scan := segment.scan):
+            return super()._nearest(segment, rows, queries, k, recall, jobs, limits)
+        if len(queries) == 1:
+            return scan.nearest(queries, min(k, n_allowed), recall, rows.mask, n_allowed, jobs, limits)
+        streamed = [file for file in segment.searched_files if len(file) < len(queries) * _STREAMED_IN_A_QUERY]
+        try:
+            for file in streamed:
+                file.madvise(mmap.MADV_NORMAL)
+            return scan.nearest(queries, min(k, n_allowed), recall, rows.mask, n_allowed, jobs, limits)
+        finally:
+            for file in streamed:
+                file.madvise(mmap.MADV_RANDOM)

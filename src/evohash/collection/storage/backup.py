@@ -10,9 +10,10 @@ import numpy as np
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.compaction import compacted, join, kept_serials
 from evohash.collection.storage.field_table import check_fields
+from evohash.collection.storage.following import indexed_in_order
 from evohash.collection.storage.manifest import SegmentEntry
 from evohash.collection.storage.old_formats import manifest_of, snapshot_at
-from evohash.collection.storage.parts import DamageError, OpenPart, Part, damage, fresh_stem, part_problem, write_part
+from evohash.collection.storage.parts import DamageError, OpenPart, Part, damage, part_problem, write_part
 from evohash.collection.storage.replacing import check_target, new_collection_folder
 from evohash.collection.storage.segment import Layout, index_names
 from evohash.collection.storage.snapshot import Snapshot
@@ -129,7 +130,7 @@ def _copy_segments(state: Snapshot, layout: Layout) -> tuple[Layout, list[Segmen
             elif mask.any():
                 entries.append(join(layout, [segment], [mask]))
             advance(len(segment))
-    return layout, [layout.with_indexes(fresh_stem(), entry, asked_for) for entry in entries]
+    return layout, indexed_in_order(layout, entries, asked_for)
 
 
 def _copy(file: OpenPart, folder: Path) -> Part:

@@ -14,6 +14,7 @@ import numpy as np
 
 from evohash.collection.storage import layered
 from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.following import following, indexed_in_order, n_to_index, n_under_suspicion
 from evohash.collection.storage.ids import write_ids
 from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
 from evohash.collection.storage.old_formats import mend_index
@@ -25,7 +26,6 @@ from evohash.collection.storage.store import Store, change
 from evohash.runtime.locks import holding
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
-from evohash.search import vector_search
 from evohash.search.layers.rows import LayeredRows
 from evohash.search.segments import Masks
 
@@ -42,16 +42,24 @@ def merge_tail(store: Store, n_new: int) -> None:
     In a compressed collection, floats are coded first once there are enough of them.
     """
 
+    n_apart = 0  # of the last segments, if they are not to follow another
+
     def choose(state: Snapshot, is_free: list[bool]) -> range:
+        nonlocal n_apart
         entries = state.manifest.segments
         free = entries[len(entries) - len(list(takewhile(bool, reversed(is_free)))) :]
         alike = list(takewhile(lambda entry: entry.codebook == entries[-1].codebook, reversed(free)))[::-1]
-        first = _first_to_join(alike, n_new, state.keeps_vectors and not state.schema.bits_per_dimension)
-        return range(0) if first is None else range(len(entries) - len(alike) + first, len(entries))
+        if alike and alike[-1].vectors:
+            one_type = list(takewhile(lambda entry: entry.dtype == entries[-1].dtype, reversed(alike)))
+            n_joinable = len(alike if _can_join(alike, 0) else one_type)
+            n_apart = n_to_index(state.segments, n_joinable) or min(n_under_suspicion(state.segments), n_joinable)
+        return range(len(entries) - (n_apart or _n_to_join(alike, n_new)), len(entries))
 
     def joined(state: Snapshot, old: Sequence[StoredSegment]) -> SegmentEntry:
-        asked_for = index_names(segment.entry for segment in old)
-        return state.layout.with_indexes(fresh_stem(), join(state.layout, old, [None] * len(old)), asked_for)
+        entry, asked_for = join(state.layout, old, [None] * len(old)), index_names(each.entry for each in old)
+        if not n_apart and "cells" not in asked_for:
+            entry = following(state.layout, entry, state.segments[: -len(old)], old)
+        return state.layout.with_indexes(fresh_stem(), entry, asked_for)
 
     with suppress(OSError, DamageError):
         _code_floats(store, is_last_chance=False)
@@ -110,11 +118,9 @@ def _code_floats(store: Store, *, is_last_chance: bool) -> None:
 
     def coded(state: Snapshot, old: Sequence[StoredSegment]) -> SegmentEntry | None:
         n_rows, is_due = sum(map(len, old)), is_last_chance or old[-1] is not state.segments[-1]
-        codebook, can_learn = (
-            state.manifest.codebook,
-            n_rows >= (layered.LEAST_ROWS_TO_LEARN_FROM if is_due else layered.ROWS_TO_LEARN_FROM),
-        )
-        if not (can_learn or (codebook and (is_due or n_rows >= layered.ROWS_TO_CODE))):
+        codebook, awaited = state.manifest.codebook, layered.rows_awaited(state)
+        can_learn = n_rows >= (layered.LEAST_ROWS_TO_LEARN_FROM if is_due else layered.ROWS_TO_LEARN_FROM)
+        if not (is_due and (can_learn or codebook)) and n_rows < (awaited or layered.ROWS_TO_CODE):
             return None
         for segment in old:
             segment.check_content()
@@ -136,24 +142,16 @@ def _size(entries: Sequence[SegmentEntry]) -> int:
     return sum(entry.size for entry in entries)
 
 
-def _first_to_join(entries: Sequence[SegmentEntry], n_new: int, gets_cells: bool) -> int | None:
-    first, affordable = None, max(CHEAP_BYTES, FAN_IN**2 * _size(entries[-n_new:]))
-    # Small segments have no cell index. Once the last ones hold ample rows for one, they are joined at any size.
-    small = list(takewhile(lambda entry: entry.n_rows < vector_search.CELLS_FROM_ROWS, reversed(entries)))
-    if not _can_join(small, 0):
-        small = list(takewhile(lambda entry: entry.dtype == entries[-1].dtype, small))
-    n_small = sum(entry.n_rows for entry in small)
-    if gets_cells and n_small >= 2 * vector_search.CELLS_FROM_ROWS and fits_one_segment(n_small):
-        first, affordable = len(entries) - len(small), max(affordable, 2 * FAN_IN * _size(small))
-    n_rows = largest = size = 0
-    for index in reversed(range(len(entries))):
-        entry = entries[index]
+def _n_to_join(entries: Sequence[SegmentEntry], n_new: int) -> int:
+    affordable = max(CHEAP_BYTES, FAN_IN**2 * _size(entries[-n_new:]))
+    most = n_rows = largest = size = 0
+    for count, entry in enumerate(reversed(entries), 1):
         n_rows, largest, size = n_rows + entry.n_rows, max(largest, entry.n_rows), size + entry.size
         if size > affordable:
             break
-        if n_rows >= FAN_IN * largest and _can_join(entries[index:], n_rows):
-            first = index if first is None else min(first, index)
-    return first
+        if n_rows >= FAN_IN * largest and _can_join(entries[-count:], n_rows):
+            most = count
+    return most
 
 
 def _can_join(entries: Sequence[SegmentEntry], n_rows: int) -> bool:
@@ -225,9 +223,10 @@ def _compact(store: Store, tables: bool | None) -> None:
                 if len(group) > 1 or masks[group[0]] is not None:
                     entry = join(old.layout, [old.segments[i] for i in group], [masks[i] for i in group])
                 current = (part for part in entry.indexes if not getattr(opened.get(part.suffix), "is_outdated", False))
-                sound = tuple(part for part in current if not part_problem(old.folder, part))
+                sound = tuple(part for part in current if part.suffix != "later" and not part_problem(old.folder, part))
                 entries.append(old.layout.with_indexes(fresh_stem(), replace(entry, indexes=sound), asked_for))
                 advance(len(group))
+        entries = indexed_in_order(old.layout, entries, asked_for)
         for name in DERIVED_NAMES if old.n_removed else ():
             (old.folder / name).unlink(missing_ok=True)
         store.commit(partial(compacted, old, entries, kept_serials(old, old.layout)))
@@ -259,4 +258,5 @@ def compacted(
         removed_checksum=catalog.mark_removed(removed - np.searchsorted(dropped, removed), 0),
         notes_checksum=catalog.put_notes(orphans, latest.manifest.notes_checksum),
         has_exact_index=True,
+        n_compactions=latest.manifest.n_compactions + 1,
     )

@@ -14,7 +14,7 @@ import numpy as np
 
 from evohash.collection.storage.manifest import IdKind
 from evohash.collection.storage.parts import OpenPart, Part, damage, write_part
-from evohash.runtime.jit import kernel
+from evohash.runtime.jit import bare_kernel
 from evohash.runtime.locks import cached
 
 MAX_ID_CHARACTERS = 10_000
@@ -178,7 +178,7 @@ class TextIds:
     def __init__(self, n_rows: int, file: OpenPart) -> None:
         self._file, self._offsets = file, np.frombuffer(file.data, "<i8", n_rows + 1)
         self._text = np.frombuffer(file.data, np.uint8, offset=self._offsets.nbytes)
-        self._data, self._first, self._size = file.data, self._offsets.nbytes, len(self._text)
+        self._data, self._first, self._size = file.scattered, self._offsets.nbytes, len(self._text)
 
     def at(self, row: int) -> str:
         start, end = _two_offsets(self._data, 8 * row)
@@ -201,7 +201,7 @@ class TextIds:
         return np.fromiter(texts, object, len(texts))
 
 
-@kernel
+@bare_kernel
 def _join_with_gaps(text: np.ndarray, starts: np.ndarray, ends: np.ndarray, joined: np.ndarray) -> None:
     place = 0
     for piece in range(len(starts)):

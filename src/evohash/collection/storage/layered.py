@@ -9,6 +9,7 @@ import numpy as np
 from evohash.collection.storage.manifest import SegmentEntry
 from evohash.collection.storage.parts import READ_BYTES, Part, write_part
 from evohash.collection.storage.segment import Layout, open_codebook
+from evohash.collection.storage.snapshot import Snapshot
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 from evohash.search.layers.learning import Aim, has_drifted, learn_layers
@@ -21,6 +22,8 @@ LEAST_ROWS_TO_LEARN_FROM = 2**12  # when the floats are to go now, and cannot wa
 ROWS_TO_CODE = 2**11  # with a codebook that is there. Fewer are searched about as fast as floats.
 
 _OUTGROWN = 4  # times the rows that a codebook learnt from: so many at once deserve their own
+# Until then, a second codebook would cost each query more than it saves.
+_OUTGROWN_IN_STEPS, _MOST_AWAITED, _AWAITED_BYTES_SHARE = 64, 2**18, 0.2
 _ROOM_IN_MEMORY = 2**25
 
 
@@ -35,10 +38,22 @@ def room_in(folder: Path, size: int) -> np.ndarray:
         return np.memmap(file, np.uint8, "r+").view(np.ndarray)
 
 
+def rows_awaited(state: Snapshot) -> int:
+    """How many new rows stay floats so that a codebook can be learnt from them. 0 while the last one is to serve."""
+    if not (codebook := state.manifest.codebook):
+        return ROWS_TO_LEARN_FROM
+    coded = [entry for entry in state.manifest.segments if entry.codebook == codebook]
+    n_measured = open_codebook(state.layout, codebook).n_measured
+    wanted = max(_OUTGROWN * n_measured, ROWS_TO_LEARN_FROM)
+    float_bytes = wanted * state.schema.n_dimensions * np.dtype(state.schema.dtype).itemsize
+    is_affordable = wanted <= _MOST_AWAITED and float_bytes <= _AWAITED_BYTES_SHARE * sum(each.size for each in coded)
+    return wanted if is_affordable and sum(each.n_rows for each in coded) >= _OUTGROWN_IN_STEPS * n_measured else 0
+
+
 def serves(layout: Layout, codebook: Part, rows: Rows) -> bool:
     """Whether these finite rows are to be coded with it."""
     book = open_codebook(layout, codebook)
-    return len(rows) <= _OUTGROWN * book.n_measured and not has_drifted(book, rows)
+    return len(rows) < _OUTGROWN * book.n_measured and not has_drifted(book, rows)
 
 
 def write_layers(layout: Layout, stem: str, coded: LayeredRows, codebook: Part) -> SegmentEntry:

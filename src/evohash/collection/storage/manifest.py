@@ -121,6 +121,7 @@ class Manifest:
     has_exact_index: bool = True  # see old_formats.py
     fields: FieldsEntry = FieldsEntry()
     serials: SerialsEntry = SerialsEntry()
+    n_compactions: int = 0
     best_recall: tuple[float, ...] = ()  # of layered codes: the rows at the last estimate, then its figure for each k
 
     @property

@@ -16,6 +16,7 @@ FILE_NAME = "collection.sqlite"  # the catalog. New files are no more readable t
 READ_BYTES = 2**22
 # A mapping holds a file descriptor, so small files are read instead.
 MAPPED_FROM_BYTES = 2**18
+_SCATTERED_FROM_BYTES = 2**20
 
 
 class DamageError(ValueError):
@@ -90,7 +91,8 @@ def _wrong_size(part: Part, size: int) -> str:
 class OpenPart:
     """A part's bytes. They stay readable after a writer has deleted the file."""
 
-    def __init__(self, folder: Path, part: Part) -> None:
+    def __init__(self, folder: Path, part: Part, is_searched: bool = False) -> None:
+        """If it `is_searched`, `scattered` has the same bytes without read-ahead, which is up to megabytes a row."""
         self.folder, self.part = folder, part
         self.data: bytes | mmap.mmap
         try:
@@ -99,8 +101,18 @@ class OpenPart:
                 file.seek(0)
                 self.is_mapped = part.size >= MAPPED_FROM_BYTES
                 self.data = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if self.is_mapped else file.read()
+                self.scattered = self.data
+                if is_searched and part.size >= _SCATTERED_FROM_BYTES and hasattr(mmap, "MADV_RANDOM"):
+                    self.scattered = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         except FileNotFoundError as error:
             raise damage(folder, f"{part.name} is missing") from error
+
+    def stop_reading_ahead(self) -> list[mmap.mmap]:
+        """Once its header has been read. Returns the mapping, if there is one."""
+        if not isinstance(self.scattered, mmap.mmap) or self.scattered is self.data:
+            return []
+        self.scattered.madvise(mmap.MADV_RANDOM)
+        return [self.scattered]
 
     def _check_size(self, size: int) -> None:
         if size != self.part.size:

@@ -33,7 +33,7 @@ from evohash.search.layers.codebook import LayerCodebook
 from evohash.search.layers.rows import LayeredRows
 from evohash.search.segments import Segment
 from evohash.vectors.metric import Metric
-from evohash.vectors.rows import Rows, check_finite, check_scale
+from evohash.vectors.rows import SCATTERED_BYTES, Rows, check_finite, check_scale
 
 MAX_SEGMENT_ROWS = 2**24
 
@@ -167,10 +167,11 @@ class Layout:
         """The entry with just the indexes that it should have."""
         segment = StoredSegment(self, replace(entry, ids=None, indexes=()))
         present = {part.suffix: part for part in entry.indexes}
+        settled = {"later": True, "cells": False} if "later" in present else {}
         parts = [
             present.get(name) or write_part(self.folder, f"{stem}.{name}", index.build(segment, self.n_threads))
             for name, index in INDEXES.items()
-            if index.wanted(segment, name in asked_for)
+            if settled.get(name, index.wanted(segment, name in asked_for))
         ]
         return replace(entry, indexes=tuple(parts))
 
@@ -188,12 +189,19 @@ class StoredSegment(Segment):
         self.entry, self.metric = entry, layout.metric
         if layout.coder:
             self.n_bits, self.codebook = layout.coder.n_bits, layout.coder.codebook
-        self.files = {part: OpenPart(layout.folder, part) for part in entry.parts if part not in entry.indexes}
-        codes = self._array(entry.codes, "u1") if entry.codes else np.empty((entry.n_rows, 0), np.uint8)
-        super().__init__(codes, entry.vectors and self._array(entry.vectors, entry.dtype))
-        if entry.layers and entry.codebook:
-            data = np.frombuffer(self.files[entry.layers].data, "u1")
-            self.vectors = LayeredRows(open_codebook(layout, entry.codebook), data, entry.n_rows, entry.dtype)
+        searched = entry.vectors, entry.layers, entry.ids
+        self.files = {
+            part: OpenPart(layout.folder, part, part in searched) for part in entry.parts if part not in entry.indexes
+        }
+        codes = np.frombuffer(self.files[entry.codes].data if entry.codes else b"", "u1")
+        super().__init__(codes.reshape(entry.n_rows, len(codes) // entry.n_rows))
+        if entry.vectors:
+            both = self.files[entry.vectors].data, self.files[entry.vectors].scattered
+            self.vectors, self.scattered = (np.frombuffer(data, entry.dtype).reshape(len(self), -1) for data in both)
+        elif entry.layers and entry.codebook:
+            book, file = open_codebook(layout, entry.codebook), self.files[entry.layers]
+            self.vectors = LayeredRows(book, file.data, len(self), entry.dtype, file.scattered)
+        self.has_floats, self.codebook_key = not entry.layers, entry.codebook
         id_file = self.files[entry.ids] if entry.ids else None
         self.ids: TextIds | IntegerIds = (
             TextIds(entry.n_rows, id_file)
@@ -203,14 +211,23 @@ class StoredSegment(Segment):
         self.index_files: list[OpenPart] = []
         for part in entry.indexes:
             with suppress(ValueError):  # a search does without; `verify` tells
-                file = OpenPart(layout.folder, part)
-                self.indexes[part.suffix] = INDEXES[part.suffix].open(np.frombuffer(file.data, "u1"), self)
+                file = OpenPart(layout.folder, part, part.suffix == "cells")
+                self.indexes[part.suffix] = index = INDEXES[part.suffix].open(np.frombuffer(file.scattered, "u1"), self)
                 self.index_files.append(file)
+                if part.suffix in ("cells", "later"):
+                    self.codebook_key = getattr(index, "founder", part.checksum)
+        files = *self.files.values(), *self.index_files
+        self.searched_files = [mapping for file in files for mapping in file.stop_reading_ahead()]
 
-    def _array(self, part: Part, dtype: Any) -> np.ndarray:
-        return np.frombuffer(self.files[part].data, dtype).reshape(self.entry.n_rows, -1)
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        if self.has_floats and self.searched_files and len(rows):
+            gap = np.ptp(rows) * self.vectors.strides[0] / (len(rows) - 1) if len(rows) > 1 else np.inf
+            return (self.scattered if gap > SCATTERED_BYTES else self.vectors).take(rows, axis=0)
+        return self.vectors.take(rows, axis=0)
 
-    def check_still_whole(self) -> None:
+    def check_still_whole(self) -> bool:
+        """Returns whether it still has all its indexes."""
+        n_indexes = len(self.index_files)
         for file in self.files.values():
             file.check_still_whole()
         for file in self.index_files:
@@ -219,6 +236,8 @@ class StoredSegment(Segment):
             except DamageError:
                 self.indexes.pop(file.part.suffix, None)
                 self.index_files = [other for other in self.index_files if other is not file]
+                self.codebook_key = None if file.part.suffix in ("cells", "later") else self.codebook_key
+        return len(self.index_files) == n_indexes
 
     def check_content(self) -> None:
         """Called before rows are copied, since the copy would give damage a valid checksum."""

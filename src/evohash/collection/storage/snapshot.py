@@ -6,7 +6,7 @@ changes, so the catalog files ids and fields under it, and a compaction rewrites
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,8 @@ from evohash.runtime.threads import spans
 from evohash.search.indexes import INDEXES
 from evohash.search.layers.recall import recall_at, search_recall
 from evohash.search.layers.rows import LayeredRows
-from evohash.search.segments import Selection, TablePolicy
+from evohash.search.runs import grouped, runs_of
+from evohash.search.segments import Segment, Selection, TablePolicy
 from evohash.search.vector_search import DEFAULT_RECALL
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import IndexedRows, as_slice
@@ -85,6 +86,8 @@ class Snapshot:
             self.serials, self.field_columns = old.serials, old.field_columns
         else:
             self.serials, self.field_columns = Serials(self.folder, manifest.serials), {}
+        positions_hold = old is not None and old.manifest.n_compactions == manifest.n_compactions
+        self._laid_out: dict[int, Any] = old._laid_out if old is not None and positions_hold else {}
 
     def _read_removals(self, catalog: Catalog) -> np.ndarray:
         return catalog.removed_bits(self.n_positions, self.manifest.removed_checksum)
@@ -122,7 +125,10 @@ class Snapshot:
         if self.serials.file:
             self.serials.file.check_still_whole()
         for segment in self.segments:
-            segment.check_still_whole()
+            if not segment.check_still_whole():
+                self.filtered = {}
+                for name in ("runs", "live", "n_unindexed", "is_all_indexed"):
+                    vars(self).pop(name, None)
 
     @cached
     def vector_dtype(self) -> np.dtype:
@@ -132,7 +138,7 @@ class Snapshot:
     @cached
     def n_unindexed(self) -> int:
         """The rows of the segments that should have a cell index, but have none or a damaged one."""
-        lacking = (segment for segment in self.segments if "cells" not in segment.indexes)
+        lacking = (each for run in grouped(self.segments) if "cells" not in run[0].indexes for each in run)
         return sum(len(segment) for segment in lacking if INDEXES["cells"].wanted(segment, False))
 
     @cached
@@ -148,7 +154,7 @@ class Snapshot:
         """Of the default search for the 10 nearest, on sample queries. None if every row is searched exactly."""
         if self.layered:
             return self.best_recall(10) * search_recall(self.best_recall(10))
-        indexes = [segment.indexes.get("cells") for segment in self.segments]
+        indexes = [run[0].indexes.get("cells") for run in grouped(self.segments) for _ in run]
         if not any(indexes):
             return None
         recalls = [index.measured_recall(DEFAULT_RECALL) if index else 1.0 for index in indexes]
@@ -204,8 +210,15 @@ class Snapshot:
         return places[byte] * 8 + bit
 
     @cached
+    def runs(self) -> list[Segment]:
+        return runs_of(self.segments, self._laid_out)
+
+    def _selection(self, masks: Sequence[np.ndarray | None]) -> Selection:
+        return Selection(self.segments, self.n_bits, masks, _TABLES_IN_MEMORY, self.runs)
+
+    @cached
     def live(self) -> Selection:
-        return Selection(self.segments, self.n_bits, self.live_masks, _TABLES_IN_MEMORY)
+        return self._selection(self.live_masks)
 
     def only(self, mask: np.ndarray) -> Selection:
         """The live rows among those that a bool for each position allows. The mask is changed and kept."""
@@ -213,7 +226,7 @@ class Snapshot:
         for own, live in zip(masks, self.live_masks, strict=True):
             if live is not None:
                 own &= live
-        return Selection(self.segments, self.n_bits, masks, _TABLES_IN_MEMORY)
+        return self._selection(masks)
 
     def find(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
         """The position of each id, or -1. The catalog must be in this snapshot's state."""
@@ -263,7 +276,7 @@ class Snapshot:
 
     def vectors_at(self, positions: np.ndarray, dtype: np.dtype | None = None) -> np.ndarray:
         shape, dtype = (self.schema.n_dimensions,), self.vector_dtype if dtype is None else dtype
-        return self._gather(positions, shape, dtype, lambda segment, rows: segment.vectors.take(rows, axis=0))
+        return self._gather(positions, shape, dtype, lambda segment, rows: segment.take(rows))
 
     def type_at(self, positions: np.ndarray) -> np.dtype:
         """A type that holds these rows' vectors."""

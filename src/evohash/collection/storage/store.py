@@ -23,7 +23,7 @@ from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.runtime.atomic import sync_folder
 from evohash.runtime.locks import holding
-from evohash.runtime.threads import thread_count
+from evohash.runtime.threads import check_jobs
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
@@ -31,7 +31,7 @@ Arguments = ParamSpec("Arguments")
 
 class Store:
     def __init__(self, folder: Path, n_jobs: int | None) -> None:
-        self.folder, self.n_threads, self.is_closed = folder, thread_count(n_jobs), False
+        self.folder, self.n_threads, self.is_closed = folder, check_jobs(n_jobs), False
         self._latest: Snapshot | None = None
         self._idle: list[Catalog] = []
         self.lock: Any = None  # on the folder, which makes this the writer

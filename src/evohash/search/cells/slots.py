@@ -1,11 +1,13 @@
 """Rows in the order of their cells, in blocks as the scan reads them. A *slot* counts the rows in that order."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from evohash.runtime.jit import kernel
+from evohash.runtime.jit import bare_kernel
 from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
+from evohash.simd.memory import aligned
 
 
 class Records(NamedTuple):
@@ -22,17 +24,30 @@ class Slots(NamedTuple):
     rows: np.ndarray  # each slot's row
     blocks: np.ndarray
 
+    @classmethod
+    def of(cls, pieces: Sequence[tuple[np.ndarray, Records]], like: "Slots") -> "Slots":
+        """In memory, from the cells and records of consecutive rows. Damaged cells do not lead outside."""
+        cells, end = np.concatenate([own for own, _ in pieces], dtype=np.int32), 0
+        blocks = aligned((-(-len(cells) // BLOCK), like.blocks.shape[1]), np.uint8)
+        slots = cls(np.zeros(len(like.starts), np.int64), np.empty(len(cells), np.uint32), blocks)
+        places = slots.place(np.minimum(cells, len(like.starts) - 2))
+        for own, records in pieces:
+            slots.write(places[end : (end := end + len(own))], records)
+        return slots
+
     def place(self, cells: np.ndarray) -> np.ndarray:
         """Fill `starts` and `rows` for rows of these cells. Returns each row's slot."""
         self.starts[1:] = np.bincount(cells, minlength=len(self.starts) - 1).cumsum()
-        return _fill_cells(cells, self.starts[:-1].copy(), self.rows)
+        _fill_cells(cells, self.starts[:-1].copy(), self.rows, slots := np.empty(len(cells), np.int32))
+        return slots
 
     def cells_at(self, slots: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.starts, slots, "right") - 1
 
     def write(self, slots: np.ndarray, records: Records) -> None:
         words = records.gains.view(np.uint32) | records.bars.view(np.uint32) >> 16
-        _write_rows(np.ascontiguousarray(records.bits), words, records.offsets, slots, self.blocks)
+        bits, offsets = np.array(records.bits, order="C"), np.array(records.offsets).view(np.uint32)
+        _write_rows(bits, words, offsets, slots, self.blocks, self.blocks.view(np.uint32))
 
     @property
     def _width(self) -> int:
@@ -49,24 +64,26 @@ class Slots(NamedTuple):
         return Records(lines[slots // BLOCK, : self._width, places], *self.factors(slots))
 
 
-@kernel
-def _fill_cells(cells: np.ndarray, free_slots: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    slots = np.empty(len(cells), np.int32)
+@bare_kernel
+def _fill_cells(cells: np.ndarray, free_slots: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> None:
     for row in range(len(cells)):
         slots[row], rows[free_slots[cells[row]]] = free_slots[cells[row]], row
         free_slots[cells[row]] += 1
-    return slots
 
 
-@kernel
+@bare_kernel
 def _write_rows(
-    codes: np.ndarray, words: np.ndarray, offsets: np.ndarray, slots: np.ndarray, blocks: np.ndarray
+    codes: np.ndarray,
+    words: np.ndarray,
+    offsets: np.ndarray,
+    slots: np.ndarray,
+    blocks: np.ndarray,
+    as_words: np.ndarray,
 ) -> None:
     width = codes.shape[1]
-    as_floats, as_words = blocks.view(np.float32), blocks.view(np.uint32)
     for row in range(len(slots)):
         block, lane = divmod(slots[row], BLOCK)
         for byte in range(width):
             blocks[block, BLOCK * byte + 4 * (lane % 16) + lane // 16] = codes[row, byte]
-        as_floats[block, BLOCK * width // 4 + lane] = offsets[row]
+        as_words[block, BLOCK * width // 4 + lane] = offsets[row]
         as_words[block, BLOCK * width // 4 + BLOCK + lane] = words[row]

@@ -10,7 +10,7 @@ from evohash.runtime.locks import cached
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import serial_blas, spans, thread_imap
 from evohash.search.cells.index import HIGHEST_RECALL, CellScan
-from evohash.search.cells.slots import Slots
+from evohash.search.cells.slots import Records, Slots
 from evohash.search.cells.space import block_rows
 from evohash.search.cells.stopping import NO_LIMIT, Rule
 from evohash.search.hits import Hits
@@ -37,12 +37,13 @@ def _sections(book: LayerCodebook, n_rows: int) -> tuple[list[tuple[str, tuple[i
 class LayeredRows(IndexedRows):
     """As `Rows` they are the reconstructions. The first layer lies in the order of the cells, the second by row."""
 
-    def __init__(self, book: LayerCodebook, data: np.ndarray, n_rows: int, dtype: Any = np.float32) -> None:
+    def __init__(self, book: LayerCodebook, data: Any, n_rows: int, dtype: Any = "f4", scattered: Any = None) -> None:
+        """`scattered` may be the same bytes as `data`, for what is read here and there."""
         self.book, self.data, self.shape, self.dtype = book, data, (n_rows, book.centres.shape[1]), np.dtype(dtype)
-        arrays = (
-            np.frombuffer(data, kind, prod(shape), at).reshape(shape) for kind, shape, at in _sections(book, n_rows)[0]
+        (self._cells, _, self.second), (_, self._blocks, self.searched) = (
+            [np.frombuffer(own, kind, prod(shape), at).reshape(shape) for kind, shape, at in _sections(book, n_rows)[0]]
+            for own in (data, data if scattered is None else scattered)
         )
-        self._cells, self._blocks, self.second = arrays
 
     def _placed(self) -> tuple[Slots, np.ndarray]:
         """A row's cell takes half the bytes of a slot's row, so only that is stored. Damage must not lead outside."""
@@ -95,6 +96,10 @@ class LayeredRows(IndexedRows):
                 whole.second[own] = source.second[rows[span]]
         return whole
 
+    def records(self, first: int) -> tuple[np.ndarray, Records]:
+        """The cells and the first layer of the rows from `first` on."""
+        return self._cells[first:], self.slots.read(self.slot_of[first:])
+
     def _read(self, numbers: np.ndarray) -> np.ndarray:
         rows = np.empty((len(numbers), self.shape[1]), self.dtype)
         for span in spans(len(numbers), block_rows(self.shape[1])):
@@ -113,17 +118,17 @@ class LayeredRows(IndexedRows):
 class LayerScan(CellScan):
     book: LayerCodebook
 
-    def __init__(self, rows: LayeredRows) -> None:
-        arrays, self._reaches = rows.book.arrays, dict[int, float]()
-        super().__init__(
-            rows.book, [(rows.slots, 0)], [rows.second], (arrays["rules"], arrays["remoteness"]), rows.book.n_measured
-        )
+    def __init__(self, *rows: LayeredRows, parts: Sequence[tuple[Slots, int]] = ()) -> None:
+        """Several `rows` share a codebook, and need `parts`."""
+        book, self._reaches = rows[0].book, dict[int, float]()
+        rules = book.arrays["rules"], book.arrays["remoteness"]
+        super().__init__(book, parts or [(rows[0].slots, 0)], [each.searched for each in rows], rules, book.n_measured)
 
     def reach(self, k: int) -> float:
         """The k-th distance past which a query is unlike those that were measured; under dot, for one of length 1."""
         if k not in self._reaches:
             rule, scale, metric = (
-                Rule(*self.rule(k, HIGHEST_RECALL, len(self.slots.rows))),
+                Rule(*self.rule(k, HIGHEST_RECALL, sum(map(len, self.stored)))),
                 self.book.space.scale,
                 self.book.metric,
             )
