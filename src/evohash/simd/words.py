@@ -3,7 +3,7 @@
 from numba.core import cgutils
 
 from evohash.simd.generic import F32, I32, I64, Emitter
-from evohash.simd.operation import Array, Float, Int, operation
+from evohash.simd.operation import Array, Bool, Float, Int, operation
 
 
 @operation
@@ -44,3 +44,11 @@ def with_last_bits(v: Emitter, value: Float, mask: Int, bits: Int) -> Float:
 @operation
 def last_bits(v: Emitter, value: Float, mask: Int) -> Int:
     return v.builder.and_(v.builder.zext(v.builder.bitcast(value, I32), I64), mask)
+
+
+@operation
+def either(v: Emitter, test: Bool, if_so: Int, if_not: Int) -> Int:
+    """A choice that is never made a branch, for tests that no processor can foresee."""
+    chosen = v.builder.select(test, if_so, if_not)
+    chosen.set_metadata("unpredictable", v.builder.module.add_metadata([]))
+    return chosen

@@ -41,6 +41,7 @@ def prepare(book: Book, batch: Batch, count: int) -> None:
         factor = 1.0 if book.opcode == EUCLIDEAN else inverse_length(query.vector)
         place(query.vector, factor, book.origin, 1.0 if book.opcode == DOT else book.scale, query.point)
         query.factor = 2 * factor * book.scale if book.opcode == DOT else book.scale
+        query.is_zero = factor == 0
         _fill(query.projected, 0.0)
         _fill(query.second_projected, 0.0)
         if book.is_layered:

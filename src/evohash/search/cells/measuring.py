@@ -4,8 +4,8 @@ import numpy as np
 
 from evohash.runtime.jit import callee, rare_callee
 from evohash.search.cells.estimates import FAR
-from evohash.search.cells.prepared import Batch, Index, Part, Query, Stored
-from evohash.search.cells.refining import refined_distance
+from evohash.search.cells.prepared import MOST_CHOSEN, Batch, Index, Part, Query, Stored
+from evohash.search.cells.refining import fetch_first_layer, find_cell, refined_distance
 from evohash.search.cells.space import widen
 from evohash.search.quickselect import select
 from evohash.simd.distances import sort_key
@@ -65,11 +65,22 @@ def _stored_at(index: Index, row: int) -> tuple[Stored, int]:
 
 
 @callee
-def _distance(index: Index, batch: Batch, query: Query, row: int, slot: int) -> float:
-    book, (stored, number) = index.book, _stored_at(index, row)
+def _fetch(index: Index, candidate: int) -> None:
+    stored, number = _stored_at(index, candidate >> 32)
+    for byte in range(number * stored.raw.shape[1] + 63, (number + 1) * stored.raw.shape[1], 64):
+        prefetch_far(stored.raw, byte)
+    if index.book.is_layered:
+        part = _part_of(index, candidate & 0xFFFFFFFF)
+        fetch_first_layer(part, (candidate & 0xFFFFFFFF) - part.first_slot)
+
+
+@callee
+def _distance(index: Index, batch: Batch, query: Query, place: int) -> float:
+    book, slot = index.book, query.candidates[place] & 0xFFFFFFFF
+    stored, number = _stored_at(index, query.candidates[place] >> 32)
     if book.is_layered:
-        part = _part_of(index, slot)
-        return refined_distance(book, query, part, slot - part.first_slot, stored.raw[number])
+        part, cell = _part_of(index, slot), query.chosen_cells[place]
+        return refined_distance(book, query, part, slot - part.first_slot, cell, stored.raw[number])
     if len(stored.floats):
         return distance(book.opcode, query.vector, stored.floats[number])
     widen(stored.raw[number], stored.row_type, batch.row)
@@ -80,13 +91,15 @@ def _distance(index: Index, batch: Batch, query: Query, row: int, slot: int) -> 
 def choose(index: Index, query: Query, most: int) -> None:
     """Move the candidates with the least lows to the front, as row << 32 | slot, and start to fetch them."""
     candidates, count = query.candidates, query.count
-    query.n_chosen = count if count <= most + most // 2 else most
+    query.n_chosen = min(count if count <= most + most // 2 else most, MOST_CHOSEN)
     if query.n_chosen < count:
         select(candidates, count, query.n_chosen)
     for number in range(query.n_chosen):  # a damaged file must not lead outside the vectors
         slot = candidates[number] & 0xFFFFFFFF
         part = _part_of(index, slot)
         candidates[number] = min(part.first_row + part.rows[slot - part.first_slot], index.n_rows - 1) << 32 | slot
+        if index.book.is_layered:
+            query.chosen_cells[number] = find_cell(query, part, slot - part.first_slot)
     for number in range(min(query.n_chosen, _PAGES_AHEAD)):
         _touch(index, candidates[number] >> 32)
 
@@ -110,19 +123,16 @@ def first_choice(index: Index, batch: Batch, query: Query) -> int:
 def measure(index: Index, batch: Batch, query: Query, round: int) -> None:
     """Measure the chosen candidates, drop those that the new k-th distance rules out, choose more, and so on."""
     candidates, hits, tags, most = query.candidates, query.hits, query.tags, first_choice(index, batch, query)
-    ahead = 1 + _BYTES_AHEAD // max(index.stored.raw.shape[1], 256)
+    ahead = 1 + (1 if index.book.is_layered else _BYTES_AHEAD // max(index.stored.raw.shape[1], 256))
     while query.count:
         taken = query.n_chosen
         for number in range(-ahead, taken):
             if number >= 0 and number + _PAGES_AHEAD < taken:
                 _touch(index, candidates[number + _PAGES_AHEAD] >> 32)
             if number + ahead < taken:
-                stored, coming = _stored_at(index, candidates[number + ahead] >> 32)
-                for byte in range(coming * stored.raw.shape[1] + 63, (coming + 1) * stored.raw.shape[1], 64):
-                    prefetch_far(stored.raw, byte)
+                _fetch(index, candidates[number + ahead])
             if number >= 0:
-                row = candidates[number] >> 32
-                measured = _distance(index, batch, query, row, candidates[number] & 0xFFFFFFFF)
+                row, measured = candidates[number] >> 32, _distance(index, batch, query, number)
                 if _is_worse(hits, tags, 0, measured, row << ROUND_BITS | round):
                     replace_worst(hits, tags, batch.k, measured, row << ROUND_BITS | round)
         query.measured += taken
@@ -131,5 +141,5 @@ def measure(index: Index, batch: Batch, query: Query, round: int) -> None:
         for number in range(taken, query.count):
             candidates[np.uint64(left)] = candidates[np.uint64(number)]
             left += candidates[np.uint64(left)] <= limit
-        query.count, most = left, most + most // 2
+        query.count, most = left, min(most + most // 2, MOST_CHOSEN)
         choose(index, query, most)

@@ -18,7 +18,7 @@ from evohash.simd.memory import aligned
 from evohash.simd.records import Bytes1, Bytes2, Doubles1, Floats1, Floats2, Ints1, Record
 from evohash.vectors.metric import DOT
 
-MAX_ROUNDS = 32
+MAX_ROUNDS, MOST_CHOSEN = 32, 256
 
 _LEAST_CAPACITY = 2048
 _STRETCH_BYTES = 2**18
@@ -178,7 +178,9 @@ class Query(Record):
     n_near: int  # the rows so far whose low beat the bound
     n_near_allowed: int
     n_chosen: int  # of the candidates, to be measured next
+    chosen_cells: Ints1  # theirs, for the second layer
     vector: Doubles1
+    is_zero: int
     point: Floats1
     factor: float  # from its distances to the space's: squared, unless they are inner products
     slack: float  # how far rounding may have moved the point
@@ -253,6 +255,7 @@ class Batch(Record):
             tables=aligned((count, 4 * n_bits), np.uint8),
             candidates=np.empty((count, capacity + BLOCK), np.int64),
             keys=aligned(gaps.shape, np.float32),
+            chosen_cells=np.empty((count, MOST_CHOSEN), np.int64),
             vector=aligned((count, width), np.float64),
             point=points,
             exact_gaps=np.empty((count, n_cells), np.float32),

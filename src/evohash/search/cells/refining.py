@@ -13,21 +13,34 @@ from evohash.search.cells.estimates import beyond_centre
 from evohash.search.cells.prepared import Book, Part, Query
 from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
 from evohash.simd.layers import factor_at, first_product, second_product
+from evohash.simd.words import either, prefetch, prefetch_far
 from evohash.vectors.metric import COSINE, DOT
 
 
 @callee
-def _cell_at(starts: np.ndarray, slot: int) -> int:
-    cell, size = 0, len(starts) - 1
+def find_cell(query: Query, part: Part, slot: int) -> int:
+    """The slot's cell. It starts to fetch what `refined_distance` reads first."""
+    starts, cell, size = part.starts, 0, len(part.starts) - 1
     while size > 1:
         half = size // 2
-        cell, size = cell + half * (starts[np.uint64(cell + half)] <= slot), size - half
+        cell, size = cell + either(starts[np.uint64(cell + half)] <= slot, half, 0), size - half
+    factors = (slot // BLOCK + 1) * part.blocks.shape[1] - FACTOR_BYTES * BLOCK + 4 * (slot % BLOCK)
+    prefetch(query.exact_gaps, cell)
+    prefetch(part.blocks, factors)
+    prefetch(part.blocks, factors + 4 * BLOCK)
     return cell
 
 
 @callee
-def refined_distance(book: Book, query: Query, part: Part, slot: int, code: np.ndarray) -> float:
-    second, blocks, cell = book.second, part.blocks, _cell_at(part.starts, slot)
+def fetch_first_layer(part: Part, slot: int) -> None:
+    start = slot // BLOCK * part.blocks.shape[1]
+    for byte in range(start, start + part.blocks.shape[1] - FACTOR_BYTES * BLOCK, BLOCK):
+        prefetch_far(part.blocks, byte)
+
+
+@callee
+def refined_distance(book: Book, query: Query, part: Part, slot: int, cell: int, code: np.ndarray) -> float:
+    second, blocks = book.second, part.blocks
     if np.isnan(query.exact_gaps[cell]):
         query.exact_gaps[cell] = exact_gap(book.centres, query.point, cell)
     gap, width = query.exact_gaps[cell], blocks.shape[1] // BLOCK - FACTOR_BYTES
@@ -43,5 +56,7 @@ def refined_distance(book: Book, query: Query, part: Part, slot: int, code: np.n
     estimate = gap - 2 * (second.shrink * gain * first + bar * np.float64(rest))
     if book.opcode == DOT:
         return (estimate - 2 * share * offset) / query.factor if query.factor > 0 else 0.0
-    squared = max(estimate + offset, 0.0) / query.factor / query.factor
-    return min(squared / 2, 2.0) if book.opcode == COSINE else np.sqrt(squared)
+    squared = max(estimate + offset, 0.0) * (1 / query.factor) ** 2
+    if book.opcode == COSINE:
+        return 1.0 if query.is_zero else min(squared / 2, 2.0)
+    return np.sqrt(squared)
