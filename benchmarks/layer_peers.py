@@ -48,11 +48,12 @@ class Peers:
         self.centres, self.centre_seconds = means.centroids, time.process_time() - start
         self.cells = means.index.search(rows, 1)[1][:, 0]
 
-    def families(self) -> Iterator[tuple[Callable[[Any], Peer], Sequence]]:
-        """Each makes a peer from a setting. The settings rise in size."""
+    def families(self, quick: bool = False) -> Iterator[tuple[Callable[[Any], Peer], Sequence]]:
+        """Each makes a peer from a setting. The settings rise in size. Those that are not `quick` scan no blocks."""
         yield lambda bits: self._faiss("Faiss RaBitQ", f"RaBitQfs{bits}", self._random_turn()), range(2, 10)
-        yield lambda bits: self._faiss("Faiss EDEN", f"EDEN{bits}", self._random_turn()), range(2, 9)
-        yield self._product, [(4, 8), (2, 6), (2, 8), (2, 10)]
+        if not quick:
+            yield lambda bits: self._faiss("Faiss EDEN", f"EDEN{bits}", self._random_turn()), range(2, 9)
+            yield self._product, [(4, 8), (2, 6), (2, 8), (2, 10)]
         yield self._rabitqlib, range(2, 10)
         if self.is_unit:  # it has only the inner product
             yield self._turbovec, range(2, 5)

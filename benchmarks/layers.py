@@ -1,11 +1,12 @@
 """Layered codes through `Collection.search`, beside the peers that keep no floats: bytes, recall and speed.
 
-    RAYON_NUM_THREADS=1 python benchmarks/layers.py [SET ...] [--rows N] [--results FOLDER] [--plot FILE]
+    RAYON_NUM_THREADS=1 python benchmarks/layers.py bytes|speed [SET ...] [--rows N] [--results FOLDER] [--plot FILE]
 
-One thread each, k = 10. Bytes at a recall are interpolated between the settings around it, for us as for the peers.
-Speed is that of our default search after `compress(recall=0.95)`, and of the peers at no lower recall: all that take
-at most 1.5 times our bytes, and the smallest of each quick family in any case.
-A set that `--results` holds already is not measured again.
+One thread each, k = 10.
+bytes  at each recall, interpolated between the settings around it, for us as for the peers. On 100,000 rows unless more
+       are asked for. The peers' figures are kept in `--results`.
+speed  of our default search after `compress(recall=0.95)`, and of the peers at no lower recall: all that take at most
+       1.5 times our bytes, and the smallest of each quick family that gets there in any case. With the time to build.
 """
 
 import argparse
@@ -13,13 +14,19 @@ import json
 import tempfile
 import time
 from bisect import bisect_left
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
-from common import cpu_seconds, load
-from layer_peers import K, Peer, Peers, Search
+from common import load
+from layer_peers import K, Peer, Peers
 from vector_sets import Job
+from vector_speed import MODES, Setting, best_times
 
+import evohash
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.vectors.metric import Metric
 
@@ -27,61 +34,81 @@ RECALLS = (0.9, 0.95, 0.98)
 SETS = {"photo-sift": "euclidean", "glosses": "cosine", "terms": "cosine", "words": "cosine", "tokens": "cosine"}
 
 
-def job_of(name: str, n_rows: int) -> Job:
+def job_of(name: str, n_rows: int | None) -> Job:
     """The first 5,000 rows serve for tuning, and the queries follow them."""
     rows, queries = load("glosses" if name == "terms" else name)[10_000:][:n_rows], load(name)[5000:6000]
     return Job(np.array(rows, np.float32), np.array(queries, np.float32), SETS[name])
 
 
-def microseconds(search: Search, queries: np.ndarray) -> list[float]:
-    """In a batch, and one query a call."""
-    calls = ([queries], list(queries[:500, None]))
-    return [1e6 * cpu_seconds(lambda own=own: [search(each) for each in own], 3) / sum(map(len, own)) for own in calls]
-
-
-def ours(name: str, job: Job) -> list[dict]:
+@contextmanager
+def compressed(name: str, floats: evohash.Collection, recall: float) -> Iterator[tuple[evohash.Collection, dict]]:
     """`terms` is compressed for 2,000 other terms."""
-    points, sample = [], load("terms")[:2000] if name == "terms" else None
+    sample, start = load("terms")[:2000] if name == "terms" else None, time.process_time()
+    with tempfile.TemporaryDirectory() as folder, floats.compress(folder, recall=recall, queries=sample) as db:
+        seconds, shared = time.process_time() - start, sum(each.stat().st_size for each in db.path.glob("*.codebook"))
+        point = {"family": "evohash", "form": f"recall={recall}", "build": seconds, "shared": shared}
+        yield db, point | {"bytes": (db.info()["bytes"] - shared) / len(db)}
+
+
+def ours(name: str, job: Job) -> Iterator[dict]:
     with job.collection() as floats:
         for recall in RECALLS:
-            with tempfile.TemporaryDirectory() as folder:
-                start = time.process_time()
-                with floats.compress(folder, recall=recall, queries=sample) as db:
-                    seconds, shared = time.process_time() - start, next(db.path.glob("*.codebook")).stat().st_size
-                    point = {"family": "evohash", "form": f"recall={recall}", "build": seconds, "shared": shared}
-                    best = job.recall(db.search(job.queries, recall=db.info()["best_recall"])[1])
-                    point |= {"bytes": (db.info()["bytes"] - shared) / len(db), "recall": best}
-                    point["default"] = job.recall(db.search(job.queries)[1])
-                    points.append(point | {"times": microseconds(db.search, job.queries)} if recall == 0.95 else point)
-    return points
+            with compressed(name, floats, recall) as (db, point):
+                best = job.recall(db.search(job.queries, recall=db.info()["best_recall"])[1])
+                yield point | {"recall": best, "default": job.recall(db.search(job.queries)[1])}
 
 
-def quickest(peer: Peer, n_cells: int, job: Job, queries: np.ndarray, recall: float) -> list[float]:
+def peers_for(job: Job) -> tuple[Peers, np.ndarray]:
+    rows, queries = (Metric.named(job.metric).points(each).astype(np.float32) for each in (job.rows, job.queries))
+    return Peers(rows, job.metric == "cosine"), queries
+
+
+def theirs(job: Job) -> Iterator[dict]:
+    peers, queries = peers_for(job)
+    near = exact_neighbors(peers.rows, queries, 4 * K)[1]
+    for make, settings in peers.families():
+        for peer in map(make, settings):
+            point = {"family": peer.family, "form": peer.form, "build": peer.build_seconds, "shared": peer.shared_bytes}
+            yield point | {"bytes": peer.row_bytes, "recall": (recall := job.recall(peer.best(queries, near)))}
+            if recall > RECALLS[-1]:
+                break
+
+
+def quickest(peer: Peer, n_cells: int, job: Job, queries: np.ndarray, recall: float) -> Setting | None:
     """With the fewest cells, to within 5%, that give the recall."""
     counts = np.unique(np.geomspace(1, n_cells, 140).round().astype(int)).tolist()
-    place = bisect_left(counts[:-1], recall, key=lambda count: job.recall(peer.at(count)(queries)))
-    return microseconds(peer.at(counts[place]), queries)
+    found = cache(lambda count: job.recall(peer.at(count)(queries)))
+    for low, high in pairwise([*range(0, len(counts) - 1, 16), len(counts) - 1]):  # wide searches are slow
+        if found(counts[high]) >= recall:
+            count = counts[bisect_left(counts, recall, low, high, key=found)]
+            label = f"{peer.form}, {peer.row_bytes:.0f} bytes, {count} cells, built in {peer.build_seconds:.0f} s"
+            return Setting(peer.family, label, found(count), partial(peer.at, count))
+        if found(counts[high]) > 0.8 and found(counts[high]) < found(counts[low]) + (recall - found(counts[high])) / 4:
+            break  # it has levelled off
+    return None
 
 
-def measure(name: str, n_rows: int) -> list[dict]:
-    job = job_of(name, n_rows)
-    points, (rows, queries) = (
-        ours(name, job),
-        (Metric.named(job.metric).points(each).astype(np.float32) for each in (job.rows, job.queries)),
-    )
-    peers, near, rival = Peers(rows, job.metric == "cosine"), exact_neighbors(rows, queries, 4 * K)[1], points[1]
-    for make, settings in peers.families():
-        for setting in settings:
-            peer = make(setting)
-            point = {"family": peer.family, "form": peer.form, "build": peer.build_seconds, "shared": peer.shared_bytes}
-            points.append(point := point | {"bytes": peer.row_bytes, "recall": job.recall(peer.best(queries, near))})
-            is_timed = any("times" in each for each in points if each["family"] == peer.family)
-            is_rival = peer.row_bytes <= 1.5 * rival["bytes"] or not is_timed
-            if peer.at and is_rival and point["recall"] >= rival["default"]:
-                point["times"] = quickest(peer, peers.n_cells, job, queries, rival["default"])
-            if point["recall"] > RECALLS[-1]:
-                break
-    return points
+def speed(name: str, job: Job) -> None:
+    with job.collection() as floats, compressed(name, floats, 0.95) as (db, point):
+        label = f"{point['bytes']:.0f} bytes, built in {point['build']:.0f} s"
+        settings = [own := Setting("evohash", label, job.recall(db.search(job.queries)[1]), lambda: db.search)]
+        peers, queries = peers_for(job)
+        for make, all_bits in peers.families(quick=True):
+            reaching: list[Setting] = []
+            for bits in all_bits:
+                least_bytes = bits * peers.width / 8
+                if reaching and least_bytes > 1.5 * point["bytes"]:
+                    break
+                if least_bytes > 0.85 * point["bytes"]:  # smaller ones come nowhere near our recall
+                    peer = make(bits)
+                    if peer.row_bytes <= 1.5 * point["bytes"] or not reaching:
+                        reaching += filter(None, [quickest(peer, peers.n_cells, job, queries, own.recall)])
+            settings += reaching
+        times = [best_times(settings, queries, mode, 3) for mode in MODES]
+    print(f"\n{name}, {len(job.rows):,} rows: {' and '.join(MODES)}")
+    for each in settings:
+        ratios = "".join(f"{mode[each]:7.1f} µs {mode[each] / mode[own]:5.2f}x" for mode in times)
+        print(f"  {each.library:13}{each.recall:.4f}{ratios}  {each.label}", flush=True)
 
 
 def curves(points: list[dict]) -> dict[str, np.ndarray]:
@@ -105,24 +132,16 @@ def bytes_at(curve: np.ndarray, recall: float) -> float:
 def report(name: str, points: list[dict]) -> list[float]:
     print(f"\n{name}")
     for each in points:
-        times = " ".join(f"{time:.0f} µs" for time in each.get("times", ()))
-        times += f" (the default search finds {each['default']:.4f})" if "default" in each else ""
+        default = f" (the default search finds {each['default']:.4f})" if "default" in each else ""
         sizes = f"{each['bytes']:6.1f} bytes, {each['shared'] / 1e6:4.1f} MB shared"
         name = f"{each['family']:18}{each['form']:13}"
-        print(f"  {name}{each['recall']:.4f} {sizes}, built in {each['build']:5.1f} s  {times}")
+        print(f"  {name}{each['recall']:.4f} {sizes}, built in {each['build']:5.1f} s{default}")
     ratios = []
     for recall in RECALLS:
         sizes = {family: bytes_at(curve, recall) for family, curve in curves(points).items()}
         own, best = sizes.pop("evohash"), min(sizes, key=sizes.get)
         ratios.append(own / sizes[best])
         print(f"  At {recall}: {own:.0f} bytes, {ratios[-1]:.2f} of the {sizes[best]:.0f} of {best}")
-    own, *others = (each["times"] for each in points if "times" in each)
-    if others:
-        print(
-            "  The quickest peer's time over ours: {:.2f} in a batch, {:.2f} alone".format(
-                *np.min(others, axis=0) / own
-            )
-        )
     return ratios
 
 
@@ -144,19 +163,30 @@ def plot(results: dict[str, list[dict]], file: Path) -> None:
     figure.savefig(file, dpi=110)
 
 
+def sizes(names: Iterable[str], n_rows: int, folder: Path | None, picture: Path | None) -> None:
+    results, ratios = {}, []
+    for name in names:
+        job, kept = job_of(name, n_rows), folder and folder / f"peers-{name}-{n_rows}.json"
+        others = json.loads(kept.read_text()) if kept and kept.exists() else list(theirs(job))
+        if kept:
+            kept.write_text(json.dumps(others))
+        results[name] = [*ours(name, job), *others]
+        ratios += report(name, results[name])
+    print(f"\nOur bytes over the best peer's: {np.mean(ratios):.2f} on average, {max(ratios):.2f} at most")
+    if picture:
+        plot(results, picture)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("step", choices=["bytes", "speed"])
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
-    parser.add_argument("--rows", type=int, default=100_000)
+    parser.add_argument("--rows", type=int)
     parser.add_argument("--results", type=Path)
     parser.add_argument("--plot", type=Path)
-    arguments, results, all_ratios = parser.parse_args(), {}, []
-    for chosen in arguments.sets or SETS:
-        kept = arguments.results and arguments.results / f"layers-{chosen}-{arguments.rows}.json"
-        results[chosen] = json.loads(kept.read_text()) if kept and kept.exists() else measure(chosen, arguments.rows)
-        if kept:
-            kept.write_text(json.dumps(results[chosen]))
-        all_ratios += report(chosen, results[chosen])
-    print(f"\nOur bytes over the best peer's: {np.mean(all_ratios):.2f} on average, {max(all_ratios):.2f} at most")
-    if arguments.plot:
-        plot(results, arguments.plot)
+    arguments = parser.parse_args()
+    if arguments.step == "bytes":
+        sizes(arguments.sets or SETS, arguments.rows or 100_000, arguments.results, arguments.plot)
+    else:
+        for chosen in arguments.sets or SETS:
+            speed(chosen, job_of(chosen, arguments.rows))

@@ -17,6 +17,7 @@ from evohash.search import lookup
 from evohash.search.hits import Hits, nearest_first
 from evohash.search.indexes import INDEXES
 from evohash.search.segments import Index, Selection
+from evohash.search.vector_search import shortcut
 from evohash.vectors.rows import check_finite, check_scale
 
 RANKS = ("hamming", "weighted", "asymmetric", "exact")
@@ -24,6 +25,7 @@ _LAYERS = "layers"  # what the rank "exact" comes to in a compressed collection
 CANDIDATES_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 8192
 GATHERED_VALUES = 2**20
+_MOST_SHORTCUTS = 64
 
 # The last bytes of a float32 or a float64, which hold its sign and rough size: below 2 ** -47, and below 2 ** 49.
 _TINY_AND_USUAL = {
@@ -51,13 +53,16 @@ def search_one(state: Snapshot, among: Selection, X: Any, k: Any, recall: Any) -
     if recall is not None and not (type(recall) is float and 0 < recall < 1):
         return None
     queries = X if X.ndim == 2 else X[None]
+    if not (find := among.shortcuts.get((k, recall))):
+        of_cells = cell_recall(state, k, recall) if state.layered else recall
+        find = shortcut(among, k, of_cells)
+        if len(among.shortcuts) < _MOST_SHORTCUTS:
+            among.shortcuts[k, recall] = find
+    distances, positions = (
+        find(queries) if find else INDEXES["cells"].search(among, queries, k, of_cells, state.n_threads)
+    )
     if state.layered:
-        distances, positions = INDEXES[_LAYERS].search(
-            among, queries, k, cell_recall(state, k, recall), state.n_threads
-        )
         watch(state, among, queries, distances)
-    else:
-        distances, positions = INDEXES["cells"].search(among, queries, k, recall, state.n_threads)
     return distances.astype(np.float32), state.ids_at(positions)
 
 

@@ -113,7 +113,7 @@ class Selection:
     ) -> None:
         """`runs` are the same rows in fewer pieces, for a search of the vectors."""
         self.segments, self.n_bits, self.policy = segments, n_bits, policy
-        self.runs = runs or segments
+        self.runs, self.shortcuts = runs or segments, dict[Any, Any]()
         self.masks = [None] * len(segments) if masks is None else masks
         self.n_rows, row_shape = sum(map(len, segments)), (code_bytes(n_bits),)
         for segment, mask in zip(segments, self.masks, strict=True):

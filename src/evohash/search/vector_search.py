@@ -1,12 +1,14 @@
 """The nearest stored vectors: exactly, or through the cell index of each segment that has one."""
 
 import mmap
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from evohash.search import exact, hits
 from evohash.search.cells.build import build_cells
-from evohash.search.cells.index import HIGHEST_RECALL, NO_LIMITS, CellIndex, Limits
+from evohash.search.cells.index import HIGHEST_RECALL, NO_LIMITS, CellIndex, CellScan, Limits
 from evohash.search.hits import Hits
 from evohash.search.runs import Run
 from evohash.search.segments import Index, Segment, Selection, Stretch
@@ -68,6 +70,19 @@ class ExactSearch(Index):
         return exact.nearest(vectors, queries, k, metric, allowed=rows.mask, sketch=sketch, n_jobs=jobs)
 
 
+def _scan_for(segment: Segment, n_allowed: int, k: int, recall: float) -> CellScan | None:
+    are_few = n_allowed < max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
+    return None if segment.has_floats and (are_few or recall > HIGHEST_RECALL) else segment.scan
+
+
+def shortcut(rows: Selection, k: int, recall: float | None) -> Callable[[np.ndarray], Hits] | None:
+    """`CellSearch.search` of one query with all else decided, if that is one call of the kernel."""
+    (segment, own), recall = rows.with_rows[0], recall or DEFAULT_RECALL
+    if len(rows.with_rows) > 1 or own.offset or not (scan := _scan_for(segment, own.n_allowed, k, recall)):
+        return None
+    return partial(scan.one, k, scan.rule(k, recall, own.n_allowed), own.mask, NO_LIMITS)
+
+
 class CellSearch(ExactSearch):
     name, title = "cells", "cell indexes"
 
@@ -85,13 +100,9 @@ class CellSearch(ExactSearch):
     def _nearest(
         self, segment: Segment, rows: Stretch, queries: np.ndarray, k: int, recall: float, jobs: int, limits: Limits
     ) -> Hits:
-        n_allowed = rows.n_allowed
-        are_few = n_allowed < max(_LEAST_ALLOWED, _LEAST_ALLOWED_SHARE * len(segment), _LEAST_ALLOWED_PER_HIT * k)
-        if (segment.has_floats and (are_few or recall > HIGHEST_RECALL)) or not (scan := segment.scan):
+        if not (scan := _scan_for(segment, n_allowed := rows.n_allowed, k, recall)):
             return super()._nearest(segment, rows, queries, k, recall, jobs, limits)
-        if len(queries) == 1:
-            return scan.nearest(queries, min(k, n_allowed), recall, rows.mask, n_allowed, jobs, limits)
-        streamed = [file for file in segment.searched_files if len(file) < len(queries) * _STREAMED_IN_A_QUERY]
+        streamed = [file for file in segment.searched_files if len(file) < (len(queries) - 1) * _STREAMED_IN_A_QUERY]
         try:
             for file in streamed:
                 file.madvise(mmap.MADV_NORMAL)

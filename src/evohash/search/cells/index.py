@@ -84,8 +84,11 @@ class CellScan:
         """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
         if len(queries) != 1:
             return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits)[:2]
+        return self.one(k, self.rule(k, recall, n_allowed), allowed, limits, queries)
+
+    def one(self, k: int, rule: tuple, allowed: np.ndarray | None, limits: Limits, query: np.ndarray) -> Hits:
         found = np.empty((1, k)), np.empty((1, k), np.int64)
-        self._search(queries, self.rule(k, recall, n_allowed), limits, allowed, _NO_TRACE, found)
+        self._search(query, rule, limits, allowed, _NO_TRACE, found)
         return found
 
     def run(

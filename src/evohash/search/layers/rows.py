@@ -1,7 +1,7 @@
 """The layered codes of one segment: writing, joining, searching and reading them back."""
 
 from collections.abc import Callable, Sequence
-from math import exp, inf, prod
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -9,18 +9,14 @@ import numpy as np
 from evohash.runtime.locks import cached
 from evohash.runtime.progress import Advance
 from evohash.runtime.threads import serial_blas, spans, thread_imap
-from evohash.search.cells.index import HIGHEST_RECALL, CellScan
+from evohash.search.cells.index import CellScan
 from evohash.search.cells.slots import Records, Slots
 from evohash.search.cells.space import block_rows
-from evohash.search.cells.stopping import NO_LIMIT, Rule
-from evohash.search.hits import Hits
 from evohash.search.layers.codebook import LayerCodebook
 from evohash.simd.cell_blocks import BLOCK, FACTOR_BYTES
 from evohash.vectors.rows import IndexedRows, Rows
 
 Room = Callable[[int], np.ndarray]  # gives so many zero bytes to write in
-
-_UNLIKE = 3  # in remoteness
 
 
 def _sections(book: LayerCodebook, n_rows: int) -> tuple[list[tuple[str, tuple[int, ...], int]], int]:
@@ -120,30 +116,6 @@ class LayerScan(CellScan):
 
     def __init__(self, *rows: LayeredRows, parts: Sequence[tuple[Slots, int]] = ()) -> None:
         """Several `rows` share a codebook, and need `parts`."""
-        book, self._reaches = rows[0].book, dict[int, float]()
+        book = rows[0].book
         rules = book.arrays["rules"], book.arrays["remoteness"]
         super().__init__(book, parts or [(rows[0].slots, 0)], [each.searched for each in rows], rules, book.n_measured)
-
-    def reach(self, k: int) -> float:
-        """The k-th distance past which a query is unlike those that were measured; under dot, for one of length 1."""
-        if k not in self._reaches:
-            rule, scale, metric = (
-                Rule(*self.rule(k, HIGHEST_RECALL, sum(map(len, self.stored)))),
-                self.book.space.scale,
-                self.book.metric,
-            )
-            level = rule.usual + _UNLIKE * (rule.rare - rule.usual)
-            reach = (
-                level / scale / 2 if metric.is_inner_product else metric.distance_of(exp(min(level, 700) / 2) / scale)
-            )
-            is_unknown = (
-                self.book.arrays["measured_on"].item(1) or rule.log_effort >= NO_LIMIT
-            )  # real queries, or no sample
-            self._reaches[k] = inf if is_unknown else reach
-        return self._reaches[k]
-
-    def nearest(self, queries: np.ndarray, *arguments: Any, **options: Any) -> Hits:
-        distances, rows = super().nearest(queries, *arguments, **options)
-        if self.book.metric.ignores_length and np.count_nonzero(queries) < queries.size:
-            distances[~queries.any(axis=1)] = 1
-        return distances, rows
