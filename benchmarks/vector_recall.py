@@ -105,6 +105,12 @@ def skewed_copies() -> Job:
     return Job(job.rows[np.random.default_rng(0).zipf(1.3, 200_000) % len(job.rows)], job.queries)
 
 
+def between_clusters(change: Callable[[np.ndarray], np.ndarray]) -> Job:
+    rng = np.random.default_rng(0)
+    job = split(rng.normal(size=(20, 96))[rng.integers(20, size=33_000)] + rng.normal(size=(33_000, 96)))
+    return Job(job.rows, change(job.queries[:1000]))
+
+
 JOBS: dict[str, Callable[[], Job]] = {
     **{name: partial(job_named, name, N_QUERIES) for name in SETS},
     "SIFT / 512, 100 values of -9999": missing_value_marks,
@@ -118,6 +124,8 @@ JOBS: dict[str, Callable[[], Job]] = {
     "SIFT, queries of length 1": partial(other_queries, unit_rows),
     "SIFT, one-hot queries, dot": partial(other_queries, one_hot, "dot"),
     "SIFT, means of eight rows as queries": partial(other_queries, means_of_eight),
+    "Gaussian clusters, means of eight rows as queries": partial(between_clusters, means_of_eight),
+    "Gaussian clusters, sparse queries": partial(between_clusters, sparse),
     "Queries large where the rows are small, dot": partial(large_where_rows_are_small, "dot"),
     "Queries large where the rows are small, cosine": partial(large_where_rows_are_small, "cosine"),
     "SIFT, 90% of the rows zeros": partial(placeholders, 0.9),

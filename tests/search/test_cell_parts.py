@@ -20,8 +20,17 @@ from evohash.search.cells.residual_code import CodeLearner, ResidualCode, flip_s
 from evohash.search.cells.space import Space
 from evohash.search.quickselect import select
 from evohash.simd.cell_blocks import BLOCK, LARGEST_ENTRY, block_lows, fill_tables
-from evohash.simd.cell_panels import GROUP, PANEL, add_products_of_group, add_products_of_one, equal_in_panel, least
+from evohash.simd.cell_panels import (
+    GROUP,
+    PANEL,
+    add_products_of_group,
+    add_products_of_one,
+    drop_least,
+    equal_in_panel,
+    least,
+)
 from evohash.simd.cell_rows import ROW_TYPES
+from evohash.simd.words import either, last_bits, with_last_bits
 from evohash.vectors.metric import Metric
 
 
@@ -111,6 +120,22 @@ def test_a_block_gives_the_lows_of_its_rows(n_bits):
     assert (lowest, equal) == (lows.min(), 1 << 8)
 
 
+@numba.njit
+def _in_order(keys, numbers):
+    for place in range(PANEL):
+        keys[place] = with_last_bits(keys[place], PANEL - 1, place)
+    key = least(keys, 0, PANEL)
+    for place in range(PANEL):
+        numbers[place], key = either(key < 0, -1, last_bits(key, PANEL - 1)), drop_least(keys, 0, key)
+
+
+def test_keys_name_their_places_in_rising_order():
+    values, numbers = np.random.default_rng(0).permutation(PANEL) // 2 + 1, np.empty(PANEL, np.int64)
+    _in_order(keys := np.float32(values), numbers)
+    assert numbers.tolist() == np.argsort(values, kind="stable").tolist()
+    assert np.isinf(keys).all()
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", OTHER_SETS)
 def test_other_instruction_sets_agree(name):
@@ -118,6 +143,7 @@ def test_other_instruction_sets_agree(name):
         "test_panels_give_products_and_distances_whatever_the_batch",
         "test_products_with_bytes_are_exact_in_any_batch",
         "test_a_block_gives_the_lows_of_its_rows",
+        "test_keys_name_their_places_in_rising_order",
         "test_flipping_ends_where_no_flip_helps_and_going_uphill_only_gains",
         "test_products_of_16_bits_are_close_whatever_the_batch_and_the_scale",
     )
@@ -255,6 +281,15 @@ def test_estimates_lie_within_their_error_bars_in_both_kinds_of_cell(name):
         assert len(some) > 5000
         assert abs(some.mean()) < 0.5
         assert 0.3 < some.std() < 1.5
+
+
+def test_queries_between_clusters_get_their_recall():
+    middles, metric = normal(20, 96, seed=1), Metric.named("euclidean")
+    rows, unseen = np.split(middles[np.arange(20_800) % 20] + normal(20_800, 96), [20_000])
+    index, rng = CellIndex(build_cells(rows, metric), rows, metric), np.random.default_rng(0)
+    for queries in unseen[rng.integers(800, size=(800, 8))].mean(axis=1), unseen * (rng.random(unseen.shape) < 0.1):
+        tenth = np.partition(cdist(queries, rows), 9)[:, 9:10]
+        assert np.mean(index.nearest(queries, 10, 0.9, None, len(rows), 1)[0] <= tenth * (1 + 1e-6)) > 0.87
 
 
 def test_select_moves_the_lowest_keys_to_the_front():
