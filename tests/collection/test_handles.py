@@ -6,6 +6,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -133,12 +134,22 @@ def test_a_search_goes_on_while_sqlite_locks_the_file_but_never_misses_a_commit(
 
 def test_a_reader_sees_each_commit_though_the_file_system_shows_none(db, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.lease._stat", lambda *_: 0, raising=False)  # as NFS may
+    monkeypatch.setattr("evohash.collection.storage.lease._LOCAL", ())
     monkeypatch.setattr("evohash.collection.storage.lease.SECONDS", 0.2)
     with Collection.open(db.path) as reader:
         for number, id in enumerate("abc"):
             assert [reader.search(ROWS[number], k=1)[1] for _ in range(2)] == [id, id]
             db.remove(id)
             assert reader.search(ROWS[number], k=1)[1] != id
+
+
+def test_a_reader_of_a_quiet_collection_sees_the_next_commit(db):
+    with Collection.open(db.path) as reader:
+        for size in (4, 3, 2):
+            time.sleep(0.06)
+            assert [len(reader) for _ in range(3)] == [size] * 3
+            db.remove("abcd"[size - 1])
+            assert len(reader) == size - 1
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="open files can be neither cut nor renamed")

@@ -13,7 +13,7 @@ from evohash.search import vector_search
 from evohash.search.cells.index import CellScan
 from evohash.vectors.metric import METRICS
 
-ROWS, QUERIES = np.split(clustered(13_200), [13_000])
+ROWS, QUERIES = np.split(clustered(12_200), [12_000])
 FIRST = 3200
 
 

@@ -29,7 +29,7 @@ KEYS_PER_QUERY = 900
 Result = TypeVar("Result")
 
 # During a commit it holds the manifest before that commit, so that a reader which has this one need not wait.
-_BEFORE_NAME = f"{SCRATCH}commit"
+BEFORE_NAME = f"{SCRATCH}commit"
 # A change shuts readers out only when it writes its pages to the file: at its end, or once they fill 256 MB.
 _SETTINGS = ["synchronous = EXTRA", "fullfsync = ON", "cell_size_check = ON", "cache_size = -65536"]
 _SETTINGS += ["cache_spill = 65536", "cache_spill = ON"]
@@ -135,7 +135,7 @@ class Catalog:
             return self._seen == (version, manifest)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             with suppress(OSError):
-                return _is_busy(error) and (self.folder / _BEFORE_NAME).read_bytes() == manifest
+                return _is_busy(error) and (self.folder / BEFORE_NAME).read_bytes() == manifest
             return False
 
     def read(self, work: Callable[[], Result]) -> Result:
@@ -162,13 +162,13 @@ class Catalog:
     def announcing(self, manifest: bytes, job: Callable[[], None]) -> None:
         """Do a `job` that writes, and tell readers meanwhile which manifest still counts."""
         try:
-            with open(self.folder / _BEFORE_NAME, "wb") as file:
-                restrict(self.folder / _BEFORE_NAME, [self.path])
+            with open(self.folder / BEFORE_NAME, "wb") as file:
+                restrict(self.folder / BEFORE_NAME, [self.path])
                 file.write(manifest)
             job()
         finally:
             with suppress(OSError):
-                os.unlink(self.folder / _BEFORE_NAME)
+                os.unlink(self.folder / BEFORE_NAME)
 
     def _transaction(self, begin: str, work: Callable[[], Result]) -> Result:
         def whole() -> Result:

@@ -18,7 +18,7 @@ from evohash.collection.storage.following import following, indexed_in_order, n_
 from evohash.collection.storage.ids import write_ids
 from evohash.collection.storage.manifest import Manifest, SegmentEntry, SerialsEntry
 from evohash.collection.storage.old_formats import mend_index
-from evohash.collection.storage.parts import DamageError, fresh_stem, part_problem
+from evohash.collection.storage.parts import MAPPED_FROM_BYTES, DamageError, fresh_stem, part_problem
 from evohash.collection.storage.replacing import DERIVED_NAMES
 from evohash.collection.storage.segment import Block, Layout, StoredSegment, block_rows, fits_one_segment, index_names
 from evohash.collection.storage.snapshot import Snapshot
@@ -30,6 +30,7 @@ from evohash.search.layers.rows import LayeredRows
 from evohash.search.segments import Masks
 
 FAN_IN = 8
+FOLLOWERS_FAN_IN = 4  # each mapped file costs a query a system call
 # An add may copy this much, or 64 times what it brought: its cost does not grow with the collection.
 CHEAP_BYTES = 2**27
 BYTES_WORTH_FREEING = 2**16
@@ -149,7 +150,10 @@ def _n_to_join(entries: Sequence[SegmentEntry], n_new: int) -> int:
         n_rows, largest, size = n_rows + entry.n_rows, max(largest, entry.n_rows), size + entry.size
         if size > affordable:
             break
-        if n_rows >= FAN_IN * largest and _can_join(entries[-count:], n_rows):
+        is_mapped_follower = entry.size >= MAPPED_FROM_BYTES and "later" in index_names([entry])
+        if n_rows >= (FOLLOWERS_FAN_IN if is_mapped_follower else FAN_IN) * largest and _can_join(
+            entries[-count:], n_rows
+        ):
             most = count
     return most
 

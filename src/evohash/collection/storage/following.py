@@ -14,7 +14,7 @@ from evohash.search.later_rows import Later, coded_by, have_drifted
 from evohash.search.runs import grouped
 from evohash.search.segments import Segment
 
-GROWTH = 4  # of the rows under a codebook, at which they get a new one
+GROWTH = 3  # of the rows under a codebook, at which they get a new one
 _JUDGED_EVERY, _RECENT_ROWS = 128, 2048
 _MOST_VALUES, _MOST_ROWS = 2**28, 2**21  # that a small add may have to index
 

@@ -123,8 +123,10 @@ class Store:
         if (latest := self._latest) is not None:
             begun = latest.lease.begin()
             if self._connected(Catalog.is_at, latest.stored):
-                latest.check_still_whole()
-                latest.lease.grant(begun)
+                if begun:
+                    latest.lease.grant(begun)
+                else:
+                    latest.check_still_whole()
                 return latest
         return self.read(lambda state, _: state)
 
