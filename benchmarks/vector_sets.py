@@ -39,10 +39,11 @@ class Job:
         return exact_neighbors(self.rows, self.queries, 100, metric=self.metric)[0]
 
     def recall(self, ids: np.ndarray) -> float:
-        """A row counts if it is as near as the true k-th, so that ties are no misses."""
-        ids, kth = ids.astype(np.int64), self.true_distances[:, ids.shape[1] - 1, None]
+        """A row counts if it is as near as the true k-th, so that ties are no misses. For the first queries."""
+        ids, kth = ids.astype(np.int64), self.true_distances[: len(ids), ids.shape[1] - 1, None]
         is_row = (ids >= 0) & (ids < len(self.rows))
-        distances = Metric.named(self.metric).distances(self.queries, self.rows[np.where(is_row, ids, 0).ravel()])
+        found = self.rows[np.where(is_row, ids, 0).ravel()]
+        distances = Metric.named(self.metric).distances(self.queries[: len(ids)], found)
         return float(np.mean(is_row & (distances <= kth + 1e-7 * np.abs(kth))))
 
     @contextmanager

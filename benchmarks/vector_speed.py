@@ -10,8 +10,10 @@ import json
 import os
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
+from math import sqrt
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,6 +24,7 @@ from vector_sets import SETS, Job, job_named
 from evohash.vectors.metric import Metric
 
 RECALLS = (0.9, 0.95, 0.99)
+FEW_QUERIES = 125
 MODES = ("in a batch", "one query")
 TITLES = {"photo-sift": "photo-sift: 1,000,000 x 128", "tokens": "tokens: 240,002 x 768"}
 
@@ -49,34 +52,46 @@ class Tuner:
         self.file = Path(folder, f"{name}-recalls.json") if folder else None
         self.known = json.loads(self.file.read_text()) if self.file and self.file.exists() else {}
 
-    def setting(self, peer: Peer, breadth: int, depth: int) -> Setting:
-        prepare = partial(peer.at, breadth, depth)
-        if (label := f"{peer.form}, {breadth} wide, {depth} deep") not in self.known:
-            self.known[label] = self.job.recall(prepare()(self.queries))
+    def _recall(self, peer: Peer, breadth: int, depth: int, count: int) -> float:
+        label = f"{peer.form}, {breadth} wide, {depth} deep" + f", {count} queries" * (count < len(self.queries))
+        if label not in self.known:
+            self.known[label] = self.job.recall(peer.at(breadth, depth)(self.queries[:count]))
             if self.file:
                 self.file.write_text(json.dumps(self.known))
-        return Setting(peer.library, label, self.known[label], prepare)
+        return self.known[label]
 
-    def reaching(self, peer: Peer, recall: float) -> Iterator[Setting]:
-        """For each depth the least breadth, to within 4%, until less depth takes half as much breadth again."""
+    def _narrowest(self, peer: Peer, depth: int, recall: float) -> Setting | None:
+        """To within 4%. A few queries settle the breadths that are far off."""
         breadths = np.unique(np.geomspace(peer.breadths[0], peer.breadths[-1], 200).round().astype(int)).tolist()
-        low, least, previous = 0, None, None
-        for depth in reversed(peer.depths):
 
-            def suffices(breadth: int, depth: int = depth) -> bool:
-                return self.setting(peer, breadth, depth).recall >= recall
+        def suffices(breadth: int) -> bool:
+            rough = self._recall(peer, breadth, depth, FEW_QUERIES)
+            if rough < recall - 4 * sqrt(2 * (1 - recall) / (K * FEW_QUERIES)):
+                return False
+            return self._recall(peer, breadth, depth, len(self.queries)) >= recall
 
-            high, step = low, 1 if least else 24  # from below, since wide searches are slow
-            while not suffices(breadths[high]):
-                if high == len(breadths) - 1 or (least and breadths[high] > 1.5 * least):
-                    yield from filter(None, [previous])
-                    return
-                low, high, step = high + 1, min(high + step, len(breadths) - 1), min(2 * step, 24)
-            low = bisect_left(breadths, True, low, high, key=suffices)
-            if previous and previous.label.split(" wide")[0] != f"{peer.form}, {breadths[low]}":
-                yield previous
-            previous, least = self.setting(peer, breadths[low], depth), least or breadths[low]
-        yield from filter(None, [previous])
+        for low, high in pairwise([*range(0, len(breadths) - 1, 16), len(breadths) - 1]):  # wide searches are slow
+            if suffices(breadths[high]):
+                breadth = breadths[bisect_left(breadths, True, low, high, key=suffices)]
+                label, found = f"{peer.form}, {breadth} wide, {depth} deep", (peer, breadth, depth, len(self.queries))
+                return Setting(peer.library, label, self._recall(*found), partial(peer.at, breadth, depth))
+        return None
+
+    def reaching(self, peer: Peer, recall: float) -> list[Setting]:
+        """From a middle depth up, then down, each for as long as the time does not rise by a tenth."""
+        middle, times = len(peer.depths) // 2, dict[Setting, float]()
+        for depths in (peer.depths[middle:], peer.depths[:middle][::-1]):
+            for depth in depths:
+                if not (setting := self._narrowest(peer, depth, recall)):
+                    if times:
+                        break
+                    continue
+                times[setting] = microseconds(setting.prepare(), self.queries[:FEW_QUERIES], MODES[0])
+                if times[setting] > 1.1 * min(times.values()):
+                    break
+            if not times:
+                break
+        return list(times)
 
 
 def best_times(settings: list[Setting], queries: np.ndarray, mode: str, rounds: int) -> dict[Setting, float]:
@@ -105,8 +120,8 @@ def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
             ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), lambda search=search: search)
             groups.append([ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))])
         for mode in MODES:
-            finalists = [quickest(group, best_times(group, queries[:200], mode, 1), 2) for group in groups]
-            times = best_times([each for group in finalists for each in group], queries, mode, 5)
+            finalists = [quickest(group, best_times(group, queries[:FEW_QUERIES], mode, 1), 2) for group in groups]
+            times = best_times([each for group in finalists for each in group], queries, mode, 3)
             for asked, group in zip(recalls, finalists, strict=True):
                 print(f"Asked for {asked}, {mode}:", flush=True)
                 for each in quickest(group, times, 1):
