@@ -1,6 +1,6 @@
 """What a collection costs beyond its codes, on one thread.
 
-    python benchmarks/collection_speed.py [open] [search] [growing[:SET[:ROWS]]] [cold]
+    python benchmarks/collection_speed.py [open] [search] [growing[:SET[:ROWS[:MOMENTS]]]] [cold]
 
 open        opening and adding one row, and bytes a row, at 100,000 and 10 million rows
 search      a batch ranked by Hamming distance against HammingIndex, before and after 1,000 small adds
@@ -106,10 +106,10 @@ def ratios(grown: Collection, job: Job) -> str:
     return "alone {}; in a batch {}; recall {:.3f} for {:.3f}".format(*alone_and_batch, *recalls)
 
 
-def growing(name: str = "photo-sift", n_rows: str = "300000") -> None:
+def growing(name: str = "photo-sift", n_rows: str = "300000", n_moments: str = "20") -> None:
     job, rng, times = job_named(name, 500), np.random.default_rng(0), []
     with tempfile.TemporaryDirectory() as folder, Collection.create(folder, metric=job.metric, n_jobs=1) as db:
-        for moment in np.geomspace(1000, min(int(n_rows), len(job.rows) - 100), 20):
+        for moment in np.geomspace(5000, min(int(n_rows), len(job.rows) - 100), int(n_moments)):
             while (size := len(db)) < moment:
                 times.append(cpu_seconds(partial(db.add, job.rows[size : size + rng.integers(1, 101)])))
                 db.search(job.queries[0])

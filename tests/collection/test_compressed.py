@@ -215,6 +215,28 @@ def test_rows_that_have_drifted_get_a_codebook_of_their_own(tmp_path, change):
         assert recall_of(db.search(change(QUERIES))[1], true) > db.info()["recall"] - NOISE
 
 
+def test_small_adds_get_a_new_codebook_once_they_have_outgrown_the_last(tmp_path, monkeypatch):
+    for name, value in {"_OUTGROWN": 1.1, "_OUTGROWN_IN_STEPS": 1.5, "_AWAITED_BYTES_SHARE": 9}.items():
+        monkeypatch.setattr(layered, name, value)
+    with Collection.create(tmp_path, bits_per_dimension=4.5) as db:
+        db.add(ROWS[:4000])
+        for rows in np.split(ROWS[4000:], 16):
+            db.add(rows)
+        assert kinds(db) == [0] * 5 + [1] * 4 and len(snapshot_of(db).runs) == 2
+        assert recall_of(db.search(QUERIES)[1], true_distances(QUERIES, ROWS)) > db.info()["recall"] - NOISE
+
+
+def test_a_reader_lays_rows_out_anew_after_a_compaction(tmp_path):
+    with Collection.create(tmp_path, bits_per_dimension=4.5) as db, Collection.open(tmp_path) as reader:
+        db.add(ROWS[:4000])
+        db.add(ROWS[4000:4500])
+        reader.search(QUERIES)
+        db.remove(range(500))
+        db.compact()
+        db.add(ROWS[4500:5000])
+        assert reader.search(ROWS[4500:5000], k=1)[1].ravel().tolist() == list(range(4500, 5000))
+
+
 @pytest.mark.slow
 def test_the_recall_that_is_told_falls_as_the_rows_grow_closer(tmp_path):
     sizes = np.r_[np.ones(3), np.full(29, 0.015)]
