@@ -21,10 +21,10 @@ AWKWARD = [name for name in JOBS if name.startswith(("SIFT, ", "Queries"))]
 
 
 @contextmanager
-def compressed(metric: str, bits: float, n_jobs: int = 1) -> Iterator[evohash.Collection]:
+def compressed(metric: str, bits: float) -> Iterator[evohash.Collection]:
     with (
         tempfile.TemporaryDirectory() as folder,
-        evohash.Collection.create(folder, metric=metric, bits_per_dimension=bits, n_jobs=n_jobs) as db,
+        evohash.Collection.create(folder, metric=metric, bits_per_dimension=bits, n_jobs=1) as db,
     ):
         yield db
 
@@ -80,21 +80,23 @@ def steps() -> None:
 
 def scale() -> None:
     rows = load("photo-sift-10m")
+    with compressed("euclidean", 4) as db:
+        db.add(rows[:20_000])  # loads the kernels
     for n_rows in (1_000_000, 10_000_000):
         job = Job(rows[10_000:][:n_rows], np.array(rows[5000:6000], np.float32))
-        with compressed(job.metric, 4, n_jobs=-1) as db:
+        with compressed(job.metric, 4) as db:
             with peak_memory() as peak:
-                start = time.perf_counter()
+                start = time.process_time()
                 db.add(job.rows)
-                seconds = time.perf_counter() - start
-            with evohash.Collection.open(db.path, n_jobs=1) as one:
-                recall, info = job.recall(one.search(job.queries)[1]), one.info()
-                batch, alone = (
-                    1e3 * cpu_seconds(lambda own=own: list(map(one.search, own)), 3)
-                    for own in ([job.queries], job.queries)
-                )
+                seconds = time.process_time() - start
+            recall, info = job.recall(db.search(job.queries)[1]), db.info()
+            batch, alone = (
+                1e3 * cpu_seconds(lambda own=own: list(map(db.search, own)), 3) for own in ([job.queries], job.queries)
+            )
         print(f"{n_rows:,} rows: {info['bytes'] / 1e6:.0f} MB, built in {seconds:.0f} s and {peak.gb:.2f} GB;", end=" ")
-        print(f"recall {recall:.3f}, told {info['recall']}; {batch:.0f} µs in a batch, {alone:.0f} alone", flush=True)
+        print(
+            f"recall {recall:.3f}, told {info['best_recall']}; {batch:.0f} µs in a batch, {alone:.0f} alone", flush=True
+        )
 
 
 def cell_hash() -> None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from math import frexp, sqrt
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -66,7 +67,7 @@ class _Watch:
 
     n_calls: int = 0  # with few queries
     waiting: list[np.ndarray] = field(default_factory=list)
-    kinds: set[tuple] = field(default_factory=set)  # of batches
+    kinds: set[tuple | int] = field(default_factory=set)  # told apart by their distances
 
 
 _WATCHES: WeakKeyDictionary[LayerCodebook, _Watch] = WeakKeyDictionary()
@@ -75,7 +76,7 @@ _WATCHES: WeakKeyDictionary[LayerCodebook, _Watch] = WeakKeyDictionary()
 def watch(state: Snapshot, among: Selection, queries: np.ndarray, distances: np.ndarray) -> None:
     """After a search, say so if such queries find clearly less than the collection states.
 
-    That takes a deeper search. So only a sample is checked: of each new kind of batch, and now and then of other calls.
+    That takes a deeper search. So only a sample is checked: of each new kind of queries, and now and then of the calls.
     """
     if 2 * among.n_allowed <= max(among.n_rows, 4 * shaking.SHAKEN_ROWS):  # the figure is for all rows
         return
@@ -87,6 +88,9 @@ def watch(state: Snapshot, among: Selection, queries: np.ndarray, distances: np.
             _check(state, among, queries[:: -(-len(queries) // _MOST_WATCHED)])
         return
     own.n_calls += 1
+    if (octave := frexp(distances.item(-1))[1]) not in own.kinds:
+        own.kinds.add(octave)
+        _check(state, among, queries)
     if own.waiting or own.n_calls % _CALLS_BETWEEN_CHECKS == 1:
         (waiting := own.waiting).extend(queries.copy())
         if len(waiting) >= _LEAST_WATCHED:
@@ -96,7 +100,8 @@ def watch(state: Snapshot, among: Selection, queries: np.ndarray, distances: np.
 
 def _check(state: Snapshot, among: Selection, queries: np.ndarray) -> None:
     stated, found = state.best_recall(10), likely_recall(state, among, queries)
-    if 1 - found > max(1 - stated + _LEAST_SHORTFALL, _LEAST_MISSES * (1 - stated)) + 0.03 / np.sqrt(len(queries)):
+    luck = (0.13 + 1.5 * (1 - stated)) / len(queries) + 0.03 / sqrt(len(queries))  # one hard query says little
+    if 1 - found > max(1 - stated + _LEAST_SHORTFALL, _LEAST_MISSES * (1 - stated)) + luck:
         note(
             f"{state.folder} can find only about {found:.2f} of the 10 nearest for such queries, not the {stated:.2f} "
             "that it states. Compress the vectors anew with a sample of these queries."

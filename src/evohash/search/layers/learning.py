@@ -17,6 +17,7 @@ from evohash.search.cells.index import HIGHEST_RECALL
 from evohash.search.cells.layout import MEASURED_KS
 from evohash.search.cells.rules import (
     BLENDED_QUERIES,
+    MEAN_QUERIES,
     ROW_QUERIES,
     Sample,
     fitted_biases,
@@ -41,7 +42,7 @@ _RIVALS = 32  # the nearest rows of a query that may pass for one of its 10 near
 _BORDER_LEAN = 0.75  # the rows at the border of the k nearest, which decide the recall, lean less than the nearest
 _SHORTFALL = 0.02  # of the recall, that queries which are unlike the rows may have
 _BLEND_MARGIN, _MEAN_MARGIN = 1.15, 1.08  # by which such queries may miss more than the blends and means of the sample
-_FAIR_PRICE = 0.15  # the most that blends and means may add to the bits
+_FAIR_PRICE = 0.08  # the most that blends and means may add to the bits
 _MOST_TRIES, _CLOSE_ENOUGH = 6, 0.05
 _DRIFT_ROWS = 512
 _FURTHER_ERROR, _FURTHER_RELATIVE_ERROR = 1.5, 2.5  # both squared
@@ -99,8 +100,8 @@ def learn_layers(rows: Rows, metric: Metric, aim: Aim, room: Room, n_jobs: int) 
 
 def _own_trials(sample: Sample, learnt: Learnt) -> list[Sample]:
     """Unseen rows, blends and means. If no row is unseen, the other two together."""
-    ends = [0, ROW_QUERIES, ROW_QUERIES + BLENDED_QUERIES, None] if len(learnt.held_out) else [ROW_QUERIES, None]
-    parts = (slice(*pair) for pair in pairwise(ends))
+    ends = np.cumsum([0, ROW_QUERIES, BLENDED_QUERIES, MEAN_QUERIES])
+    parts = (slice(*pair) for pair in pairwise(ends if len(learnt.held_out) else ends[1::2]))
     return [Sample(sample.queries[own], sample.allowed, sample.distances[own], sample.rows[own]) for own in parts]
 
 
@@ -203,7 +204,7 @@ def _fewest_bits(
             highest = f"Even 8 bits a dimension give these rows only {reached(groups[0], tried):.3f}."
             raise ArgumentError(f"{highest} Ask for a lower ", "recall", ", or keep the vectors.")
         if for_unlike:  # blends stand for most real queries. Means are rare, and get their bits only if all are cheap.
-            most = wanted + int(_FAIR_PRICE * (book.n_bits + wanted)) // axes.group * axes.group
+            most = wanted + axes.group * round(_FAIR_PRICE * (book.n_bits + wanted) / axes.group)
             wanted = max(wanted, min(for_unlike[0], most), for_unlike[1] * (for_unlike[1] <= most))
         if abs(wanted - tried) <= _CLOSE_ENOUGH * (book.n_bits + tried) and wanted <= choices[-1]:
             return wanted
