@@ -1,8 +1,9 @@
 """What the search by vectors costs, on one thread.
 
-    python benchmarks/vector_costs.py [index] [growth] [exact] [limit]
+    python benchmarks/vector_costs.py [index] [build] [growth] [exact] [limit]
 
-index   the cell index of photo-sift: bytes, memory, and the time to build it beside Faiss's
+index   the cell index of photo-sift: bytes and memory
+build   the time to build an index beside Faiss's with √n cells and 4 bits for two dimensions
 growth  a query at a recall of 0.95, in a million and in ten million rows
 exact   an exact search of 10,000 rows beside Faiss's flat index
 limit   the share of a query's time that reading its bytes, and its look-ups, would take at the machine's best
@@ -37,10 +38,18 @@ def index() -> None:
     with peak_memory() as peak:
         size = len(build_cells(rows, metric))
     print(f"{size / len(rows):.1f} bytes a row; the process peaks at {peak.gb:.2f} GB beyond mapped files")
-    floats = rows.astype(np.float32)
-    builds = partial(build_cells, rows, metric), partial(faiss_index, floats, "IVF1024,PQ64x4fs,RFlat", False)
-    ours, theirs = np.min([list(map(cpu_seconds, builds)) for _ in range(2)], axis=0)
-    print(f"Built in {ours:.1f} s, {ours / theirs:.2f} of the {theirs:.1f} s of Faiss's IVF1024,PQ64x4fs,RFlat")
+
+
+def build() -> None:
+    for name in ("photo-sift", "tokens", "wide"):
+        job = job_named(name)
+        rows, metric = np.array(job.rows), Metric.named(job.metric)
+        build_cells(rows[:4000], metric)  # loads the kernels
+        form = f"IVF{2 ** round(np.log2(len(rows)) / 2)},PQ{rows.shape[1] // 2}x4fs,RFlat"
+        ours = cpu_seconds(partial(build_cells, rows, metric))
+        points = metric.points(rows).astype(np.float32)
+        theirs = cpu_seconds(partial(faiss_index, points, form, job.metric != "euclidean"))
+        print(f"{name}: built in {ours:.1f} s, {ours / theirs:.2f} of the {theirs:.1f} s of Faiss's {form}", flush=True)
 
 
 def growth() -> None:
@@ -86,6 +95,6 @@ def limit() -> None:
 
 
 if __name__ == "__main__":
-    steps = {step.__name__: step for step in (index, growth, exact, limit)}
+    steps = {step.__name__: step for step in (index, build, growth, exact, limit)}
     for wanted in sys.argv[1:] or steps:
         steps[wanted]()

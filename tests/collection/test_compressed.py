@@ -1,6 +1,7 @@
 """Collections that keep layered codes in place of their vectors."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -122,8 +123,18 @@ def test_the_copy_has_the_live_rows_with_their_ids_and_fields_and_the_source_sta
 def test_queries_unlike_the_rows_are_told_so(small):
     with warnings.catch_warnings(action="error"):
         small[0].search(QUERIES)
-    with pytest.warns(UserWarning, match="unlike the rows"):
+    with pytest.warns(UserWarning, match="of the 10 nearest for such queries"):
         small[0].search(np.full((1, 48), 9) if small[0].info()["metric"] == "euclidean" else unseen_direction())
+
+
+@pytest.mark.parametrize("at_once", [400, 1])
+def test_means_of_rows_are_told_the_recall_that_they_get(tmp_path, at_once):
+    means = sum(np.roll(QUERIES, shift, axis=0) for shift in range(8)) / 8
+    with compressed(tmp_path, ROWS[:6000], bits_per_dimension=2.5) as db:
+        with pytest.warns(UserWarning, match="for such queries") as said:
+            ids = np.vstack([db.search(some)[1] for some in np.split(means, 400 // at_once)])
+        told = float(re.search(r"about ([\d.]+)", str(said[-1].message))[1])
+        assert told == pytest.approx(recall_of(ids, true_distances(means, ROWS[:6000])), abs=3 * NOISE)
 
 
 def unseen_direction():

@@ -13,6 +13,7 @@ from evohash.search.cells import kmeans
 from evohash.search.cells.build import build_cells
 from evohash.search.cells.byte_matrix import ByteMatrix, Room, rounded
 from evohash.search.cells.centres import Centres, _find_nearest
+from evohash.search.cells.codebook import _packed
 from evohash.search.cells.index import CellIndex
 from evohash.search.cells.panels import as_panels, compare
 from evohash.search.cells.products import Multiplier
@@ -214,7 +215,7 @@ def test_flipping_ends_where_no_flip_helps_and_going_uphill_only_gains():
 
 def test_a_learnt_code_beats_the_signs_of_the_dimensions():
     residuals = normal(4000, 32) * np.geomspace(1, 0.1, 32, dtype=np.float32)
-    code, unseen = CodeLearner(residuals[:3000], np.random.default_rng(0)).code(32), residuals[3000:]
+    code, unseen = CodeLearner(residuals[:3000], 32, np.random.default_rng(0)).code(), residuals[3000:]
     plain = ResidualCode(np.diag(np.abs(residuals).mean(axis=0)))
     assert (
         errors(code.signs(unseen).signs, code.decoder, unseen).mean()
@@ -233,7 +234,7 @@ def test_products_of_16_bits_are_close_whatever_the_batch_and_the_scale(shape):
 @pytest.mark.parametrize(("n_bits", "n_bands"), [(20, 1), (96, 3)])
 def test_signs_come_with_what_decoding_them_gives(n_bits, n_bands):
     residuals = normal(500, 70) * np.geomspace(1, 0.01, 70, dtype=np.float32)
-    code = CodeLearner(residuals, np.random.default_rng(0)).code(n_bits, n_bands)
+    code = CodeLearner(residuals, n_bits, np.random.default_rng(0), n_bands=n_bands).code()
     signs, along, squares = code.signs(residuals, 8)
     decoded = (signs @ block_diag(*np.split(code.decoder, n_bands)))[:, :70]
     np.testing.assert_allclose([along, squares], np.vecdot([residuals, decoded], decoded), rtol=2e-3)
@@ -245,6 +246,14 @@ def test_wide_rows_get_bands_unless_few_axes_hold_their_variance(rank, n_bands):
     index = CellIndex(build_cells(rows, metric), rows, metric)
     assert index.book.n_bands == n_bands
     np.testing.assert_array_equal(index.nearest(rows[:20], 1, 0.99, None, len(rows), 1)[1][:, 0], range(20))
+
+
+def test_cells_are_ordered_to_reach_into_few_blocks():
+    counts = np.r_[np.random.default_rng(0).integers(1, 300, 400), 0]
+    order = _packed(counts)
+    assert sorted(order) == list(range(400))
+    ends = counts[order].cumsum()
+    assert (-(-ends // BLOCK) - (ends - counts[order]) // BLOCK).sum() < (-(-counts // BLOCK)).sum() + 400 / 8
 
 
 def test_an_outlier_does_not_inflate_its_cells_spread():

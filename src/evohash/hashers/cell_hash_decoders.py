@@ -110,7 +110,7 @@ def _learn_pattern(deviations: np.ndarray, n_bits: int, n_rows: int, rng: np.ran
     def draw(count: int) -> np.ndarray:
         return rng.standard_normal((count, len(deviations)), np.float32) * deviations.astype(np.float32)
 
-    code = CodeLearner(draw(max(size // 4, 4 * n_bits)), rng).code(n_bits)
+    code = CodeLearner(draw(max(size // 4, 4 * n_bits)), n_bits, rng).code()
     for number in range(_PATTERN_ROUNDS):
         rows = draw(size if number == _PATTERN_ROUNDS - 1 else max(size // 2, 4 * n_bits))
         code = ResidualCode(_regression(code.signs(rows, _PATTERN_UPHILL_FLIPS).signs, rows))

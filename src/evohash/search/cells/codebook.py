@@ -33,6 +33,7 @@ _SAMPLE_VALUES = 2**26
 _CODE_ROWS = 4 * ROUND_ROWS
 _BAND_DIMENSIONS = 256
 _SHARE_IN_ALL_AXES, _SHARE_IN_A_THIRD = 0.85, 0.7  # of the variance, for which one band is worth its cost
+_DUE_SHARES = (0.75, 1)  # of those, after each round of learning the axes
 _LEAST_GAIN_QUANTILE = 0.02
 _CENTRAL_SQUARES = 6  # the most that a central cell's |c|² may be, in units of its median |r|²
 _TABLE_NOISE = 0.06  # of rounding the tables, relative to the sum that they hold
@@ -151,7 +152,7 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
 
     some = learnt[:_CODE_ROWS]
     directions = ComputedRows(lambda numbers: _directions(points(numbers) - centres[cells[numbers]]), some, width)
-    code = _learn_code(CodeLearner(directions, rng, n_jobs), width, n_bits, min(most_bits, MOST_BITS_IN_BANDS))
+    code = _learn_code(directions, n_bits, min(most_bits, MOST_BITS_IN_BANDS), rng, n_jobs)
     decoder = np.vstack(list(map(rounded, np.split(code.decoder, code.n_bands))))
     least_gain = _least_gain(points(held_out if n_held_out else some[:HELD_OUT_ROWS]), centres, code, metric)
     advance(n_rows - n_rows // 2)
@@ -177,15 +178,17 @@ def _packed(counts: np.ndarray) -> list[int]:
     return order
 
 
-def _learn_code(learner: CodeLearner, width: int, n_bits: int, most_bits: int) -> ResidualCode:
+def _learn_code(directions: Rows, n_bits: int, most_bits: int, rng: np.random.Generator, n_jobs: int) -> ResidualCode:
     """Where the variance is spread over all directions, each needs its bit, and one band gains little over several."""
+    learner, width = CodeLearner(directions, n_bits, rng, n_jobs), directions.shape[1]
     n_bands = min(ceil(width / _BAND_DIMENSIONS), most_bits // _BAND_DIMENSIONS)
-    if n_bands > 2:
-        shares = learner.leading_shares(n_bits)
-        if shares[-1] < _SHARE_IN_ALL_AXES or shares[: width // 3][-1] < _SHARE_IN_A_THIRD:
+    for due in _DUE_SHARES if n_bands > 2 else ():
+        learner.approach_axes()
+        shares = learner.leading_shares()
+        if shares[-1] < due * _SHARE_IN_ALL_AXES or shares[: width // 3][-1] < due * _SHARE_IN_A_THIRD:
             own_bits = min(PANEL * ceil(width / n_bands / PANEL), _BAND_DIMENSIONS)
-            return learner.code(n_bands * own_bits, n_bands)
-    return learner.code(n_bits)
+            return CodeLearner(directions, n_bands * own_bits, rng, n_jobs, n_bands).code()
+    return learner.code()
 
 
 def _least_gain(points: np.ndarray, centres: np.ndarray, code: ResidualCode, metric: Metric) -> float:

@@ -31,14 +31,20 @@ class Multiplier:
 
 def _copies(rows: np.ndarray, multiple: int) -> tuple[np.ndarray, np.ndarray]:
     """int16 of an even width, and the worth of 1 in each line: a power of two, so that signs stay exact."""
-    (count, width), rows = rows.shape, np.asarray(rows, np.float32)
+    (count, width), rows = rows.shape, np.require(rows, np.float32, ["C", "W", "E"])
     copies = np.zeros((count + -count % multiple, width + width % 2), np.int16)
-    lengths = np.sqrt(np.vecdot(rows, rows))
-    steps = np.ones(len(copies), np.float32)
+    lengths, steps = np.sqrt(np.vecdot(rows, rows)), np.ones(len(copies), np.float32)
     steps[:count] = np.ldexp(np.float32(1), np.frexp(1.001 * lengths + 1e-18)[1] - _LENGTH_BITS)
-    scaled = rows * (1 / steps[:count, None])
-    copies[:count, :width] = np.rint(scaled, out=scaled)
+    _round(rows, steps, copies)
     return copies, steps
+
+
+@bare_kernel
+def _round(rows: np.ndarray, steps: np.ndarray, copies: np.ndarray) -> None:
+    for number in range(len(rows)):
+        row, copy, per_step = rows[number], copies[number], np.float32(1) / steps[number]
+        for column in range(len(row)):
+            copy[column] = np.int32(np.rint(row[column] * per_step))
 
 
 @bare_kernel

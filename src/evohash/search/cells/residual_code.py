@@ -3,7 +3,6 @@
 W may have a part for each of some *bands* of the dimensions, so that its size and its cost grow only as they do.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from functools import reduce
 from math import ceil
@@ -47,8 +46,8 @@ class _Band:
 
     def signs(self, residuals: np.ndarray, uphill_flips: int) -> Signs:
         projected = self.projected(residuals)
-        signs, pulls = signs_of(self._guessed(projected)), projected.copy()
-        pulls -= self._pulled(signs)
+        pulls = self._pulled(signs := signs_of(self._guessed(projected)))
+        np.subtract(projected, pulls, out=pulls)
         errors = -np.vecdot(signs, projected) - np.vecdot(signs, pulls)  # less |r|²
         errors += flip_signs(signs, pulls, self._gram, uphill_flips, aligned((3, len(self._gram)), np.float32))
         along = np.vecdot(signs, projected)
@@ -87,42 +86,42 @@ def signs_of(values: np.ndarray) -> np.ndarray:
 class CodeLearner:
     """It learns from float32 residuals in random order. Each round takes fresh ones while they last."""
 
-    def __init__(self, shuffled: Rows, rng: np.random.Generator, n_jobs: int | None = 1) -> None:
-        self._rows, self._rng, self._n_jobs = shuffled, rng, n_jobs
-        self._size, self._rounds = min(len(shuffled), ROUND_ROWS), itertools.count()
-        self._axes: dict[tuple[int, int], np.ndarray] = {}
+    def __init__(
+        self, shuffled: Rows, n_bits: int, rng: np.random.Generator, n_jobs: int | None = 1, n_bands: int = 1
+    ) -> None:
+        self._rows, self._rng, self._n_jobs, self._n_bits = shuffled, rng, n_jobs, n_bits // n_bands
+        self._size, self._next = min(len(shuffled), ROUND_ROWS // min(n_bands, 2)), 0  # bands have less to learn
+        width, self._axis_rounds = ceil(shuffled.shape[1] / n_bands), 0
+        self._axes = rng.standard_normal((n_bands, width, min(ceil(_AXES_A_BIT * self._n_bits), width)), np.float32)
 
-    def _total(self, term: Callable[[int, np.ndarray], np.ndarray], n_bands: int, size: int = ROUND_ROWS) -> np.ndarray:
-        """For each band, the sum of term(band, rows) over the next round."""
-        numbers = (self._size * next(self._rounds) + np.arange(min(size, self._size))) % len(self._rows)
+    def _total(self, term: Callable[[int, np.ndarray], np.ndarray], size: int) -> np.ndarray:
+        """For each band, the sum of term(band, rows) over so many rows."""
+        numbers, self._next = (self._next + np.arange(size)) % len(self._rows), self._next + size
 
         def terms(span: slice) -> np.ndarray:
-            return np.stack([term(*each) for each in enumerate(in_bands(self._rows[numbers[span]], n_bands))])
+            return np.stack([term(*each) for each in enumerate(in_bands(self._rows[numbers[span]], len(self._axes)))])
 
-        return reduce(np.add, thread_imap(terms, spans(len(numbers), _BLOCK_ROWS), self._n_jobs))
+        return reduce(np.add, thread_imap(terms, spans(size, _BLOCK_ROWS), self._n_jobs))
 
-    def _leading_axes(self, n_bits: int, n_bands: int) -> np.ndarray:
-        """(bands, dimensions of a band, axes): about the principal ones, of which a code has fewer than bits."""
-        if (n_bits, n_bands) not in self._axes:
-            width = ceil(self._rows.shape[1] / n_bands)
-            n_axes = min(ceil(_AXES_A_BIT * n_bits / n_bands), width)
-            axes = self._rng.standard_normal((n_bands, width, n_axes), np.float32)
-            for _ in range(_AXIS_ROUNDS):
-                axes = np.linalg.qr(self._total(lambda band, rows, axes=axes: rows.T @ (rows @ axes[band]), n_bands))[0]
-            self._axes[n_bits, n_bands] = axes
-        return self._axes[n_bits, n_bands]
+    def approach_axes(self) -> None:
+        """Turn the axes that the code starts from towards the principal ones."""
+        along = [Multiplier(own.T) for own in self._axes]
+        self._axes = np.linalg.qr(self._total(lambda band, rows: rows.T @ along[band](rows), self._size))[0]
+        self._axis_rounds += 1
 
-    def leading_shares(self, n_bits: int) -> np.ndarray:
-        """The share of the variance in the first of the axes that one band would start from, in the first two, ..."""
-        axes = self._leading_axes(n_bits, 1)[0]
-        squares = self._total(lambda _, rows: np.square(np.hstack([rows @ axes, rows])).sum(axis=0), 1, _BLOCK_ROWS)[0]
+    def leading_shares(self) -> np.ndarray:
+        """The share of the first band's variance in its first axis, in its first two, and so on."""
+        axes, size = self._axes[0], min(self._size, _BLOCK_ROWS)
+        squares = self._total(lambda _, rows: np.square(np.hstack([rows @ axes, rows])).sum(axis=0), size)[0]
         return (squares[: axes.shape[1]].cumsum() + 1e-30) / (squares[axes.shape[1] :].sum() + 1e-30)
 
-    def code(self, n_bits: int, n_bands: int = 1) -> ResidualCode:
+    def code(self) -> ResidualCode:
         """From the signs of the leading axes, turned at random, least squares for W alternates with flipping bits."""
-        axes, own_bits = self._leading_axes(n_bits, n_bands), n_bits // n_bands
-        turn = np.linalg.qr(self._rng.standard_normal((own_bits, axes.shape[2]), np.float32))[0]
-        directions, bands = [Multiplier(turn @ own.T) for own in axes], list[_Band]()
+        while self._axis_rounds < _AXIS_ROUNDS:
+            self.approach_axes()
+        n_bits = self._n_bits
+        turn = np.linalg.qr(self._rng.standard_normal((n_bits, self._axes.shape[2]), np.float32))[0]
+        directions, bands = [Multiplier(turn @ own.T) for own in self._axes], list[_Band]()
 
         def products(band: int, rows: np.ndarray) -> np.ndarray:
             signs = bands[band].signs(rows, 0).signs if bands else signs_of(directions[band](rows))
@@ -131,9 +130,9 @@ class CodeLearner:
         sums, decoders = np.zeros((), np.float32), list[np.ndarray]()
         for kept in _KEPT_SUMS:
             bands[:] = map(_Band, decoders)
-            sums = kept * (self._size < len(self._rows)) * sums + self._total(products, n_bands)
-            decoders = [_inverse_with_ridge(own[:, :own_bits], _DECODER_RIDGE) @ own[:, own_bits:] for own in sums]
-        return ResidualCode(np.vstack(decoders), n_bands)
+            sums = kept * (self._size < len(self._rows)) * sums + self._total(products, self._size)
+            decoders = [_inverse_with_ridge(own[:, :n_bits], _DECODER_RIDGE) @ own[:, n_bits:] for own in sums]
+        return ResidualCode(np.vstack(decoders), len(decoders))
 
 
 def _inverse_with_ridge(gram: np.ndarray, share: float) -> np.ndarray:
