@@ -120,11 +120,20 @@ def test_the_copy_has_the_live_rows_with_their_ids_and_fields_and_the_source_sta
         assert before == {name: (db.path / name).read_bytes() for name in before}
 
 
-def test_queries_unlike_the_rows_are_told_so(small):
-    with warnings.catch_warnings(action="error"):
-        small[0].search(QUERIES)
-    with pytest.warns(UserWarning, match="of the 10 nearest for such queries"):
-        small[0].search(np.full((1, 48), 9) if small[0].info()["metric"] == "euclidean" else unseen_direction())
+def test_queries_like_the_rows_get_no_warning(small):
+    with Collection.open(small[0].path) as db, warnings.catch_warnings(action="error"):
+        for queries in (QUERIES, *QUERIES[:100]):
+            db.search(queries)
+
+
+@pytest.mark.parametrize("metric", ["cosine", "dot"])
+def test_one_query_that_the_codes_cannot_serve_is_told_so(tmp_path, metric):
+    rng, sizes = np.random.default_rng(0), np.r_[np.ones(8), np.full(40, 0.005)]
+    with (
+        compressed(tmp_path, rng.normal(size=(4000, 48)) * sizes, metric, recall=0.9) as db,
+        pytest.warns(UserWarning, match="of the 10 nearest for such queries"),
+    ):
+        db.search(rng.normal(size=48) * (sizes < 1))
 
 
 @pytest.mark.parametrize("at_once", [400, 1])
@@ -135,10 +144,6 @@ def test_means_of_rows_are_told_the_recall_that_they_get(tmp_path, at_once):
             ids = np.vstack([db.search(some)[1] for some in np.split(means, 400 // at_once)])
         told = float(re.search(r"about ([\d.]+)", str(said[-1].message))[1])
         assert told == pytest.approx(recall_of(ids, true_distances(means, ROWS[:6000])), abs=3 * NOISE)
-
-
-def unseen_direction():
-    return np.linalg.svd(ROWS[:6000], full_matrices=False)[2][-1:]
 
 
 def test_real_queries_set_the_bits_and_where_they_go(tmp_path):

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from evohash.runtime.jit import kernel
+from evohash.runtime.jit import bare_kernel
 from evohash.runtime.threads import spans, thread_imap, thread_map
 from evohash.search.cells.centres import Centres
 from evohash.search.cells.space import block_rows
@@ -62,7 +62,7 @@ def _weights(cells: np.ndarray, squares: np.ndarray, counts: np.ndarray) -> np.n
     return np.divide(limits, squares, out=np.ones(len(cells)), where=squares > limits)
 
 
-@kernel
+@bare_kernel
 def _add_points(points: np.ndarray, cells: np.ndarray, weights: np.ndarray, sums: np.ndarray) -> None:
     for point in range(len(points)):
         cell, weight = cells[point], weights[point]
