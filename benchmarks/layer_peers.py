@@ -16,15 +16,11 @@ import numpy as np
 import rabitqlib
 import turbovec
 from faiss.contrib.ivf_tools import search_preassigned
+from vector_peers import K, Search, within_tables
 
 from evohash.search.cells.codebook import cell_count
 
-K = 10
 TRAINING_ROWS, LLOYD_ROUNDS = 30_000, 12
-
-faiss.omp_set_num_threads(1)
-
-Search = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass
@@ -106,7 +102,7 @@ class Peers:
 
         def at(n_cells: int) -> Search:
             index.nprobe = n_cells
-            return lambda queries: whole.search(queries, K)[1]
+            return within_tables(whole, n_cells)
 
         def best(queries: np.ndarray, near: np.ndarray) -> np.ndarray:
             if "fs" in form:

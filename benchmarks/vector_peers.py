@@ -56,6 +56,18 @@ def faiss_index(rows: np.ndarray, form: str, by_product: bool) -> faiss.Index:
     return index
 
 
+def within_tables(index: faiss.Index, breadth: int) -> Search:
+    """Faiss's RaBitQ crashes once a batch's look-up tables pass 2 GB."""
+    most = 2**30 // (4 * index.d * breadth)
+
+    def search(queries: np.ndarray) -> np.ndarray:
+        if len(queries) <= most:
+            return index.search(queries, K)[1]
+        return np.vstack([index.search(queries[start : start + most], K)[1] for start in range(0, len(queries), most)])
+
+    return search
+
+
 def _faiss(name: str, rows: np.ndarray, by_product: bool, form: str, flat: faiss.Index) -> Peer:
     path, seconds = _built(
         f"{name}-{form}", lambda path: faiss.write_index(faiss_index(rows, form, by_product), str(path))
@@ -65,7 +77,7 @@ def _faiss(name: str, rows: np.ndarray, by_product: bool, form: str, flat: faiss
 
     def at(breadth: int, depth: int) -> Search:
         inverted.nprobe, index.k_factor = breadth, depth / K
-        return lambda queries: index.search(queries, K)[1]
+        return within_tables(index, breadth) if "RaBitQ" in form else lambda queries: index.search(queries, K)[1]
 
     return Peer("Faiss", f"{form},RFlat", seconds, at, range(1, inverted.nlist + 1))
 

@@ -113,7 +113,7 @@ class _RecordModel(models.PrimitiveModel):
 class _Fields(AttributeTemplate):
     key = _RecordType
 
-    def generic_resolve(self, record: Any, name: str) -> Any:
+    def generic_resolve(self, record: Any, name: str) -> Any:  # type: ignore[override]
         return _layout(record.record)[0].get(name, (0, None))[1]
 
 

@@ -37,8 +37,8 @@ class ByteMatrix(Record):
         entries, scales = np.zeros((PANEL * n_panels, 2 * n_pairs), np.int8), np.zeros(width + band, np.float32)
         steps = np.zeros(len(entries), np.float32)
         for first in set(firsts.tolist()):
-            own = np.flatnonzero(firsts == first)
-            own = slice(PANEL * own[0], min(PANEL * own[-1] + PANEL, count))
+            its_panels = np.flatnonzero(firsts == first)
+            own = slice(PANEL * its_panels[0], min(PANEL * its_panels[-1] + PANEL, count))
             entries[own, :band], steps[own], scales[first : first + band] = _in_bytes(vectors[own])
         panels = aligned((n_panels, n_pairs, 2 * PANEL), np.int8)
         panels.view(np.int16)[:] = entries.view(np.int16).reshape(n_panels, PANEL, n_pairs).transpose(0, 2, 1)
@@ -104,7 +104,7 @@ def add_products(matrix: ByteMatrix, room: Room, points: np.ndarray, out: np.nda
 
 
 @callee
-def _copy(point: np.ndarray, scales: np.ndarray, scaled: np.ndarray, copy: np.ndarray, of_rest: bool) -> float:
+def _copy(point: np.ndarray, scales: np.ndarray, scaled: np.ndarray, copy: np.ndarray, of_rest: bool) -> np.float32:
     for column in range(len(scaled)):
         scaled[column] = point[column] * scales[column]
     step = np.float32(0)

@@ -26,7 +26,7 @@ from evohash.simd.distances import inner_products, squared_gap
 from evohash.simd.words import with_last_bits
 from evohash.vectors.metric import DOT, EUCLIDEAN
 
-FAR = np.float32(3e38)
+FAR = 3e38  # still finite in float32
 
 _SHARED_NOISE = 0.03  # the squared error of rounded tables, relative to that of the code
 _LEAST_KEY = np.float32(1e-36)
@@ -124,7 +124,7 @@ def enter_cell(book: Book, batch: Batch, query: Query, cell: int, rough_gap: flo
     gap = rough_gap if is_central else exact_gap(book.centres, query.point, cell)
     (share, squared), worth = beyond_centre(book, cell, gap), query.worth
     if is_central:
-        squared += _SHARED_NOISE * share**2 * book.centre_squares[cell]
+        squared += _SHARED_NOISE * share * share * book.centre_squares[cell]
     else:
         worth = _fill_tables(query, book.projected_centres[cell], share, terms, batch.tables)
     terms[0], terms[1] = gap, -2 * share if book.opcode == DOT else 1.0

@@ -54,7 +54,7 @@ def _plan_round(index: Index, batch: Batch, number: int, rule: Rule, trace: np.n
     keys, least_keys = query.keys, query.least_gaps
     (unit, least_rows), limit = _take_stock(index, query, batch.k, rule), np.exp(rule.log_effort)
     # Where the rows around a query are shut out, its neighbours are far, and spread over many more cells.
-    limit *= max(1.0, rule.allowed_share * query.n_near / max(query.n_near_allowed, 1)) ** 2
+    limit *= max(1.0, rule.allowed_share * query.n_near / max(query.n_near_allowed, 1)) ** 2.0
     if number and query.scanned * len(keys) > _CELLS_BEFORE_FETCHING * index.n_slots:
         for cell in range(0, len(keys), 16):  # the other queries have pushed them out of the cache
             prefetch(keys, cell)
@@ -63,7 +63,7 @@ def _plan_round(index: Index, batch: Batch, number: int, rule: Rule, trace: np.n
     enough, goes_on = max(_GROWTH * scanned, _FIRST_ROWS + 2 * batch.k), True
     while scanned < enough:
         key = least(least_keys, 0, len(least_keys))
-        effort = (scanned >= least_rows) * scanned * (np.float64(key) ** 2) ** 2 * per_unit
+        effort = (scanned >= least_rows) * scanned * (np.float64(key) ** 2.0) ** 2.0 * per_unit
         cell = last_bits(key, index.book.cell_mask)
         if not key < np.inf or effort > limit or (len(trace) and not _record(trace[number], cell, effort)):
             goes_on = False

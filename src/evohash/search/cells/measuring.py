@@ -27,7 +27,7 @@ def set_bound(opcode: int, query: Query) -> None:
         query.bound = worst * query.factor + 1e-6 * abs(worst * query.factor)
     else:
         gap = np.sqrt(2 * worst) if opcode == COSINE else worst
-        query.bound = min((gap * query.factor * (1 + 1e-5) + query.slack) ** 2, np.float64(FAR))
+        query.bound = min((gap * query.factor * (1 + 1e-5) + query.slack) ** 2.0, FAR)
 
 
 @callee

@@ -111,7 +111,7 @@ class Stored(Record):
     """Some rows' vectors or second layers as bytes and, if that is their type, as float32."""
 
     end_row: int
-    raw: Bytes2
+    raw: Annotated[np.ndarray, types.Array(types.uint8, 2, "C", readonly=True)]
     floats: Floats2
     row_type: int
 
@@ -139,7 +139,8 @@ class Index(Record):
     @cached
     def shape(self) -> Shape:
         capacity = _LEAST_CAPACITY * -(-int(self.sizes.max()) // _LEAST_CAPACITY)
-        return Shape(*self.book.projected_centres.shape, len(self.book.origin), self.book.n_axes, capacity)
+        n_cells, n_bits = self.book.projected_centres.shape
+        return Shape(n_cells, n_bits, len(self.book.origin), self.book.n_axes, capacity)
 
     @classmethod
     def of(cls, book: Book, parts: Sequence[tuple[Slots, int]], vectors: Sequence[np.ndarray]) -> "Index":
@@ -239,6 +240,8 @@ class Batch(Record):
     places: Ints1
     fetching: Fetching
 
+    shape = Shape(0, 0, 0, 0, 0)
+
     @staticmethod
     def bytes_for_a_query(shape: Shape, k: int) -> int:
         return 8 * shape.capacity + 16 * k + 32 * shape.n_cells + 12 * shape.width + 8 * shape.n_bits + 4 * shape.n_axes
@@ -280,5 +283,5 @@ class Batch(Record):
             fetching=Fetching(rounds=np.zeros(n_cells, np.int64), cells=np.empty(n_cells + 1, np.int64)),
             places=np.empty(n_cells + 2, np.int64),
         )
-        batch.shape = index.shape  # type: ignore[attr-defined]
+        batch.shape = index.shape
         return batch

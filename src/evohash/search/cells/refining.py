@@ -56,7 +56,7 @@ def refined_distance(book: Book, query: Query, part: Part, slot: int, cell: int,
     estimate = gap - 2 * (second.shrink * gain * first + bar * np.float64(rest))
     if book.opcode == DOT:
         return (estimate - 2 * share * offset) / query.factor if query.factor > 0 else 0.0
-    squared = max(estimate + offset, 0.0) * (1 / query.factor) ** 2
+    squared = max(estimate + offset, 0.0) * (1 / query.factor) ** 2.0
     if book.opcode == COSINE:
         return 1.0 if query.is_zero else min(squared / 2, 2.0)
     return np.sqrt(squared)

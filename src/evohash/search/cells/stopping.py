@@ -17,7 +17,7 @@ NO_LIMIT = 700.0  # a logarithm whose number is still finite
 # Remoteness is 0 at the usual k-th distance and 1 at the rare one.
 _REMOTE, _FOREIGN, _CROWDED, _MOST_CROWDED = 1.5, 5.5, -1.5, -4.5
 _REMOTE_WEIGHT, _CROWDED_WEIGHT = 1.5, 0.35
-_HOLLOW, _HOLLOW_POWER = 1.5, 3  # the k-th distance over the nearest centre's, both squared
+_HOLLOW, _HOLLOW_POWER = 1.5, 3.0  # the k-th distance over the nearest centre's, both squared
 
 # Errors to add. No query that we tried needed more than two in all, and each costs several times the rows measured.
 _ERRORS_IF_STRANGE, _ERRORS_PER_UNDESCRIBED, _ERRORS_IF_CROWDED, _MOST_ADDED_ERRORS = 1.0, 4.0, 0.5, 3.0
@@ -65,7 +65,7 @@ def effort_unit(opcode: int, rule: Rule, bound: float, first_gap: float, latenes
     # A mean of rows is near many centres and far from their rows, so their gaps say little.
     unit *= _between(bound / (_HOLLOW * first_gap + 1e-200), 1.0, np.e) ** _HOLLOW_POWER
     # Nor do they where rows lie close together, far from any centre.
-    return unit * (bound * max(bound, first_gap / 2)) ** 2
+    return unit * (bound * max(bound, first_gap / 2)) ** 2.0
 
 
 @callee
