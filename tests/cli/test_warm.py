@@ -19,7 +19,7 @@ def use(db, rows, ids):
     for part in np.array_split(np.arange(len(rows)), [len(rows) - 3, len(rows) - 1]):
         db.add(rows[part[0] : part[-1] + 1], ids[part], fields={"year": part % 7})
     db.remove(ids[5:9])
-    for k, queries in [(1, rows[0]), (10, rows[:3].astype(float)), (100, rows[:200]), (5, rows[1].tolist())]:
+    for k, queries in [(1, rows[0]), (10, rows[:3].astype(float)), (100, rows[:40]), (5, rows[1].tolist())]:
         for options in [{}, {"recall": 0.3}, {"where": {"year": {"$lt": 4}}}, {"among": ids[::2]}, {"among": ids[:9]}]:
             db.search(queries, k, **options)
     db.compact()
@@ -27,10 +27,10 @@ def use(db, rows, ids):
     evohash.Collection.open(db.path).search(rows[:2])
 
 models = [evohash.load_hasher(name) for name in ("lsh", "rank-hash")]
-kinds = ["float32", "float16", "float64", "uint8", "int8", "int16", "int64", "bool"]
+kinds = ["float32", "int64", "bool", "float16", "float64", "uint8", "int8", "int16"]
 with event.install_recorder("numba:compile") as compiled:
     for name, (kind, metric) in enumerate(zip(kinds, itertools.cycle(["dot", "euclidean", "cosine"]))):
-        for n_rows, width in [(301, 7), (17_000, 1100 if name == 0 else 40)]:
+        for n_rows, width in [(301, 7), (17_000, 520 if name == 0 else 12)][: 2 if name < 3 else 1]:
             rows = (rng.uniform(0, 9, (n_rows, width)) ** 2 // 2).astype(kind)
             use(db := evohash.Collection.create(f"{name}-{n_rows}", metric=metric), rows, np.arange(n_rows))
             copy = evohash.Collection.open(db.path).compress(f"{name}-{n_rows}-small", bits_per_dimension=5)

@@ -58,6 +58,8 @@ def _use_collections(folder: Path) -> Iterator[None]:
     rows, ids = rows[:_FEW_ROWS].astype(np.float32), np.arange(_FEW_ROWS)
     for method in _METHODS:
         hasher = evohash.make_hasher(method, n_bits=16, random_state=0).fit(rows)
+        for dtype in _TYPES:
+            hasher.transform(rows.astype(dtype))
         with evohash.Collection.create(folder / method, hasher) as db:
             _add_and_search(db, rows, ids)
             for rank in ("hamming", "asymmetric"):
@@ -79,7 +81,7 @@ def _add_and_search(db: "evohash.Collection", rows: Any, ids: Any) -> None:
         for queries in (rows[0], rows[:20]):
             db.search(queries)
             db.search(queries, where={"even": True})
-            db.search(queries, among=ids[:30])
+            db.search(queries, among=ids[::2])
         if not db.info()["bits_per_dimension"]:
             db.search(rows[:20], recall=1)
     db.get(ids[2:4])
