@@ -57,6 +57,16 @@ def test_workers_encode_and_search_as_one_machine_does(cluster, tmp_path, hasher
             np.testing.assert_equal(db.search(digits[0][:30], k=25, client=cluster.client, **options), expected)
 
 
+def test_workers_search_later_rows_with_their_index_as_one_machine_does(cluster, tmp_path):
+    queries, rows = np.split(clustered(18_100), [100])
+    with Collection.create(tmp_path) as db:
+        for part in np.split(rows, [17_000, 17_003]):
+            db.add(part)
+        db.remove(range(1, 18_000, 7))
+        assert len(snapshot_of(db).runs) == 1
+        np.testing.assert_equal(db.search(queries, recall=0.7, client=cluster.client), db.search(queries, recall=0.7))
+
+
 def test_workers_probe_the_cells_of_cell_hash_as_one_machine_does(cluster, tmp_path):
     queries, rows = np.split(clustered(9000, 12), [50])
     np.save(tmp_path / "rows.npy", rows)

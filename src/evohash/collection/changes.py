@@ -76,6 +76,8 @@ def add_rows(
     if workers:
         table = (files := SharedFiles.of(X, workers)).read()
         X, ids = named_rows(table), table.ids if ids is None else ids
+    new_ids: Ids
+    replaced: np.ndarray
     given, values = None if ids is None else ordered_ids(ids), None
 
     def put(state: Snapshot, catalog: Catalog) -> Manifest:

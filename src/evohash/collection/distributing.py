@@ -82,8 +82,13 @@ def search_on_workers(
     workers: Executor, state: Snapshot, rows: Selection, prepare: Preparer, X: np.ndarray, k: int, recall: float | None
 ) -> Hits:
     """A task searches one run of segments for some of the queries. Together they find what a local search does."""
+    entries = {id(segment): segment.entry for segment in state.segments}
     shares = [
-        ([each.entry for each in run.members or [run]], own.offset, None if own.mask is None else np.packbits(own.mask))
+        (
+            [entries[id(each)] for each in run.members or [run]],
+            own.offset,
+            None if own.mask is None else np.packbits(own.mask),
+        )
         for run, own in rows.with_rows
     ]
     blocks = np.array_split(X, min(len(X), ceil(workers.count_threads() / len(shares))))

@@ -44,6 +44,9 @@ def nearest_first(distances: np.ndarray, positions: np.ndarray, k: int) -> Hits:
         order = distances.argsort(axis=1, kind="stable")
     else:  # several times as quick: sort by the distances' ranks, with the column in the lower bits
         order = distances.argsort(axis=1)
+        places = order[:, : k + 1] + lines * distances.shape[1]
+        if ((first := distances.take(places))[:, 1:] != first[:, :-1]).all():  # no ties to settle
+            return first[:, :k].copy(), positions.take(places[:, :k])
         ordered = np.take_along_axis(distances, order, 1)
         order[:, 1:] |= np.cumsum(ordered[:, 1:] != ordered[:, :-1], axis=1) << 32
         order.sort(axis=1)

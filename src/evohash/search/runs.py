@@ -13,7 +13,6 @@ import numpy as np
 from evohash.runtime.locks import cached
 from evohash.search.cells.index import CellScan
 from evohash.search.cells.slots import Slots
-from evohash.search.layers.rows import LayerScan
 from evohash.search.segments import Segment
 
 _OWN_PART_ROWS_PER_CELL = 64  # a part costs a block for each cell that a query visits, however few rows it has there
@@ -41,13 +40,13 @@ class Run(Segment):
         self._n_values, self._n_calls = sum(prod(each.vectors.shape) for each in members), 0
 
     @cached
-    def scan(self) -> CellScan | None:  # type: ignore[override]
+    def scan(self) -> CellScan | None:
         if self.has_floats:
             founder = self.members[0].scan
             stored = [each.scattered for each in self.members]
             return founder and CellScan(founder.book, self._parts(founder.slots), stored, *founder.measured)
         layers = [each.vectors for each in self.members]
-        return LayerScan(*layers, parts=self._parts(layers[0].slots))
+        return layers[0].scan_with(layers[1:], self._parts(layers[0].slots))
 
     def _parts(self, first_slots: Slots) -> list[tuple[Slots, int]]:
         """The members' own slots as long as they are large, then all later rows in one part, or two."""
@@ -107,7 +106,7 @@ def grouped(segments: Sequence[Segment]) -> list[list[Segment]]:
 
 def runs_of(segments: Sequence[Segment], kept: dict[int, list[LaidOut]]) -> list[Segment]:
     """All rows in order; a segment may stand for itself. Keep `kept` for as long as positions hold."""
-    runs, start, used = [], 0, {}
+    runs, start, used = [], 0, dict[int, list[LaidOut]]()
     for group in grouped(segments):
         runs.append(Run(group, used.setdefault(start, kept.get(start, []))) if len(group) > 1 else group[0])
         start += len(runs[-1])

@@ -23,7 +23,7 @@ from evohash.collection.storage.parts import FILE_NAME, Part
 SECONDS = 0.001
 _LOCAL_SECONDS = 1.0
 _LOCAL = {0xEF53, 0x58465342, 0x9123683E, 0x2FC12FC1, 0x794C7630, 0x01021994}  # ext4, XFS, Btrfs, ZFS, overlay, tmpfs
-_MOST_FILES = 32  # each takes a descriptor
+_MOST_FILES = 48  # each takes a descriptor
 _STATUS_BYTES = 256  # more than any system's `struct stat`
 _ZERO = ctypes.c_int64(0)
 

@@ -110,6 +110,9 @@ class LayeredRows(IndexedRows):
     def scan(self) -> "LayerScan":
         return LayerScan(self)
 
+    def scan_with(self, others: Sequence["LayeredRows"], parts: Sequence[tuple[Slots, int]]) -> "LayerScan":
+        return LayerScan(self, *others, parts=parts)
+
 
 class LayerScan(CellScan):
     book: LayerCodebook
