@@ -45,52 +45,55 @@ def microseconds(search: Search, queries: np.ndarray, mode: str) -> float:
 
 
 class Tuner:
-    """Finds a peer's settings. Recalls are remembered beside the peers' indexes, if those are kept."""
+    """Finds a peer's settings. Its trials are remembered beside the peers' indexes, if those are kept."""
 
     def __init__(self, name: str, job: Job, queries: np.ndarray) -> None:
         self.job, self.queries, folder = job, queries, os.environ.get("EVOHASH_BENCH_MODELS")
-        self.file = Path(folder, f"{name}-recalls.json") if folder else None
+        self.file = Path(folder, f"{name}-settings.json") if folder else None
         self.known = json.loads(self.file.read_text()) if self.file and self.file.exists() else {}
 
-    def _recall(self, peer: Peer, breadth: int, depth: int, count: int) -> float:
-        label = f"{peer.form}, {breadth} wide, {depth} deep" + f", {count} queries" * (count < len(self.queries))
-        if label not in self.known:
-            self.known[label] = self.job.recall(peer.at(breadth, depth)(self.queries[:count]))
+    def _tried(self, peer: Peer, breadth: int, depth: int, count: int) -> list[float]:
+        """The recall of so many queries, and microseconds for each."""
+        if (label := f"{peer.form}, {breadth} wide, {depth} deep, {count} queries") not in self.known:
+            start, ids = time.process_time(), peer.at(breadth, depth)(self.queries[:count])
+            taken = 1e6 * (time.process_time() - start) / count
+            self.known[label] = [self.job.recall(ids), taken]
             if self.file:
                 self.file.write_text(json.dumps(self.known))
         return self.known[label]
 
-    def _narrowest(self, peer: Peer, depth: int, recall: float) -> Setting | None:
-        """To within 4%. A few queries settle the breadths that are far off."""
+    def _narrowest(self, peer: Peer, depth: int, recall: float, too_slow: float) -> tuple[Setting, float] | None:
+        """To within 4%, with its time. A few queries settle the breadths that are far off."""
         breadths = np.unique(np.geomspace(peer.breadths[0], peer.breadths[-1], 200).round().astype(int)).tolist()
 
-        def suffices(breadth: int) -> bool:
-            rough = self._recall(peer, breadth, depth, FEW_QUERIES)
-            if rough < recall - 4 * sqrt(2 * (1 - recall) / (K * FEW_QUERIES)):
-                return False
-            return self._recall(peer, breadth, depth, len(self.queries)) >= recall
+        def is_enough(breadth: int) -> bool:
+            rough, taken = self._tried(peer, breadth, depth, FEW_QUERIES)
+            if taken > too_slow or rough < recall - 4 * sqrt(2 * (1 - recall) / (K * FEW_QUERIES)):
+                return taken > too_slow
+            return self._tried(peer, breadth, depth, len(self.queries))[0] >= recall
 
         for low, high in pairwise([*range(0, len(breadths) - 1, 16), len(breadths) - 1]):  # wide searches are slow
-            if suffices(breadths[high]):
-                breadth = breadths[bisect_left(breadths, True, low, high, key=suffices)]
-                label, found = f"{peer.form}, {breadth} wide, {depth} deep", (peer, breadth, depth, len(self.queries))
-                return Setting(peer.library, label, self._recall(*found), partial(peer.at, breadth, depth))
+            if is_enough(breadths[high]):
+                breadth = breadths[bisect_left(breadths, True, low, high, key=is_enough)]
+                if (taken := self._tried(peer, breadth, depth, FEW_QUERIES)[1]) > too_slow:
+                    return None
+                label = f"{peer.form}, {breadth} wide, {depth} deep"
+                found = self._tried(peer, breadth, depth, len(self.queries))[0]
+                return Setting(peer.library, label, found, partial(peer.at, breadth, depth)), taken
         return None
 
-    def reaching(self, peer: Peer, recall: float) -> list[Setting]:
-        """From a middle depth up, then down, each for as long as the time does not rise by a tenth."""
-        middle, times = len(peer.depths) // 2, dict[Setting, float]()
-        for depths in (peer.depths[middle:], peer.depths[:middle][::-1]):
-            for depth in depths:
-                if not (setting := self._narrowest(peer, depth, recall)):
-                    if times:
+    def reaching(self, forms: list[Peer], recall: float) -> list[Setting]:
+        """Each form from a middle depth up, then down, while it is not far behind its library's quickest."""
+        times: dict[Setting, float] = {}
+        for peer in forms:
+            middle, own = len(peer.depths) // 2, np.inf
+            for depths in (peer.depths[middle:], peer.depths[:middle][::-1]):
+                for depth in depths:
+                    best = min((times[each] for each in times if each.library == peer.library), default=np.inf)
+                    if found := self._narrowest(peer, depth, recall, min(1.6 * best, 1.15 * own)):
+                        times[found[0]], own = found[1], min(own, found[1])
+                    elif own < np.inf or depth < peer.depths[middle]:
                         break
-                    continue
-                times[setting] = microseconds(setting.prepare(), self.queries[:FEW_QUERIES], MODES[0])
-                if times[setting] > 1.1 * min(times.values()):
-                    break
-            if not times:
-                break
         return list(times)
 
 
@@ -118,7 +121,7 @@ def compare(name: str) -> dict[str, dict[str, list[tuple[float, float]]]]:
         for asked in recalls:
             search = partial(db.search, k=K, recall=asked)
             ours = Setting("evohash", f"recall={asked}", job.recall(search(queries)[1]), lambda search=search: search)
-            groups.append([ours, *(setting for peer in forms for setting in tuner.reaching(peer, ours.recall))])
+            groups.append([ours, *tuner.reaching(forms, ours.recall)])
         for mode in MODES:
             finalists = [quickest(group, best_times(group, queries[:FEW_QUERIES], mode, 1), 2) for group in groups]
             times = best_times([each for group in finalists for each in group], queries, mode, 3)
