@@ -103,8 +103,8 @@ def _check(state: Snapshot, among: Selection, queries: np.ndarray) -> None:
     luck = (0.13 + 1.5 * (1 - stated)) / len(queries) + 0.03 / sqrt(len(queries))  # one hard query says little
     if 1 - found > max(1 - stated + _LEAST_SHORTFALL, _LEAST_MISSES * (1 - stated)) + luck:
         note(
-            f"{state.folder} can find at best about {found:.2f} of the 10 nearest for such queries, not the {stated:.2f} "
-            "that it states. Compress the vectors anew with a sample of these queries."
+            f"{state.folder} can find at best about {found:.2f} of the 10 nearest for such queries, not the "
+            f"{stated:.2f} that it states. Compress the vectors anew with a sample of these queries."
         )
 
 
