@@ -167,7 +167,7 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
 def _packed(counts: np.ndarray) -> list[int]:
     """The cells that have rows, in an order in which few reach into one more block than their size needs."""
     left, order, room = defaultdict(list), [], BLOCK
-    for cell in np.flatnonzero(counts):
+    for cell in np.flatnonzero(counts).tolist():
         left[int(counts[cell] - 1) % BLOCK + 1].append(cell)
     while left:
         rest = max((each for each in left if each <= room), default=min(left))
