@@ -13,7 +13,7 @@ from evohash.search.cells.space import block_rows
 from evohash.search.segments import Index, Segment
 
 _HEADER_BYTES = 8
-_FEW_ROWS = 16  # they are coded sooner than BLAS is held to one thread
+_FEW_ROWS = 128  # for so few, holding BLAS to one thread takes about as long as coding them
 
 _FOUNDERS_SAMPLE, _HIGH_BAR = 256, 0.98
 _STRANGE, _MOST_STRANGE = 1.5, 0.25  # times that high error bar, and the share of rows that may have such
