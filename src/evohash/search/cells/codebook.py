@@ -140,7 +140,7 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
 
     space = Space.fitted(metric, taken(rows, learnt[: block_rows(width)]))
     points = partial(_points, space, rows)
-    centres = kmeans.learn_centres(ComputedRows(points, learnt, width), n_cells, rng, n_jobs)
+    centres = kmeans.learn_centres(ComputedRows(points, learnt, width), n_cells, rng, n_jobs, for_search=True)
     advance(n_rows // 2)
     cells, squares = _assign(space, Centres.of(centres), rows, n_jobs, advance)
     counts = np.bincount(cells, minlength=n_cells)

@@ -14,6 +14,7 @@ from evohash.vectors.rows import ComputedRows, Rows
 ROUNDS = (12, 12, 12, 24, 24, 48, 48)
 _OUTLIER_SQUARES = 9  # times the median of its cell
 _STARVED_SHARE = 0.2
+_ROUND_WITHIN, _MOST_MOVED = 0.15, 0.4  # of the points' mean length, and of a cell's radius
 
 
 def nearest_centres(points: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
@@ -22,15 +23,25 @@ def nearest_centres(points: np.ndarray, centres: Centres) -> tuple[np.ndarray, n
 
 
 def learn_centres(
-    shuffled: Rows, n_cells: int, rng: np.random.Generator, n_jobs: int | None = 1, rounds: Sequence[int] = ROUNDS
+    shuffled: Rows,
+    n_cells: int,
+    rng: np.random.Generator,
+    n_jobs: int | None = 1,
+    rounds: Sequence[int] = ROUNDS,
+    *,
+    for_search: bool = False,
 ) -> np.ndarray:
     """float32 (n_cells, dimensions), from at least as many float32 points in random order."""
     centres, start = shuffled[:n_cells].copy(), n_cells
+    sizes = np.linalg.norm(centres, axis=1)
+    are_on_a_sphere = for_search and sizes.std() < _ROUND_WITHIN * sizes.mean()
     for number, per_centre in enumerate(rounds):
         size = min(per_centre * n_cells, len(shuffled))
         start = start if start + size <= len(shuffled) else 0  # fresh points while they last
         points = ComputedRows(shuffled.__getitem__, np.arange(start, start := start + size), centres.shape[1])
         cells, squares = _move_centres(points, centres, n_jobs)
+        if are_on_a_sphere:
+            _even_lengths(centres, spreads(cells, squares, n_cells))
         if number < len(rounds) - 2:
             _feed_the_starved(points, cells, squares, centres, rng)
     return centres
@@ -40,6 +51,17 @@ def spreads(cells: np.ndarray, squares: np.ndarray, n_cells: int) -> np.ndarray:
     """Each cell's mean squared distance from its centre, which no outlier inflates. 0 if it has no point."""
     counts = np.bincount(cells, minlength=n_cells)
     return (np.bincount(cells, squares * _weights(cells, squares, counts), n_cells) / counts.clip(1)).astype(np.float32)
+
+
+def _even_lengths(centres: np.ndarray, spreads: np.ndarray) -> None:
+    """In many dimensions a short centre is near every point, and its cell swallows rows that have nothing in common.
+
+    With centres of one length, word tables need a tenth to a third fewer rows scanned. Tight cells hardly move.
+    """
+    lengths = np.linalg.norm(centres, axis=1) + np.float32(1e-18)
+    if (usual := np.median(lengths)) ** 2 < np.median(spreads):
+        most = _MOST_MOVED * np.sqrt(spreads)
+        centres *= (1 + np.clip(usual - lengths, -most, most) / lengths)[:, None]
 
 
 def _move_centres(points: Rows, centres: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
