@@ -25,6 +25,7 @@ from evohash.vectors.metric import Metric
 
 RECALLS = (0.9, 0.95, 0.99)
 FEW_QUERIES = 125
+TIMED = ("photo-sift", "glosses", "terms", "tokens", "wide")
 MODES = ("in a batch", "one query")
 TITLES = {"photo-sift": "photo-sift: 1,000,000 x 128", "tokens": "tokens: 240,002 x 768"}
 
@@ -161,6 +162,6 @@ if __name__ == "__main__":
     parser.add_argument("sets", nargs="*", metavar="SET", help=", ".join(SETS))
     parser.add_argument("--plot", type=Path)
     arguments = parser.parse_args()
-    measured = {name: compare(name) for name in arguments.sets or SETS}
+    measured = {name: compare(name) for name in arguments.sets or TIMED}
     if arguments.plot:
         plot(measured, arguments.plot)

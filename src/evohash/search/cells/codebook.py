@@ -1,7 +1,7 @@
 """What a cell index learns: the space, the centres and the decoder. With them any row can be coded."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from math import ceil, sqrt
 from operator import call
@@ -30,6 +30,7 @@ HELD_OUT_ROWS = 1536
 MOST_BITS, MOST_BITS_IN_BANDS = 768, 8192
 
 _SAMPLE_VALUES = 2**26
+_MOST_TOLD_APART = 2**20  # rows whose copies are looked for, which takes 50 bytes each
 _CODE_ROWS = 4 * ROUND_ROWS
 _BAND_DIMENSIONS = 256
 _SHARE_IN_ALL_AXES, _SHARE_IN_A_THIRD = 0.85, 0.7  # of the variance, for which one band is worth its cost
@@ -129,14 +130,7 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
     It advances by twice the rows.
     """
     (n_rows, width), rng = rows.shape, np.random.default_rng(0)
-    marks = np.hstack(thread_map(lambda span: copy_marks(rows[span]), spans(n_rows, block_rows(width)), n_jobs))
-    distinct = np.sort(np.unique(marks, return_index=True)[1])
-    n_cells, n_held_out = cell_count(len(distinct)), HELD_OUT_ROWS * (len(distinct) >= 2 * HELD_OUT_ROWS)
-    n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // width))
-    drawn = rng.choice(distinct, min(len(distinct), n_held_out + n_learnt), replace=False)
-    held_out, learnt = drawn[:n_held_out], np.resize(drawn[n_held_out:], max(n_cells, len(drawn) - n_held_out))
-    allowed = ~np.isin(marks, marks[held_out])
-    del distinct, marks
+    n_cells, learnt, held_out, allowed = _drawn(rows, rng, n_jobs)
 
     space = Space.fitted(metric, taken(rows, learnt[: block_rows(width)]))
     points = partial(_points, space, rows)
@@ -154,7 +148,7 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
     directions = ComputedRows(lambda numbers: _directions(points(numbers) - centres[cells[numbers]]), some, width)
     code = _learn_code(directions, n_bits, min(most_bits, MOST_BITS_IN_BANDS), rng, n_jobs)
     decoder = np.vstack(list(map(rounded, np.split(code.decoder, code.n_bands))))
-    least_gain = _least_gain(points(held_out if n_held_out else some[:HELD_OUT_ROWS]), centres, code, metric)
+    least_gain = _least_gain(points(held_out if len(held_out) else some[:HELD_OUT_ROWS]), centres, code, metric)
     advance(n_rows - n_rows // 2)
     is_central.flags.writeable = False  # as in a file, so that one compiled kernel serves both
     arrays = {"space": np.r_[space.origin, space.scale], "centres": centres, "is_central": is_central}
@@ -162,6 +156,31 @@ def learn_cells(rows: Rows, metric: Metric, n_bits: int, most_bits: int, n_jobs:
     arrays["biases"] = np.zeros(len(centres), np.float32)  # until rules.py has fitted them
     spreads = kmeans.spreads(cells[learnt], squares[learnt], len(centres))
     return Learnt(CellCodebook(metric, arrays), cells, learnt, held_out, allowed, spreads)
+
+
+def _drawn(rows: Rows, rng: np.random.Generator, n_jobs: int) -> tuple[int, np.ndarray, np.ndarray, np.ndarray]:
+    """The number of cells, and the fields `learnt`, `held_out` and `allowed`."""
+    (n_rows, width), is_whole = rows.shape, len(rows) <= _MOST_TOLD_APART
+
+    def by_block(some: Rows, of_marks: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        blocks = spans(len(some), block_rows(width))
+        return np.hstack(thread_map(lambda span: of_marks(copy_marks(some[span])), blocks, n_jobs))
+
+    numbers = np.arange(n_rows) if is_whole else np.unique(rng.integers(n_rows, size=_MOST_TOLD_APART))
+    marks = by_block(rows if is_whole else ComputedRows(partial(taken, rows), numbers, width), np.asarray)
+    distinct = np.sort(np.unique(marks, return_index=True)[1])
+    n_cells = cell_count(len(distinct) * n_rows // len(numbers))
+    n_held_out = HELD_OUT_ROWS * (len(distinct) >= 2 * HELD_OUT_ROWS)
+    n_learnt = max(2 * n_cells, min(sum(kmeans.ROUNDS[-2:]) * n_cells, _SAMPLE_VALUES // width))
+    drawn = rng.choice(distinct, min(len(distinct), n_held_out + n_learnt), replace=False)
+    held_out, learnt = drawn[:n_held_out], np.resize(drawn[n_held_out:], max(n_cells, len(drawn) - n_held_out))
+    is_held_out = partial(np.isin, test_elements=marks[held_out])
+    return (
+        n_cells,
+        numbers[learnt],
+        numbers[held_out],
+        ~(is_held_out(marks) if is_whole else by_block(rows, is_held_out)),
+    )
 
 
 def _packed(counts: np.ndarray) -> list[int]:

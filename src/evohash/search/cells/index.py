@@ -22,7 +22,7 @@ from evohash.vectors.metric import Metric
 
 HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
-_BATCH_QUERIES, _BATCH_BYTES = 1024, 2**27
+_BATCH_QUERIES, _BATCH_BYTES = 1024, 2**26
 _QUERIES_FOR_A_THREAD = 8
 _ROW_TYPES = {np.dtype(name): number for number, name in enumerate(ROW_TYPES)}
 
@@ -125,6 +125,7 @@ class CellScan:
         except IndexError:
             batch = None
         if batch is None or batch.shape != index.shape or batch.most_queries < count or batch.most_k < k:
+            del batch  # first, to free its memory
             batch = Batch.of(index, count, max(k, _USUAL_K))
         vectors = np.frombuffer(queries.tobytes(), np.uint8)  # a cast would give up the interpreter's lock
         mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))

@@ -25,6 +25,7 @@ CELLS, EFFORTS, ESTIMATES, LOWS, SLOTS = 0, 1, 1, 2, 3
 
 _GROWTH = 3
 _FIRST_ROWS = 64
+_VISITS_AHEAD = 8
 _LEAST_LEAD, _MOST_LEAD, _TABLE_BYTES_AHEAD, _QUERIES_AHEAD = 2**14, 2**18, 3072, 2  # of fetching over reading
 _CELLS_BEFORE_FETCHING = 4
 
@@ -181,6 +182,8 @@ def _scan_round(index: Index, batch: Batch, count: int, allowed: np.ndarray) -> 
     for number in range(n_visits):
         visit, next_visit = batch.visits[batch.order[number]], batch.visits[batch.order[min(number + 1, n_visits - 1)]]
         if (visit ^ next_visit) & 0xFFFFFFFF:
+            prefetch(batch.visits, batch.order[min(number + _VISITS_AHEAD, n_visits - 1)])
+            prefetch(batch.visit_gaps, batch.order[min(number + _VISITS_AHEAD, n_visits - 1)])
             following = batch.queries[next_visit & 0xFFFFFFFF]
             for byte in range(0, min(len(following.tables), _TABLE_BYTES_AHEAD), 64):
                 prefetch_far(following.tables, byte)
