@@ -138,7 +138,8 @@ def test_code_for_another_processor_is_not_used(cache, monkeypatch):
     assert kernel_cache.KernelCache(total).load_overload((numba.typeof(np.ones(2)),), context) is None
 
 
-def test_an_edit_to_what_a_kernel_imports_is_never_met_with_old_machine_code(tmp_path):
+def test_an_edit_to_what_a_kernel_imports_is_never_met_with_old_machine_code(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     package = tmp_path / "evohash"
     shutil.copytree(Path(evohash.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
     (package / "middle.py").write_text(
@@ -157,7 +158,8 @@ def test_an_edit_to_what_a_kernel_imports_is_never_met_with_old_machine_code(tmp
     assert [result_and_cache_hits(factor) for factor in (2, 2, 3)] == [["42", "0"], ["42", "1"], ["63", "0"]]
 
 
-def test_ctrl_c_while_numba_sets_itself_up_breaks_no_later_kernel(tmp_path):
+def test_ctrl_c_while_numba_sets_itself_up_breaks_no_later_kernel(tmp_path, monkeypatch):
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
     (tmp_path / "double.py").write_text("""
 import signal, sys
 from evohash.runtime.jit import kernel

@@ -23,6 +23,7 @@ from evohash.vectors.metric import Metric
 HIGHEST_RECALL = MEASURED_RECALLS[-1]
 
 _BATCH_QUERIES, _BATCH_BYTES = 1024, 2**26
+_CACHED_BYTES, _CACHED_QUERIES = 2**22, 48  # a small index stays in the cache anyway, and so do few queries
 _QUERIES_FOR_A_THREAD = 8
 _ROW_TYPES = {np.dtype(name): number for number, name in enumerate(ROW_TYPES)}
 
@@ -110,6 +111,8 @@ class CellScan:
 
         threads = max(1, thread_count(n_jobs, count // _QUERIES_FOR_A_THREAD))
         most = min(_BATCH_QUERIES, _BATCH_BYTES // Batch.bytes_for_a_query(self._index.shape, k) + 1)
+        if self.slots.blocks.nbytes < _CACHED_BYTES:
+            most = min(most, _CACHED_QUERIES)
         n_batches = threads * ceil(count / (threads * most))
         return distances, rows, sum(thread_map(search, spans(count, ceil(count / n_batches)), threads))
 

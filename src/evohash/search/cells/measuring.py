@@ -4,7 +4,7 @@ import numpy as np
 
 from evohash.runtime.jit import callee, rare_callee
 from evohash.search.cells.estimates import FAR
-from evohash.search.cells.prepared import MOST_CHOSEN, Batch, Index, Part, Query, Stored
+from evohash.search.cells.prepared import Batch, Index, Part, Query, Stored
 from evohash.search.cells.refining import fetch_first_layer, find_cell, refined_distance
 from evohash.search.cells.space import widen
 from evohash.search.quickselect import select
@@ -79,7 +79,7 @@ def _distance(index: Index, batch: Batch, query: Query, place: int) -> float:
     book, slot = index.book, query.candidates[place] & 0xFFFFFFFF
     stored, number = _stored_at(index, query.candidates[place] >> 32)
     if book.is_layered:
-        part, cell = _part_of(index, slot), query.chosen_cells[place]
+        part, cell = _part_of(index, slot), np.int64(query.chosen_cells[place])
         return refined_distance(book, query, part, slot - part.first_slot, cell, stored.raw[number])
     if len(stored.floats):
         return distance(book.opcode, query.vector, stored.floats[number])
@@ -91,7 +91,7 @@ def _distance(index: Index, batch: Batch, query: Query, place: int) -> float:
 def choose(index: Index, query: Query, most: int) -> None:
     """Move the candidates with the least lows to the front, as row << 32 | slot, and start to fetch them."""
     candidates, count = query.candidates, query.count
-    query.n_chosen = min(count if count <= most + most // 2 else most, MOST_CHOSEN)
+    query.n_chosen = count if count <= most + most // 2 else most
     if query.n_chosen < count:
         select(candidates, count, query.n_chosen)
     for number in range(query.n_chosen):  # a damaged file must not lead outside the vectors
@@ -141,5 +141,5 @@ def measure(index: Index, batch: Batch, query: Query, round: int) -> None:
         for number in range(taken, query.count):
             candidates[np.uint64(left)] = candidates[np.uint64(number)]
             left += candidates[np.uint64(left)] <= limit
-        query.count, most = left, min(most + most // 2, MOST_CHOSEN)
+        query.count, most = left, most + most // 2
         choose(index, query, most)

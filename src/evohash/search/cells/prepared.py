@@ -18,7 +18,7 @@ from evohash.simd.memory import aligned
 from evohash.simd.records import Bytes1, Bytes2, Doubles1, Floats1, Floats2, Ints1, Record
 from evohash.vectors.metric import DOT
 
-MAX_ROUNDS, MOST_CHOSEN = 32, 256
+MAX_ROUNDS = 32
 
 _LEAST_CAPACITY = 2048
 _STRETCH_BYTES = 2**18
@@ -179,7 +179,7 @@ class Query(Record):
     n_near: int  # the rows so far whose low beat the bound
     n_near_allowed: int
     n_chosen: int  # of the candidates, to be measured next
-    chosen_cells: Ints1  # theirs, for the second layer
+    chosen_cells: Annotated[np.ndarray, types.uint16[::1]]  # theirs, for the second layer
     vector: Doubles1
     is_zero: int
     point: Floats1
@@ -244,7 +244,9 @@ class Batch(Record):
 
     @staticmethod
     def bytes_for_a_query(shape: Shape, k: int) -> int:
-        return 8 * shape.capacity + 16 * k + 32 * shape.n_cells + 12 * shape.width + 8 * shape.n_bits + 4 * shape.n_axes
+        return (
+            10 * shape.capacity + 16 * k + 32 * shape.n_cells + 12 * shape.width + 8 * shape.n_bits + 4 * shape.n_axes
+        )
 
     @classmethod
     def of(cls, index: Index, count: int, k: int) -> "Batch":
@@ -258,7 +260,7 @@ class Batch(Record):
             tables=aligned((count, 4 * n_bits), np.uint8),
             candidates=np.empty((count, capacity + BLOCK), np.int64),
             keys=aligned(gaps.shape, np.float32),
-            chosen_cells=np.empty((count, MOST_CHOSEN), np.int64),
+            chosen_cells=np.empty((count, capacity + BLOCK), np.uint16),
             vector=aligned((count, width), np.float64),
             point=points,
             exact_gaps=np.empty((count, n_cells), np.float32),

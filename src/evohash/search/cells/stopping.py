@@ -65,7 +65,7 @@ def effort_unit(opcode: int, rule: Rule, bound: float, first_gap: float, latenes
     # A mean of rows is near many centres and far from their rows, so their gaps say little.
     unit *= _between(bound / (_HOLLOW * first_gap + 1e-200), 1.0, np.e) ** _HOLLOW_POWER
     # Nor do they where rows lie close together, far from any centre.
-    return unit * (bound * max(bound, first_gap / 2)) ** 2.0
+    return unit * (max(bound, min(first_gap, 2 * bound)) * max(bound, first_gap)) ** 2.0
 
 
 @callee
