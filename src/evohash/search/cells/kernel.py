@@ -38,7 +38,8 @@ def _take_stock(index: Index, query: Query, k: int, rule: Rule) -> tuple[float, 
         lateness = 0.0
         for number in range(k):
             lateness += query.found_at[query.tags[number] & (1 << ROUND_BITS) - 1]
-        unit = effort_unit(opcode, rule, query.bound, query.first_gap, lateness / k)
+        gap = query.first_gap if query.n_near else min(query.first_gap, query.bound)  # the bound may be from elsewhere
+        unit = effort_unit(opcode, rule, query.bound, gap, lateness / k)
         strange = strangeness(opcode, rule, query.bound)
     query.strange = strange
     query.n_errors = errors_to_allow(rule, query.described, strange, k, query.measured)
