@@ -52,7 +52,7 @@ def compressed(name: str, floats: evohash.Collection, recall: float) -> Iterator
 
 def ours(name: str, job: Job) -> Iterator[dict]:
     with job.collection() as floats:
-        for recall in RECALLS:
+        for recall in (0.85, *RECALLS):
             with compressed(name, floats, recall) as (db, point):
                 best = job.recall(db.search(job.queries, recall=db.info()["best_recall"])[1])
                 yield point | {"recall": best, "default": job.recall(db.search(job.queries)[1])}
