@@ -6,7 +6,7 @@ index   the cell index of photo-sift: bytes and memory
 build   the time to build an index beside Faiss's with √n cells and 4 bits for two dimensions
 growth  a query at a recall of 0.95, in a million and in ten million rows
 exact   an exact search of 10,000 rows beside Faiss's flat index
-limit   the share of a query's time that reading its bytes, and its look-ups, would take at the machine's best
+limit   the share of a query's time, and of its fixed costs, that look-ups and reading would take at the machine's best
 """
 
 import sys
@@ -22,6 +22,7 @@ from vector_speed import MODES, microseconds
 
 from evohash.collection.collection import snapshot_of
 from evohash.search.cells.build import build_cells
+from evohash.search.cells.index import Limits
 from evohash.simd.target import emitter_for
 from evohash.vectors.metric import Metric
 
@@ -79,19 +80,28 @@ def exact() -> None:
 
 
 def limit() -> None:
+    def reading(*arrays: np.ndarray) -> float:
+        return 1e6 * cpu_seconds(lambda: [each.reshape(-1).view(np.int32).max() for each in arrays], 20)
+
     with open("/proc/cpuinfo") as info:
         megahertz = float(next(line for line in info if "MHz" in line).split(":")[1])
-    for name in ("photo-sift", "words-cosine"):
+    for name in ("photo-sift", "tokens"):
         with (job := job_named(name)).collection() as db:
-            cells = snapshot_of(db).segments[0].indexes["cells"]
-            scanned = cells.run(job.queries, K, cells.rule(K, 0.95, len(db)), None, 1)[2] / len(job.queries)
-            blocks, search = cells.cells.blocks, partial(db.search, k=K, recall=0.95)
-            reading = 1e6 * cpu_seconds(blocks.reshape(-1).view(np.int32).max, 20) * scanned / len(db)
+            cells, search = snapshot_of(db).segments[0].indexes["cells"], partial(db.search, k=K, recall=0.95)
+            rule, book = cells.rule(K, 0.95, len(db)), cells.book.for_kernel
+            scanned = cells.run(job.queries, K, rule, None, 1)[2] / len(job.queries)
             looking_up = scanned * cells.sizes.n_bits / 4 / (SHUFFLES_A_CYCLE * ROWS_A_SHUFFLE * megahertz)
-            batched, alone = (in_turns([search], job.queries, mode)[0] for mode in MODES)
+            bits = reading(cells.slots.blocks) * scanned / len(db)
+            matrices = reading(book.centres.matrix.panels, book.decoder.panels)
+            one_cell = partial(cells.one, K, (0.0, -700.0, *rule[2:]), None, Limits(np.full(1, 1e-9)))
+            batched, (alone, fixed) = (
+                in_turns([search], job.queries, MODES[0])[0],
+                in_turns([search, one_cell], job.queries, MODES[1]),
+            )
         print(f"{name}: a query scans {scanned / len(job.rows):.1%} of the rows")
         print(f"  in a batch {batched:.0f} µs; its look-ups take {looking_up:.1f} at best, {looking_up / batched:.0%}")
-        print(f"  alone {alone:.0f} µs; reading those rows' bits takes {reading:.1f} at best, {reading / alone:.0%}")
+        print(f"  alone {alone:.0f} µs; reading those rows' bits takes {bits:.1f} at best, {bits / alone:.0%}")
+        print(f"  fixed costs {fixed:.0f} µs; reading centres and decoder {matrices:.1f}, {matrices / fixed:.0%}")
 
 
 if __name__ == "__main__":
