@@ -18,7 +18,7 @@ ROW_QUERIES = HELD_OUT_ROWS - 2 * BLENDED_QUERIES
 _ROWS_IN_A_MEAN = 8
 _BIAS_WEIGHTS = (0, 0.15, 0.3, 0.45, 0.6)
 _ROWS_SHARE = 0.25  # of the misses, that error bars may cause; unvisited cells cause the others
-_ROW_ERRORS, _OTHER_ERRORS = 2.0, 1.0  # standard errors by which the sample must beat the recall that is asked for
+_ROW_ERRORS, _OTHER_ERRORS = 2.0, 1.5  # standard errors by which the sample must beat the recall that is asked for
 _UNLIKE_SHORTFALL = 0.005
 _STRAY_SIZE = 0.3
 _USUAL, _RARE = 0.85, 0.97  # quantiles of the k-th distance
@@ -127,9 +127,12 @@ def _rule_for(recall: float, needed_errors: np.ndarray, log_efforts: np.ndarray,
 
     A neighbour is found if its cell is reached and its low beats the true k-th distance.
     """
-    rows, *unlike = np.split(np.arange(len(log_efforts)), np.cumsum([ROW_QUERIES, BLENDED_QUERIES, MEAN_QUERIES]))
+    rows, *unlike, strays = np.split(
+        np.arange(len(log_efforts)), np.cumsum([ROW_QUERIES, BLENDED_QUERIES, MEAN_QUERIES])
+    )
     groups = [(rows, recall, _ROW_ERRORS), (lone, recall, _OTHER_ERRORS)]
     groups += [(group, recall - _UNLIKE_SHORTFALL, _OTHER_ERRORS) for group in unlike]
+    groups += [(strays, recall + _ROWS_SHARE * (1 - recall), _OTHER_ERRORS)]  # their errors are not counted
     n_errors = max(
         _quantile(needed_errors[group], 1 - _ROWS_SHARE * (1 - aim), _LEAST_ERRORS) for group, aim, _ in groups
     )
