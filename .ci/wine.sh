@@ -54,7 +54,7 @@ fi
 # Left out: the tests of what a search finds, which are the same on every system and mostly compile.
 tests=(tests/test_readme.py::test_the_readme tests/cli/test_process.py tests/collection tests/runtime)
 tests+=(--ignore-glob '*test_cell*' --ignore-glob '*test_compressed*')
-tests+=(--ignore-glob '*test_searching*' --ignore-glob '*test_duplicates*' -k 'not drift')
+tests+=(--ignore-glob '*test_searching*' --ignore-glob '*test_duplicates*' -k 'not drift and not recall')
 # Wine's own processes and locks can fail by chance, so what fails runs once more, alone.
 status=0
 run_tests --cache-clear -n 2 --dist loadfile "${tests[@]}" || status=$?

@@ -1,5 +1,6 @@
 """Small adds are coded with the last cell index's codebook, and searched in one call with it."""
 
+import os
 import shutil
 import warnings
 
@@ -120,6 +121,7 @@ def test_later_rows_of_another_kind_keep_their_recall(db, change, step):
     check(db, rows)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody cut a file that is in use")
 @pytest.mark.parametrize("name", ["*.later", "*.cells"])
 def test_an_index_that_is_cut_meanwhile_loses_no_row(db, name):
     check(db)
@@ -133,9 +135,9 @@ def test_an_index_that_is_cut_meanwhile_loses_no_row(db, name):
 
 
 def test_damaged_records_are_coded_again_and_not_copied(db):
+    db.close()
     file = max(db.path.glob("*.later"), key=lambda file: file.stat().st_size)
     file.write_bytes((data := file.read_bytes())[:8] + np.random.default_rng(0).bytes(len(data) - 8))
-    db.close()
     with Collection.open(db.path, writable=True) as again:
         assert again.search(QUERIES)[1].max() < 5000
         for first in range(5000, 12_000, 1000):
