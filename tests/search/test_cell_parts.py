@@ -172,7 +172,7 @@ def test_points_keep_small_differences_far_from_the_origin():
 
 def test_the_nearest_centre_is_found_on_any_threads():
     points, centres = normal(5000, 9) + 1000, normal(45, 9, seed=1) + 1000
-    cells, squares = kmeans.nearest_centres(points, Centres.of(centres))
+    cells, squares = Centres.of(centres).nearest(points)
     expected = cdist(points, centres, "sqeuclidean")
     np.testing.assert_allclose([squares, expected[np.arange(5000), cells]], [expected.min(axis=1)] * 2, rtol=1e-5)
 

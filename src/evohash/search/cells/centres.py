@@ -57,7 +57,7 @@ def measure_gaps(centres: Centres, room: Room, points: np.ndarray, gaps: np.ndar
         own = np.float32(0) if centres.by_product else inner_products(points[point], points[point])[0]
         for centre in range(len(line)):
             line[centre] = own + squares[centre]
-    add_products(centres.matrix, room, points, gaps, len(points) < 0)
+    add_products(centres.matrix, room, points, gaps, False)
     for point in range(len(points)):
         reach = room.steps[point] * np.float32(_EXACT_WITHIN * COPY_LENGTH / 12**0.5)
         _make_exact(centres, points[point], reach, gaps[point], least_gaps[point])

@@ -213,8 +213,8 @@ def _learn_code(directions: Rows, n_bits: int, most_bits: int, rng: np.random.Ge
 def _least_gain(points: np.ndarray, centres: np.ndarray, code: ResidualCode, metric: Metric) -> float:
     """|Wᵀv|² / |v|² that nearly all these points reach as queries, where v is the offset from the nearest cell."""
     own = centres[
-        kmeans.nearest_centres(
-            _directions(points) if metric.is_inner_product else points, Centres.of(centres, metric.is_inner_product)
+        Centres.of(centres, metric.is_inner_product).nearest(
+            _directions(points) if metric.is_inner_product else points
         )[0]
     ]
     if metric.is_inner_product:
@@ -232,7 +232,7 @@ def _assign(space: Space, centres: Centres, rows: Rows, n_jobs: int, advance: Ad
     cells, squares = np.empty(len(rows), np.int32), np.empty(len(rows), np.float32)
 
     def assign(span: slice) -> int:
-        cells[span], squares[span] = kmeans.nearest_centres(space.points(rows[span]), centres)
+        cells[span], squares[span] = centres.nearest(space.points(rows[span]))
         return span.stop - span.start
 
     for count in thread_imap(assign, spans(len(rows), block_rows(rows.shape[1])), n_jobs):

@@ -47,7 +47,7 @@ def prepare(book: Book, batch: Batch, count: int) -> None:
         if book.is_layered:
             _fill(query.exact_gaps, np.nan)
     measure_gaps(book.centres, batch.room, batch.points[:count], batch.gaps, batch.least_gaps)
-    _project(book, batch, 0, count, count < 0)
+    _project(book, batch, 0, count, False)
     for number in range(count):
         query = batch.queries[number]
         least_gaps, square = query.least_gaps, inner_products(query.point, query.point)[0]
@@ -55,7 +55,7 @@ def prepare(book: Book, batch: Batch, count: int) -> None:
         query.first_cell = nearest_in(query.gaps, least_gaps, query.first_gap)
         share, squared = beyond_centre(book, query.first_cell, query.first_gap)
         if squared < _CLOSE * square:
-            _project(book, batch, number, number + 1, count > 0)
+            _project(book, batch, number, number + 1, True)
         query.described = _described(book, query, share, squared)
         query.worth = _fill_tables(query, query.projected, 0.0, batch.terms, query.tables)
         _set_keys(book, query)

@@ -17,11 +17,6 @@ _STARVED_SHARE = 0.2
 _ROUND_WITHIN, _MOST_MOVED = 0.15, 0.4  # of the points' mean length, and of a cell's radius
 
 
-def nearest_centres(points: np.ndarray, centres: Centres) -> tuple[np.ndarray, np.ndarray]:
-    """For float32 points, the int32 number of the nearest centre and the squared distance to it."""
-    return centres.nearest(points)
-
-
 def learn_centres(
     shuffled: Rows,
     n_cells: int,
@@ -65,9 +60,9 @@ def _even_lengths(centres: np.ndarray, spreads: np.ndarray) -> None:
 
 
 def _move_centres(points: Rows, centres: np.ndarray, n_jobs: int | None) -> tuple[np.ndarray, np.ndarray]:
-    """Each to the mean of its points. Returns their `nearest_centres` before the move."""
+    """Each to the mean of its points. Returns their nearest centres and squared gaps before the move."""
     blocks, before = spans(len(points), block_rows(centres.shape[1])), Centres.of(centres)
-    found = thread_map(lambda span: nearest_centres(points[span], before), blocks, n_jobs)
+    found = thread_map(lambda span: before.nearest(points[span]), blocks, n_jobs)
     cells, squares = map(np.concatenate, zip(*found, strict=True))
     weights, sums = _weights(cells, squares, np.bincount(cells)), np.zeros(centres.shape)
     for span, block in zip(blocks, thread_imap(points.__getitem__, blocks, n_jobs), strict=True):
