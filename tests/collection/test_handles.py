@@ -37,6 +37,9 @@ def interrupted(call, moment):
         if event in ("call", "c_return") and (moment := moment - 1) == 0:
             raise KeyboardInterrupt
 
+    # Neither other tests' garbage nor pytest's report of it is to be interrupted.
+    hook, sys.unraisablehook = sys.unraisablehook, id
+    gc.disable()
     try:
         sys.setprofile(count)
         call()
@@ -44,6 +47,8 @@ def interrupted(call, moment):
         return error
     finally:
         sys.setprofile(None)
+        gc.enable()
+        sys.unraisablehook = hook
 
 
 CALLS = {
