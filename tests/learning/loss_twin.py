@@ -19,6 +19,15 @@ def plain_loss(scores, is_neighbor, emphasis=1):
     return (np.log1p(PRESSURE / counts * wrong / e) * is_neighbor / counts).sum()
 
 
+def plain_gradient(scores, is_neighbor):
+    """Of `plain_loss`, in float64."""
+    e, counts = np.exp(np.float64(scores)), np.maximum(is_neighbor.sum(axis=1, keepdims=True), 1)
+    of_others = e * (~is_neighbor & ~(np.eye(*e.shape, dtype=bool) & (e.shape[0] == e.shape[1])))
+    wrong = PRESSURE / counts * of_others.sum(axis=1, keepdims=True)
+    shares = is_neighbor / counts / (e + wrong)
+    return PRESSURE / counts * shares.sum(axis=1, keepdims=True) * of_others - shares * wrong
+
+
 def slope_along(loss, point, direction):
     return (loss(point + 1e-6 * direction) - loss(point - 1e-6 * direction)) / 2e-6
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from learning.loss_twin import normal, plain_loss, slope_along, some_batch
+from learning.loss_twin import batch_with_queries, normal, plain_gradient, plain_loss, slope_along, some_batch
 
 from evohash.learning.neighborhoods import nearest_columns
 from evohash.learning.projection import project
-from evohash.learning.ranking_loss import LISTED_STRANGER_WEIGHT, Batch, loss_gradient
+from evohash.learning.ranking_loss import LISTED_STRANGER_WEIGHT, Batch, agreement_scores, loss_gradient, query_gradient
 from evohash.learning.scaling import Scaling
 from evohash.vectors.metric import Metric
 
@@ -49,3 +49,24 @@ def test_the_loss_gradient_matches_finite_differences(symmetric):
     emphasis = np.where(listed, LISTED_STRANGER_WEIGHT, 1)
     expected = slope_along(lambda s: plain_loss(s, is_neighbor, emphasis), scores, direction)
     assert (gradient * direction).sum() / (1 + symmetric) == pytest.approx(expected, rel=1e-3)
+
+
+@pytest.mark.parametrize("has_queries", [False, True])
+@pytest.mark.parametrize("lead", [0, 15, 25, 60])
+def test_a_neighbour_far_ahead_of_the_others_leaves_the_gradient_right(lead, has_queries):
+    batch, is_neighbor = batch_with_queries(25, 40) if has_queries else some_batch(40)
+    scores = normal(*is_neighbor.shape)
+    scores[np.arange(len(scores)), is_neighbor.argmax(axis=1)] += lead
+    gradient = query_gradient(scores.T, np.eye(40, dtype=np.float32), batch)
+    np.testing.assert_allclose(gradient, plain_gradient(scores, is_neighbor), atol=1e-5)
+
+
+@pytest.mark.parametrize("n_bits", [16, 256, 1024, 4096])
+def test_rows_with_equal_codes_leave_the_gradient_right(n_bits):
+    codes, sharp = np.sign(normal(n_bits, 20)).repeat(2, axis=1), np.float32(2 / np.sqrt(n_bits))
+    is_neighbor = some_batch(40)[1] | (np.arange(40)[:, None] // 2 == np.arange(40) // 2)
+    batch = Batch.of_mask(np.arange(40), is_neighbor)
+    expected = plain_gradient(sharp * codes.T @ codes, is_neighbor)
+    np.testing.assert_allclose(
+        loss_gradient(agreement_scores(codes, sharp), batch, True), expected + expected.T, atol=1e-4
+    )

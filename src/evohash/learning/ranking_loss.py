@@ -16,7 +16,8 @@ from evohash.simd.floats import LANES, lane_sum, load, splat
 
 PRESSURE = 2.0
 LISTED_STRANGER_WEIGHT = 30.0  # a pair that the user listed as not neighbours counts as this many unlisted ones
-LARGEST_EXPONENT = 30.0
+LARGEST_EXPONENT = 70.0  # a batch's sum of such exponentials still fits in float32
+DECISIVE_LEAD = 30.0  # a score that is further above or below another changes the gradient no more
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ def agreement_scores(codes: np.ndarray, sharp: np.float32) -> np.ndarray:
     scores = (codes * sharp).T @ codes
     if sharp * len(codes) > LARGEST_EXPONENT:
         scores -= sharp * len(codes) - LARGEST_EXPONENT
-        np.maximum(scores, -2 * LARGEST_EXPONENT, out=scores)
+        np.maximum(scores, -LARGEST_EXPONENT, out=scores)
     return scores
 
 
@@ -59,8 +60,13 @@ def query_gradient(queries: np.ndarray, codes: np.ndarray, batch: Batch) -> np.n
     scores = queries.T @ codes
     if batch.queries is None:
         np.fill_diagonal(scores, -np.inf)
-    scores -= scores.max(axis=1, keepdims=True)
-    return loss_gradient(np.maximum(scores, -LARGEST_EXPONENT, out=scores), batch, False)
+    # The loss compares all rows with the best non-neighbour, so only scores far from that one can be clipped unharmed.
+    pairs = np.repeat(np.arange(len(scores)), np.diff(batch.starts)), batch.neighbors
+    of_neighbors, scores[pairs] = scores[pairs], -np.inf
+    best = scores.max(axis=1, keepdims=True, initial=-1e30)
+    scores[pairs] = of_neighbors
+    scores -= best
+    return loss_gradient(np.clip(scores, -DECISIVE_LEAD, DECISIVE_LEAD, out=scores), batch, False)
 
 
 def loss_gradient(scores: np.ndarray, batch: Batch, symmetric: bool) -> np.ndarray:
@@ -79,12 +85,17 @@ def loss_gradient(scores: np.ndarray, batch: Batch, symmetric: bool) -> np.ndarr
 
 @kernel
 def _gradient(e: np.ndarray, starts: np.ndarray, neighbors: np.ndarray, symmetric: bool) -> None:
+    """A query's pushes sum to at most 1, and so do its pulls.
+
+    A neighbour must not be pushed with the others and corrected afterwards: pushes[i] * e_ij can be 1e12 there,
+    and its rounding error alone would dwarf the whole gradient.
+    """
     n_queries, n = e.shape
     pushes = np.zeros(n_queries, np.float32)  # the gradient at a non-neighbour is pushes[i] * e_ij
-    corrections = np.empty(len(neighbors), np.float32)  # what a neighbour gets besides
+    pulls = np.empty(len(neighbors), np.float32)  # that at a neighbour
     for i in range(n_queries):
         for p in range(starts[i], starts[i + 1]):
-            corrections[p], e[i, neighbors[p]] = e[i, neighbors[p]], 0
+            pulls[p], e[i, neighbors[p]] = e[i, neighbors[p]], 0
         sums = splat(np.float32(0))
         for j in range(0, n - n % LANES, LANES):
             sums = sums + load(e, i * n + j)
@@ -94,18 +105,23 @@ def _gradient(e: np.ndarray, starts: np.ndarray, neighbors: np.ndarray, symmetri
         share = 1 / max(starts[i + 1] - starts[i], 1)
         wrong, push = PRESSURE * share * total, 0.0
         for p in range(starts[i], starts[i + 1]):
-            e[i, neighbors[p]] = corrections[p]
-            push += PRESSURE * share * share / (corrections[p] + wrong)
-        for p in range(starts[i], starts[i + 1]):
-            corrections[p] = -share * wrong / (corrections[p] + wrong) - push * corrections[p]
+            push += PRESSURE * share * share / (pulls[p] + wrong)
+            pulls[p] = -share * wrong / (pulls[p] + wrong)
         pushes[i] = push
-    mirrored = pushes if symmetric else np.zeros(n, np.float32)
+    mirrored = np.zeros(n, np.float32)
+    if symmetric:
+        mirrored = pushes
+        for i in range(n_queries):
+            for p in range(starts[i], starts[i + 1]):
+                j = neighbors[p]
+                pulls[p] += pushes[j] * e[j, i]  # j pushes i, unless i is its neighbour too
+                e[j, i] = 0
     for i in range(n_queries):
         own = pushes[i]
         for j in range(n):
             e[i, j] *= own + mirrored[j]
     for i in range(n_queries):
         for p in range(starts[i], starts[i + 1]):
-            e[i, neighbors[p]] += corrections[p]
+            e[i, neighbors[p]] += pulls[p]
             if symmetric:
-                e[neighbors[p], i] += corrections[p]
+                e[neighbors[p], i] += pulls[p]
