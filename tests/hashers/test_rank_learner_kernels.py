@@ -71,7 +71,7 @@ def test_adam():
     state, weights, means, squares = np.zeros((3, 20), np.float32), 0, 0, 0
     for step in range(1, 5):
         gradients = normal(2, 20, seed=step)
-        tuning._adam(state, gradients, 0.1, step)
+        tuning.adam(state, gradients, 0.1, step)
         means, squares = 0.9 * means + 0.1 * gradients.sum(0), 0.99 * squares + 0.01 * gradients.sum(0) ** 2
         weights -= 0.1 * means / (1 - 0.9**step) / np.sqrt(squares / (1 - 0.99**step))
     np.testing.assert_allclose(state[0], weights, atol=1e-3)

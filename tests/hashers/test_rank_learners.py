@@ -29,8 +29,8 @@ def test_rank_hash_gives_more_bits_than_dimensions(digits):
 
 
 def test_rank_hash_keeps_its_start_where_tuning_does_harm(digits, monkeypatch):
-    descend = tuning._adam
-    monkeypatch.setattr(tuning, "_adam", lambda state, gradients, *rest: descend(state, -gradients, *rest))
+    descend = tuning.adam
+    monkeypatch.setattr(tuning, "adam", lambda state, gradients, *rest: descend(state, -gradients, *rest))
     rows, n_bits = digits[0][:200], 32
     ruined = rank_hash(n_bits, n_steps=30).fit(rows)
     assert ruined.tuned_map_ < ruined.start_map_ and not ruined.is_tuned_

@@ -7,6 +7,7 @@ import numpy as np
 from evohash.hashers.base import Hasher
 from evohash.hashers.parameters import choice, number, whole
 from evohash.hashers.rank_hash_network import Network, Objective, add_gradient
+from evohash.learning.adam import adam
 from evohash.learning.calibration import shortlist_recall
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.neighborhoods import Neighborhoods
@@ -16,7 +17,6 @@ from evohash.learning.ranking_task import INPUT_LENGTH, RankingTask
 from evohash.learning.training import TrainingSet
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.metrics.precision import map_among, mean_average_precision
-from evohash.runtime.jit import kernel
 from evohash.runtime.progress import task as progress
 from evohash.runtime.threads import ThreadTeam, thread_count
 
@@ -214,19 +214,7 @@ class Tuner:
     def _step(self, step: int, n_steps: int, objectives: list[Objective], team: ThreadTeam, factor: float) -> None:
         team.map(partial(self._find_gradient, step, objectives), (0, 1))
         rate = factor * self.budget.learning_rate * (1 - step / n_steps) * min(1, (step + 1) / WARM_UP_STEPS)
-        _adam(self.state, self.gradients, rate, step + 1)
-
-
-@kernel
-def _adam(state: np.ndarray, gradients: np.ndarray, rate: float, step: int) -> None:
-    weights, means, squares = state[0], state[1], state[2]
-    factor = np.float32(rate * np.sqrt(1 - 0.99**step) / (1 - 0.9**step))
-    tiny = np.float32(1e-15)  # keeps an idle weight's averages above the slow subnormal numbers
-    for i in range(len(weights)):
-        gradient = gradients[0, i] + gradients[1, i] + tiny
-        means[i] += np.float32(0.1) * (gradient - means[i])
-        squares[i] += np.float32(0.01) * (gradient * gradient - squares[i])
-        weights[i] -= factor * means[i] / (np.sqrt(squares[i]) + np.float32(1e-6))
+        adam(self.state, self.gradients, rate, step + 1)
 
 
 class Quality(NamedTuple):
