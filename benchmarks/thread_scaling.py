@@ -1,6 +1,7 @@
 """How each job speeds up with threads, beside Faiss: python benchmarks/thread_scaling.py [PART ...] [--threads N ...]
 
-The data are made up, so that it runs on any machine with many cores. It stops if an answer depends on the threads.
+The data are made up, so that it runs on any machine with many cores; only `callers` needs the benchmark sets.
+It stops if an answer depends on the threads.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import faiss
 import numpy as np
 from common import seconds
 from picture_speed import made_up
-from vector_sets import Job
+from vector_sets import Job, job_named
 
 import evohash
 
@@ -122,6 +123,15 @@ def vectors() -> None:
         report("Faiss: Flat", lambda _: flat.search(job.queries, K)[1].shape)
 
 
+def callers() -> None:
+    for name in ("photo-sift", "tokens", "glosses"):
+        job = job_named(name, 5000)
+        with job.collection(-1) as stored, evohash.Collection.open(stored.path, n_jobs=1) as db:
+            for recall in (0.95, 0.99):
+                search = partial(db.search, k=K, recall=recall)
+                report(f"{name}, 5,000 queries one by one at {recall}", partial(one_by_one, search, job.queries), 7)
+
+
 def codes() -> None:
     rows, queries = rows_and_queries()
     itq = evohash.make_hasher("itq", n_bits=64, random_state=0).fit(rows[:10_000])
@@ -162,7 +172,7 @@ def pictures() -> None:
         report("Find their duplicates", duplicates)
 
 
-PARTS = {part.__name__: part for part in (indexing, vectors, codes, fitting, pictures)}
+PARTS = {part.__name__: part for part in (indexing, vectors, callers, codes, fitting, pictures)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
