@@ -91,8 +91,8 @@ class CellCodebook:
         errors = np.where(gains > 0, np.maximum(gains**2 * squares - 1, 0), 1)  # |r - gain W b|², for |r| = 1
         bars = _as_bfloat16(np.sqrt((errors + np.square(noise * gains)) / rows.shape[1]) * lengths)
         gains = _as_bfloat16(gains * lengths)
-        folded = gains * row_products(anchors[cells], signs)
-        offsets = row_products(centres, residuals) - folded if self.metric.is_inner_product else lengths**2 + 2 * folded
+        folded = gains * np.vecdot(anchors[cells], signs)
+        offsets = np.vecdot(centres, residuals) - folded if self.metric.is_inner_product else lengths**2 + 2 * folded
         return Coded(residuals, signs, Records(np.packbits(signs > 0, axis=1), offsets, gains, bars))
 
     def decoded(self, signs: np.ndarray, gains: np.ndarray) -> np.ndarray:
@@ -218,7 +218,7 @@ def _least_gain(points: np.ndarray, centres: np.ndarray, code: ResidualCode, met
         )[0]
     ]
     if metric.is_inner_product:
-        own *= (row_products(points, own) / np.maximum(row_products(own, own), 1e-20))[:, None]
+        own *= (np.vecdot(points, own) / np.maximum(np.vecdot(own, own), 1e-20))[:, None]
     gains = np.square(_lengths(code.projected(_directions(points - own))))
     return float(np.quantile(gains[gains > 0], _LEAST_GAIN_QUANTILE)) if gains.any() else 0.0
 
@@ -240,12 +240,8 @@ def _assign(space: Space, centres: Centres, rows: Rows, n_jobs: int, advance: Ad
     return cells, squares
 
 
-def row_products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return np.vecdot(first, second)
-
-
 def _lengths(rows: np.ndarray) -> np.ndarray:
-    return np.sqrt(row_products(rows, rows))
+    return np.sqrt(np.vecdot(rows, rows))
 
 
 def _directions(residuals: np.ndarray) -> np.ndarray:

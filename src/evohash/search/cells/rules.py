@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from evohash.search import exact
-from evohash.search.cells.codebook import HELD_OUT_ROWS, CellCodebook, Learnt, row_products
+from evohash.search.cells.codebook import HELD_OUT_ROWS, CellCodebook, Learnt
 from evohash.search.cells.index import CellScan
 from evohash.search.cells.layout import MEASURED_KS, MEASURED_RECALLS
 from evohash.search.cells.stopping import NO_LIMIT
@@ -61,7 +61,7 @@ def fitted_biases(book: CellCodebook, spreads: np.ndarray, sample: Sample, cells
     if book.metric.is_inner_product:
         gaps, unit = -2 * unit_rows(queries).astype(np.float32) @ centres.T, -np.sqrt(spreads)
     else:
-        gaps, unit = row_products(centres, centres) - 2 * book.space.points(queries) @ centres.T, spreads
+        gaps, unit = np.vecdot(centres, centres) - 2 * book.space.points(queries) @ centres.T, spreads
     sizes, wanted = np.bincount(cells, minlength=len(centres)), cells[sample.rows[:ROW_QUERIES, :10]]
 
     def cost(weight: float) -> float:

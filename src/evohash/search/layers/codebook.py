@@ -9,7 +9,7 @@ import numpy as np
 import safetensors.numpy
 
 from evohash.runtime.locks import cached
-from evohash.search.cells.codebook import CellCodebook, Coded, row_products
+from evohash.search.cells.codebook import CellCodebook, Coded
 from evohash.search.cells.prepared import Book, Second
 from evohash.search.cells.products import Multiplier
 from evohash.search.cells.residual_code import in_bands, joined
@@ -79,7 +79,7 @@ class LayerCodebook(CellCodebook):
         errors *= coded.records.bars[:, None]
         # A near query lies partly along the residual, so that much of the error is known beforehand.
         known = np.float32(self.lean if self.metric.is_inner_product else -2 * self.lean)
-        offsets = coded.records.offsets + known * row_products(coded.residuals, errors)
+        offsets = coded.records.offsets + known * np.vecdot(coded.residuals, errors)
         return BothLayers(coded.records._replace(offsets=offsets), second, errors)
 
     def reconstructed(self, cells: np.ndarray, records: Records, second: np.ndarray) -> np.ndarray:

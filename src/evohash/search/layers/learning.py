@@ -12,7 +12,7 @@ from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import task
 from evohash.runtime.threads import serial_blas, spans, thread_map
 from evohash.search import exact
-from evohash.search.cells.codebook import MOST_BITS, Coded, Learnt, learn_cells, row_products
+from evohash.search.cells.codebook import MOST_BITS, Coded, Learnt, learn_cells
 from evohash.search.cells.index import HIGHEST_RECALL
 from evohash.search.cells.layout import MEASURED_KS
 from evohash.search.cells.rules import (
@@ -119,14 +119,14 @@ def _levers(rows: Rows, learnt: Learnt, queries: np.ndarray, near: np.ndarray) -
     if not book.metric.is_inner_product:
         return np.subtract(book.space.points(queries)[:, None], centres, out=centres), residuals
     points = unit_rows(queries).astype(np.float32)[:, None]
-    shares = (row_products(points, centres) / np.maximum(row_products(centres, centres), 1e-20))[:, :, None]
+    shares = (np.vecdot(points, centres) / np.maximum(np.vecdot(centres, centres), 1e-20))[:, :, None]
     return points - shares * centres, shares * residuals
 
 
 def _lean(rows: Rows, learnt: Learnt, trial: Sample) -> float:
     """How far along a row's residual the queries near it lie."""
     levers, residuals = _levers(rows, learnt, trial.queries[:128], trial.rows[:128, :_NEIGHBORS])
-    leans = row_products(levers, residuals) / np.maximum(row_products(residuals, residuals), 1e-30)
+    leans = np.vecdot(levers, residuals) / np.maximum(np.vecdot(residuals, residuals), 1e-30)
     return _BORDER_LEAN * float(np.clip(np.median(leans), 0, 1))
 
 
@@ -134,8 +134,8 @@ def _learn_second(rows: Rows, learnt: Learnt, teachers: np.ndarray | None, n_job
     """Its axes, and the first layer's shrink. The last rows serve, since that has learnt least of them by heart."""
     book, numbers = learnt.book, learnt.learnt[::-1][: max(2048, min(_SAMPLE_ROWS, _SAMPLE_VALUES // rows.shape[1]))]
     blocks = [(each, book.decoded(each.signs, each.records.gains)) for each in _coded(rows, learnt, numbers, n_jobs)]
-    along = np.concatenate([row_products(each.residuals, decoded) for each, decoded in blocks])
-    squares = np.concatenate([row_products(decoded, decoded) for _, decoded in blocks])
+    along = np.concatenate([np.vecdot(each.residuals, decoded) for each, decoded in blocks])
+    squares = np.concatenate([np.vecdot(decoded, decoded) for _, decoded in blocks])
     shrink = float(np.mean(along[squares > 0] / squares[squares > 0])) if squares.any() else 1.0
     errors = np.vstack([first_errors(*each, shrink) for each in blocks])
     del blocks
@@ -164,7 +164,7 @@ def _trial_errors(
 
     def errors_of(book: LayerCodebook) -> np.ndarray:
         errors = np.vstack(thread_map(lambda each: book.both_layers(each).errors, blocks, n_jobs))
-        return 2 * np.array([row_products(line, errors[own]) for line, own in zip(levers, places, strict=True)])
+        return 2 * np.array([np.vecdot(line, errors[own]) for line, own in zip(levers, places, strict=True)])
 
     return errors_of
 
