@@ -90,7 +90,7 @@ def test_info_tells_the_schema_from_the_start(db):
         **{"rows": 2, "removed": 1, "segments": 1, "bytes": sum(file.stat().st_size for file in db.path.iterdir())},
         **{"metric": "cosine", "dimensions": 2, "columns": ["a", "b"], "ids": "int", "vectors": "float32"},
         **{"fields": {"n": "number"}, **dict.fromkeys(["recall", "unindexed", "features", "method", "n_bits"])},
-        **{"bits_per_dimension": None, "best_recall": 1},
+        **{"bits_per_dimension": None, "best_recall": 1, "indexed_text": []},
     }
 
 

@@ -9,7 +9,7 @@ from typer import Option
 
 import evohash
 from evohash.cli import options
-from evohash.cli.fields import KeptFields, other_columns
+from evohash.cli.fields import IndexedFields, KeptFields, index_fields, other_columns
 from evohash.cli.output import say, since
 from evohash.cli.pictures import Features
 from evohash.cli.source import PictureSource, load_model, source_of
@@ -41,6 +41,7 @@ def build(
     ids: options.IdsFile = None,
     transpose: options.Transpose = False,
     fields: KeptFields = None,
+    index_text: IndexedFields = None,
     features: Features = None,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
@@ -93,6 +94,7 @@ def build(
             source.store(db, others, client)
             if bits_per_dimension:
                 db.compact()  # or a small file's rows would stay floats
+            index_fields(db, index_text)
             info = db.info()
     form = f"as {described(hasher)}" if hasher else f"({distance})"
     say(f"Stored {counted(info['rows'], source.noun)} {form} in {output}, in {since(start)}.")

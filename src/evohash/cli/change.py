@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import evohash
 from evohash.cli import options
-from evohash.cli.fields import KeptFields, Where, filter_of, other_columns
+from evohash.cli.fields import IndexedFields, KeptFields, Where, filter_of, index_fields, other_columns
 from evohash.cli.output import say
 from evohash.cli.pictures import Prune, add_pictures
 from evohash.cli.source import PictureSource, need_model, note_if_stale, source_of, state_of, stored_ids
@@ -91,6 +91,7 @@ def compact(
             show_default="as they are",
         ),
     ] = None,
+    index_text: IndexedFields = None,
     jobs: options.Jobs = -1,
 ) -> None:
     """Merge a collection's files, free the space of removed rows, and build any index that is missing."""
@@ -101,6 +102,7 @@ def compact(
         if tables:
             need_model(db, collection, "--tables")
         db.compact(tables=tables)
+        index_fields(db, index_text)
         rows = counted(len(db), "row")
     say(f"Compacted {collection}: {rows} in {decimal(_size(collection))}, from {decimal(before)}.")
 

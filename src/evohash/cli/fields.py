@@ -1,4 +1,4 @@
-"""The flags for fields: --fields, --where and --show."""
+"""The flags for fields: --fields, --index-text, --where and --show."""
 
 import json
 import re
@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from evohash.cli.options import READING
+from evohash.cli.output import say
 from evohash.cli.source import Source, state_of
 from evohash.runtime.parameters import ArgumentError
+from evohash.runtime.wording import listed
 
 if TYPE_CHECKING:
     import evohash
@@ -24,6 +26,14 @@ KeptFields = Annotated[
         help="The other columns to store with the rows: names with commas between them, all or none.",
         show_default="all; none with codes alone",
         rich_help_panel=READING,
+    ),
+]
+IndexedFields = Annotated[
+    str | None,
+    Option(
+        "--index-text",
+        metavar="NAMES",
+        help="Index the words of these fields for `search --text`: names with commas between them, or all.",
     ),
 ]
 Where = Annotated[
@@ -83,18 +93,38 @@ def _field_called(name: str, kinds: dict[str, Any]) -> str:
     return spelled_as(kinds, [name])[0]
 
 
+def _named_fields(db: "evohash.Collection", choice: str, flag: str) -> list[str] | None:
+    """None for all."""
+    if choice in (kinds := _kinds(db)):
+        return [choice]
+    if choice.strip().lower() == "all":
+        return None
+    return [_field_called(name, kinds) for name in _listed_names(choice, flag)]
+
+
 def shown_fields(db: "evohash.Collection", show: str | None) -> list[str]:
     from evohash.collection.collection import snapshot_of
     from evohash.collection.stored_fields import check_shown
 
     if show is None:
         return []
-    kinds = _kinds(db)
-    if show.strip().lower() == "all" and show not in kinds:
-        return list(kinds)
-    names = [show] if show in kinds else [_field_called(name, kinds) for name in _listed_names(show, "--show")]
+    names = _named_fields(db, show, "--show") or list(_kinds(db))
     check_shown(snapshot_of(db), names, "--show")
     return names
+
+
+def index_fields(db: "evohash.Collection", choice: str | None) -> None:
+    """As --index-text asks, for which all is every field with text."""
+    if choice is None:
+        return
+    kinds, names = _kinds(db), _named_fields(db, choice, "--index-text")
+    if names is None and not (names := [name for name in kinds if "text" in kinds[name]]):
+        raise ValueError("--index-text needs a field of text, and the collection has none.")
+    try:
+        db.index_text(*names)
+    except ArgumentError as error:
+        raise error.renamed({"index_text": "--index-text"}) from error
+    say(f"Indexed for search --text: {listed(db.info()['indexed_text'])}.")
 
 
 def with_fields(db: "evohash.Collection", rows: list[Any], id_at: int, names: Sequence[str]) -> list[Any]:

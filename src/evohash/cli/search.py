@@ -12,7 +12,7 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, read_beside_fields, shown_fields, with_fields
 from evohash.cli.options import dask_client, expand
-from evohash.cli.output import check_output, note, plain, print_rows, say
+from evohash.cli.output import check_output, note, plain, print_rows, quoted, say
 from evohash.cli.pictures import Html, Turned, our_pixel_limit
 from evohash.cli.source import PictureSource, Source, need_model, source_of, state_of, stored_ids
 from evohash.runtime.parameters import check_number
@@ -20,6 +20,7 @@ from evohash.runtime.progress import task
 
 DEFAULT_K = 10
 COLUMNS = ("query", "rank", "id", "distance")
+TEXT_COLUMNS = ("query", "rank", "id", "score")
 HITS_PER_BLOCK = 100_000
 VALUES_PER_BLOCK = 1 << 22
 QUERIES_WORTH_A_PROGRESS_BAR = 200
@@ -29,7 +30,18 @@ Hits = tuple[Any, Any]  # one query's distances and ids
 
 def search(
     collection: options.CollectionPath,
-    queries: Annotated[list[str], Argument(metavar="QUERIES", help="Vector files, or pictures.")],
+    queries: Annotated[
+        list[str] | None,
+        Argument(metavar="QUERIES", help="Vector files, or pictures. --text needs none.", show_default=False),
+    ] = None,
+    text: Annotated[
+        list[str] | None,
+        Option(
+            "--text",
+            metavar="WORDS",
+            help="Search for these words. With QUERIES, give it once for each, and the two rankings are fused.",
+        ),
+    ] = None,
     k: Annotated[
         int | None, Option("-k", metavar="N", min=1, help="Neighbours for each query.", show_default=str(DEFAULT_K))
     ] = None,
@@ -77,9 +89,17 @@ def search(
     scheduler: options.Scheduler = None,
     force: options.Force = False,
 ) -> None:
-    """Find each query's nearest rows in a collection."""
+    """Find each query's nearest rows in a collection, or the rows that have some words."""
     if recall is not None:
         check_number("--recall", recall, 0, 1, above=True)
+    if text:
+        unfit = {"radius": radius, "rank": rank, "shortlist": shortlist, "scheduler": scheduler, "turned": turned}
+        options.refuse(unfit | {"html": html}, "does not go with --text.")
+    elif not queries:
+        raise ValueError("Name the files of the queries, or give words with --text.")
+    if not queries:
+        of_vectors = {"recall": recall, "key": key, "id_column": id_column, "transpose": transpose}
+        options.refuse(of_vectors, "is for a search with vectors, and none are named.")
     if radius is not None:
         if k is not None:
             raise ValueError("--radius lists every row within that many bits, so it does not go with -k.")
@@ -93,10 +113,16 @@ def search(
         if html and not schema.recipe:
             raise ValueError(f"--html shows pictures, but {collection} was built from vectors.")
         if html:
-            check_output(html, force, inputs=[*expand(queries), among])
+            check_output(html, force, inputs=[*expand(queries or ()), among])
         allowed = {"where": filter_of(db, where), "among": _ids_among(db, among) if among else None}
         shown = shown_fields(db, show)
-        source, limit = source_of(queries, jobs, key=key, id_column=id_column, transpose=transpose), None
+        reading = {"key": key, "id_column": id_column, "transpose": transpose}
+        if text:
+            vectors = read_beside_fields(source_of(queries, jobs, **reading), db, queries=True) if queries else None
+            rows = _text_rows(db, collection, text, vectors, k=k or DEFAULT_K, recall=recall, **allowed)
+            print_rows(TEXT_COLUMNS, [with_fields(db, rows, TEXT_COLUMNS.index("id"), shown)], format, fields=shown)
+            return
+        source, limit = source_of(queries or (), jobs, **reading), None
         if isinstance(source, PictureSource) and schema.recipe:
             from evohash.pictures.collection import search_turns, turned_limit
 
@@ -130,6 +156,26 @@ def search(
             say(f"Wrote {html}.")
         blocks = (with_fields(db, _rows(*answer), COLUMNS.index("id"), shown) for answer in answers)
         print_rows(COLUMNS, blocks, format, fields=shown)
+
+
+def _text_rows(
+    db: "evohash.Collection", path: Path, texts: list[str], source: Source | None, **settings: Any
+) -> list[tuple[Any, ...]]:
+    if not state_of(db).manifest.fields.indexed:
+        step = f"evohash compact {quoted(path)} --index-text FIELD"
+        raise ValueError(f"{path} has no keyword index yet. To make one, run: {step}")
+    names: Any = range(len(texts))
+    if source is None:
+        scores, ids = db.search_text(texts, **settings)
+    elif (n_vectors := len(source.table.vectors)) != len(texts):
+        raise ValueError(f"Give --text once for each row of {source.name}: {n_vectors:,} in all, not {len(texts):,}.")
+    else:
+        names = names if source.table.ids is None else source.table.ids.tolist()
+        with source.named_in_errors():
+            scores, ids = db.search_text(texts, vectors=source.rows(), **settings)
+    if not (rows := _rows(names, list(zip(scores, ids, strict=True)))):
+        say("No rows were found.")
+    return rows
 
 
 def _ids_among(db: "evohash.Collection", path: Path) -> list[Any]:

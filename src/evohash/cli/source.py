@@ -97,7 +97,9 @@ class Source:
             yield
         except ArgumentError as error:
             flags = {"replace=True": "--replace", "recall": "--recall"}
-            raise error.renamed({"X": self.name, "queries": (queries or self).name, **flags}) from error
+            raise error.renamed(
+                {"X": self.name, "vectors": self.name, "queries": (queries or self).name, **flags}
+            ) from error
 
 
 @dataclass

@@ -14,7 +14,7 @@ from evohash.collection.selecting import filter_for
 from evohash.collection.storage import layered
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.compaction import free_space, has_lost_codebook, merge_tail
-from evohash.collection.storage.field_table import drop_fields, note_mixed_kinds, put_fields
+from evohash.collection.storage.field_table import note_mixed_kinds
 from evohash.collection.storage.following import following
 from evohash.collection.storage.ids import (
     LARGEST_ID,
@@ -31,6 +31,7 @@ from evohash.collection.storage.parts import fresh_stem
 from evohash.collection.storage.segment import Layout, index_names, segment_spans
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
+from evohash.collection.storage.text_index import drop_fields_and_words, put_fields_and_words
 from evohash.files.fields import as_fields
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
@@ -88,7 +89,7 @@ def add_rows(
         serials = first + np.arange(len(new_ids) if values or not is_counted else 0)
         if not is_counted:
             catalog.list_ids(np.asarray(new_ids), serials)
-        manifest = replace(manifest, fields=put_fields(catalog, manifest.fields, values or (), serials))
+        manifest = replace(manifest, fields=put_fields_and_words(catalog, manifest.fields, values or (), serials))
         return _with_segments(manifest, layout, entries, new_ids, is_counted)
 
     def commit() -> tuple[Snapshot, Snapshot] | None:
@@ -205,7 +206,7 @@ def _without(state: Snapshot, catalog: Catalog, gone: np.ndarray, notes: Notes) 
     if not len(gone):
         return manifest
     catalog.unlist_ids(state.ids_at(gone))
-    fields = drop_fields(catalog, manifest.fields, state.serials.at(gone))
+    fields = drop_fields_and_words(catalog, manifest.fields, state.serials.at(gone))
     return replace(manifest, fields=fields, removed_checksum=catalog.mark_removed(gone, manifest.removed_checksum))
 
 

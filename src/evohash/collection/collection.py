@@ -11,6 +11,7 @@ import numpy as np
 
 from evohash.collection.changes import Notes, add_rows, remove_rows, require_found
 from evohash.collection.compressing import check_bits, compress
+from evohash.collection.keywords import index_text, search_text
 from evohash.collection.refit import warn_if_stale, why_stale
 from evohash.collection.searching import range_search, search, search_one
 from evohash.collection.selecting import select
@@ -143,6 +144,7 @@ class BaseCollection:
             "best_recall": round(state.best_recall(10), 3) if state.layered else 1.0 if schema.keeps_vectors else None,
             "unindexed": state.n_unindexed or None,
             "fields": {name: described(kinds) for name, kinds in state.manifest.fields.kinds},
+            "indexed_text": list(state.manifest.fields.indexed),
             "features": deepcopy(schema.recipe),
             "method": state.coder and state.coder.method,
             "n_bits": state.n_bits or None,
@@ -245,6 +247,32 @@ class BaseCollection:
         ):
             return found
         return search(state, rows, queries, k, rank, shortlist, recall, executor_of(client))
+
+    def index_text(self, *fields: str) -> None:
+        """Let `search_text` find the words of these fields, beside any named before. Every change keeps them current.
+
+        It reads the rows that are there, and does nothing if the fields are indexed already. It needs SQLite's FTS5.
+        """
+        index_text(self._store, fields)
+
+    def search_text(
+        self,
+        text: str | Sequence[str],
+        k: int = 10,
+        *,
+        vectors: Any = None,
+        recall: float | None = None,
+        where: Any = None,
+        among: Any = None,
+    ) -> tuple[Any, Any]:
+        """Scores and ids of up to k rows that have any of the words, best first. The score is BM25: larger is better.
+
+        As from `search`, each has a row for each query: for one text an array of shape (1, found), and for a list of
+        texts a list of arrays. A text is only words, and no sign in it is an operator. See docs/reference/fields.md.
+        With `vectors`, one for each text, the 100 best rows by words and the 100 nearest (or k, if that is more) are
+        fused: a row scores 1 / (60 + rank) in each list that it is in. The other options are those of `search`.
+        """
+        return search_text(self._store, text, k, vectors, recall, where, among)
 
     def range_search(
         self, queries: Any, radius: int, *, where: Any = None, among: Any = None

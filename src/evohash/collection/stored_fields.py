@@ -8,11 +8,12 @@ from typing import Any
 from evohash.collection.changes import ordered_ids, require_found
 from evohash.collection.filters import field_number
 from evohash.collection.storage.catalog import Catalog
-from evohash.collection.storage.field_table import note_mixed_kinds, put_fields, read_fields
+from evohash.collection.storage.field_table import note_mixed_kinds, read_fields
 from evohash.collection.storage.ids import as_ids, of_kind
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
+from evohash.collection.storage.text_index import put_fields_and_words
 from evohash.files.fields import Kind, as_fields, leaves
 
 
@@ -57,7 +58,7 @@ def update_fields(store: Store, ids: Any, fields: Any) -> None:
     def put(state: Snapshot, catalog: Catalog) -> Manifest:
         serials = state.serials.at(require_found(ids, state.find(catalog, of_kind(ids, state.id_kind))))
         return replace(
-            state.manifest, fields=put_fields(catalog, state.manifest.fields, given, serials, is_update=True)
+            state.manifest, fields=put_fields_and_words(catalog, state.manifest.fields, given, serials, is_update=True)
         )
 
     before, after = store.commit(put)

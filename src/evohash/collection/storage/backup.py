@@ -18,6 +18,7 @@ from evohash.collection.storage.replacing import check_target, new_collection_fo
 from evohash.collection.storage.segment import Layout, index_names
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
+from evohash.collection.storage.text_index import are_words_sound
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.progress import task
 from evohash.search.indexes import INDEXES
@@ -57,11 +58,12 @@ def _check_catalog(catalog: Catalog) -> list[str]:
     if catalog.notes_checksum() != state.manifest.notes_checksum:
         raise catalog.damage("has notes that do not match their checksum")
     check_fields(catalog, state.manifest.fields)
+    mendable = [] if are_words_sound(catalog, state) else ["the keyword index"]
     if _is_index_sound(catalog, state):
-        return []
+        return mendable
     if state.manifest.has_exact_index:
         raise catalog.damage("has a broken index of ids")
-    return ["the index of ids"]
+    return [*mendable, "the index of ids"]
 
 
 def _is_index_sound(catalog: Catalog, state: Snapshot) -> bool:

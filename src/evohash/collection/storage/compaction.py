@@ -23,6 +23,7 @@ from evohash.collection.storage.replacing import DERIVED_NAMES
 from evohash.collection.storage.segment import Block, Layout, StoredSegment, block_rows, fits_one_segment, index_names
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
+from evohash.collection.storage.text_index import rebuild_words
 from evohash.runtime.locks import holding
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
@@ -261,6 +262,7 @@ def compacted(
         serials=serials if catalog.lists_ids() or latest.manifest.fields.kinds else SerialsEntry(),  # or none is in use
         removed_checksum=catalog.mark_removed(removed - np.searchsorted(dropped, removed), 0),
         notes_checksum=catalog.put_notes(orphans, latest.manifest.notes_checksum),
+        fields=rebuild_words(catalog, latest, latest.manifest.fields),
         has_exact_index=True,
         n_compactions=latest.manifest.n_compactions + 1,
     )

@@ -104,7 +104,7 @@ def put_fields(
             pairs = list(zip(keys, values[span] if own <= {"number", "text"} else _stored(values[span]), strict=True))
             checksum += _checksum(pairs) - (_checksum(_pairs(catalog, keys)) if is_update else 0)
             catalog.sql.executemany(f"REPLACE INTO fields VALUES (?, ?, {revision:d})", pairs)
-    return FieldsEntry(tuple(kinds.items()), checksum, max(revision, entry.revision))
+    return replace(entry, kinds=tuple(kinds.items()), checksum=checksum, revision=max(revision, entry.revision))
 
 
 def note_mixed_kinds(before: FieldsEntry, after: FieldsEntry) -> None:

@@ -94,6 +94,9 @@ class FieldsEntry:
     kinds: tuple[tuple[str, tuple[Kind, ...]], ...] = ()
     checksum: int = 0
     revision: int = 0
+    indexed: tuple[str, ...] = ()  # the fields of the keyword index, which holds so many rows and words
+    n_texts: int = 0
+    n_words: int = 0
 
     @cached
     def numbers(self) -> dict[str, int]:
