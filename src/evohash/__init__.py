@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from evohash.hashers.loading import load_hasher
     from evohash.pictures.collection import PictureCollection
     from evohash.search.index import HammingIndex
+    from evohash.search.transformer import NeighborsTransformer
 
 __version__ = "0.2.0"
 
@@ -22,6 +23,7 @@ _MODULES = {
     "Collection": "evohash.api",
     "HammingIndex": "evohash.search.index",
     "Hasher": "evohash.hashers.base",
+    "NeighborsTransformer": "evohash.search.transformer",
     "PictureCollection": "evohash.pictures.collection",
     "benchmark": "evohash.bench.api",
     "load_hasher": "evohash.hashers.loading",
@@ -34,6 +36,7 @@ __all__ = [
     "Collection",
     "HammingIndex",
     "Hasher",
+    "NeighborsTransformer",
     "PictureCollection",
     "benchmark",
     "load_hasher",

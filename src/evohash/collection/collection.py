@@ -13,7 +13,7 @@ from evohash.collection.changes import Notes, add_rows, remove_rows, require_fou
 from evohash.collection.compressing import check_bits, compress
 from evohash.collection.keywords import index_text, search_text
 from evohash.collection.refit import warn_if_stale, why_stale
-from evohash.collection.searching import range_search, search, search_one
+from evohash.collection.searching import neighbors, range_search, search, search_one
 from evohash.collection.selecting import select
 from evohash.collection.storage.backup import backup, verify
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
@@ -275,10 +275,31 @@ class BaseCollection:
         return search_text(self._store, text, k, vectors, recall, where, among)
 
     def range_search(
-        self, queries: Any, radius: int, *, where: Any = None, among: Any = None
+        self,
+        queries: Any,
+        radius: int | None = None,
+        *,
+        distance: float | None = None,
+        recall: float | None = None,
+        where: Any = None,
+        among: Any = None,
     ) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each query, the Hamming distances and ids of all rows within `radius` bits, inclusive, nearest first."""
-        return range_search(*select(self._store, where, among), queries, radius)
+        """For each query, the distances and ids of all rows within `distance`, inclusive, nearest first.
+
+        The distance is that of `search`, so under "dot" -0.8 asks for inner products of 0.8 or more.
+        `recall` is the share to find of all such pairs of a query and a row, with the default and limits of `search`.
+        `radius` asks instead for all rows whose codes differ from the query's in at most that many bits.
+        """
+        return range_search(*select(self._store, where, among), queries, radius, distance, recall)
+
+    def neighbors(
+        self, k: int = 10, *, recall: float | None = None, where: Any = None, among: Any = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """As `search`, with every stored row as a query, in the order of adding. No row is its own neighbour.
+
+        With `where` or `among`, only the rows that they allow are queries, and only those are found.
+        """
+        return neighbors(*select(self._store, where, among), k, recall)
 
     def compact(self, *, tables: bool | None = None) -> None:
         """Erase removed and replaced rows from the folder, join segments, and build or mend their indexes.

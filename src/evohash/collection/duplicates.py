@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 
+from evohash.collection.searching import as_limit
 from evohash.collection.storage.segment import block_rows
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.runtime.parameters import check_integer
 from evohash.runtime.threads import spans
 from evohash.search.duplicates import linked_groups
-from evohash.search.near_groups import near_groups
+from evohash.search.graph import near_groups
 from evohash.search.segments import Selection
+from evohash.search.vector_search import in_memory
 
 SHARE_OF_TYPICAL_DISTANCE = 0.05
 SAMPLE_ROWS = 1000
@@ -58,7 +60,13 @@ def _by_vectors(
     sample = metric.points(every[np.random.default_rng(0).permutation(len(every))[:SAMPLE_ROWS]])
     if threshold is None:
         threshold = metric.distance_of(SHARE_OF_TYPICAL_DISTANCE * _typical_distance(sample))
-    limit = float(threshold) * (1 + 2e-7)  # so that a float32 distance from a search serves as a threshold
+    limit = as_limit(float(threshold))
+    if radius is None:
+        limits = np.full(len(live), limit)
+        if metric != state.metric:
+            segments = [in_memory(np.asarray(each.vectors), metric, state.n_threads) for each in state.segments]
+            rows = Selection(segments, 0, rows.masks)
+        return near_groups(rows, live, limits, state.n_threads)
 
     def confirm(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         is_near = np.empty(len(first), bool)
@@ -69,8 +77,6 @@ def _by_vectors(
                 is_near[span] |= ~left.any(axis=1) & ~right.any(axis=1)
         return is_near
 
-    if radius is None:
-        return near_groups(rows, live, metric, limit, confirm, state.n_threads)
     sketch = _sketcher(sample)  # their distance is a lower bound, which spares most tests
     sketches = np.concatenate([sketch(metric.points(live[span])) for span in spans(len(live), size)])
     tolerance = float(metric.gap_of(threshold) * (1 + 1e-5) + 1e-6 * np.abs(sketches).max())

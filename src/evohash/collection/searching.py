@@ -1,6 +1,9 @@
-"""Top-k and radius search in one snapshot."""
+"""The searches of one snapshot: for the nearest rows, for those within a range, and for every row's neighbours."""
 
 from functools import partial
+from itertools import chain, pairwise
+from math import isnan, nextafter
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -8,17 +11,19 @@ import numpy as np
 from evohash.collection.best_recall import cell_recall, watch
 from evohash.collection.distributing import search_on_workers
 from evohash.collection.storage.segment import Coder
-from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.runtime.executor import Executor, map_here
 from evohash.runtime.parameters import ArgumentError, check_choice, check_integer, check_number
 from evohash.runtime.threads import spans, thread_map
 from evohash.runtime.wording import note
 from evohash.search import lookup
+from evohash.search.graph import nearest_others
 from evohash.search.hits import Hits, nearest_first
 from evohash.search.indexes import INDEXES
 from evohash.search.segments import Index, Selection
 from evohash.search.vector_search import shortcut
-from evohash.vectors.rows import check_finite, check_scale
+from evohash.search.within import pairs_within
+from evohash.vectors.rows import Rows, check_finite, check_scale
 
 RANKS = ("hamming", "weighted", "asymmetric", "exact")
 _LAYERS = "layers"  # what the rank "exact" comes to in a compressed collection
@@ -103,17 +108,11 @@ def search(
         if shortlist < k:
             raise ValueError(f"A shortlist of {shortlist} cannot give k = {k} rows. Raise the shortlist, or lower k.")
         rank, n_candidates = "asymmetric", min(shortlist, among.n_allowed)
-    elif state.layered:
-        rank, recall = _LAYERS, cell_recall(state, k, recall)
-    elif state.n_unindexed and recall != 1:
-        note(
-            f"{state.n_unindexed:,} rows of {state.folder} have no usable cell index, so they are searched exactly, "
-            "which is slow. Compacting the collection builds the index."
-        )
+    else:
+        rank, recall = _LAYERS if state.layered else rank, _of_cells(state, k, recall)
 
     def find(span: slice) -> Hits:
-        check_finite(block := rows[span], range(span.start, span.stop), "queries")
-        check_scale(block, range(span.start, span.stop), state.metric.name, "queries")
+        block = _checked(state, rows, span)
         index, queries = _prepared(rank, recall, state.coder, block)  # also for workers: it warns and refuses here
         if workers:
             prepare = partial(_prepared, rank, recall)
@@ -154,10 +153,77 @@ def _rerank(state: Snapshot, points: np.ndarray, candidates: np.ndarray, k: int)
     return np.vstack([each[0] for each in found]), np.vstack([each[1] for each in found])
 
 
-def range_search(state: Snapshot, among: Selection, X: Any, radius: int) -> list[tuple[np.ndarray, np.ndarray]]:
-    coder, radius = state.need_coder("A search within a radius"), check_integer("radius", radius, 0)
+def range_search(
+    state: Snapshot, among: Selection, X: Any, radius: Any = None, distance: Any = None, recall: Any = None
+) -> list[Hits]:
+    if (radius is None) == (distance is None):
+        raise ValueError("Give either distance=, by the metric, or radius=, in bits of a model's codes.")
+    if radius is None:
+        return _within_distance(state, among, X, distance, recall)
+    coder = state.need_coder("A radius in bits, unlike distance=,")
+    radius = check_integer("radius, in bits (distance= goes by the metric),", radius, 0)
+    if recall is not None:
+        raise ArgumentError("A radius finds every row within it, so ", "recall", " does not go with it.")
     queries = coder.queries(state.schema.rows(X), "hamming", "Search for the k nearest instead of within a radius.")
     if not (hits := lookup.within(among, queries.codes, radius, state.n_threads)):
         return []
     ids, end = state.ids_at(np.concatenate([positions for _, positions in hits])), 0
     return [(distances, ids[end : (end := end + len(distances))]) for distances, _ in hits]
+
+
+def _within_distance(state: Snapshot, among: Selection, X: Any, distance: Any, recall: Any) -> list[Hits]:
+    state.need_vectors("A search within a distance")
+    if isinstance(distance, bool) or not isinstance(distance, Real) or isnan(distance):
+        raise ArgumentError("", "distance", f" must be a number, not {distance!r}.")
+    if distance < 0 and not state.metric.is_inner_product:
+        raise ArgumentError("", "distance", f" must be 0 or more under the metric {state.metric.name}, not {distance}.")
+    rows, recall, limit = state.schema.rows(X), _of_cells(state, 10, recall), as_limit(distance)
+
+    def find(span: slice) -> list[Hits]:
+        block = _checked(state, rows, span)
+        limits = np.full(len(block), limit)
+        lines, distances, positions = pairs_within(among, block, limits, recall, state.n_threads)
+        distances, ids = distances.astype(np.float32), state.ids_at(positions)
+        ends = np.searchsorted(lines, np.arange(len(block) + 1)).tolist()
+        return [(distances[start:stop], ids[start:stop]) for start, stop in pairwise(ends)]
+
+    return list(chain.from_iterable(map_here(find, spans(len(rows), QUERIES_AT_ONCE), "Searching")))
+
+
+@np.errstate(over="ignore")
+def as_limit(distance: float) -> float:
+    """The last float64 that a result would show as `distance`, so that one from a search finds its row again."""
+    shown = np.float32(distance)
+    middle = (float(shown) + float(np.nextafter(shown, np.float32(np.inf)))) / 2
+    return middle if np.float32(middle) == shown else nextafter(middle, -np.inf)
+
+
+def neighbors(state: Snapshot, rows: Selection, k: int, recall: float | None) -> Hits:
+    state.need_vectors("Finding every row's neighbours")
+    k = min(check_integer("k", k, 1), max(rows.n_allowed - 1, 0))
+    recall = _of_cells(state, k, recall)
+    if k:
+        distances, positions = nearest_others(rows, LiveVectors(state, rows), k, recall, state.n_threads, np.float32)
+    else:
+        distances, positions = (np.empty((rows.n_allowed, 0), dtype) for dtype in (np.float32, np.int64))
+    return distances, state.ids_at(positions)
+
+
+def _of_cells(state: Snapshot, k: int, recall: Any) -> float | None:
+    """What a search of the vectors asks of their cells."""
+    if recall is not None:
+        recall = check_number("recall", recall, 0, 1, above=True)
+    if state.layered:
+        return cell_recall(state, k, recall)
+    if state.n_unindexed and recall != 1:
+        note(
+            f"{state.n_unindexed:,} rows of {state.folder} have no usable cell index, so they are searched exactly, "
+            "which is slow. Compacting the collection builds the index."
+        )
+    return recall
+
+
+def _checked(state: Snapshot, queries: Rows, span: slice) -> np.ndarray:
+    check_finite(block := queries[span], range(span.start, span.stop), "queries")
+    check_scale(block, range(span.start, span.stop), state.metric.name, "queries")
+    return block

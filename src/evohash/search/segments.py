@@ -173,6 +173,13 @@ class Selection:
         masks = (np.ones(len(each), bool) if each.mask is None else each.mask for each in self.stretches)
         return np.flatnonzero(np.concatenate([np.empty(0, bool), *masks]))
 
+    def narrowed(self, positions: np.ndarray) -> "Selection":
+        """The same segments, with only these rows allowed."""
+        mask = np.zeros(self.n_rows, bool)
+        mask[positions] = True
+        masks = [mask[each.offset :][: len(each)] for each in self.stretches]
+        return Selection(self.segments, self.n_bits, masks, self.policy, self.runs)
+
 
 class Index:
     """A way to search segments, and the file that speeds it up. The file is derived, so losing it loses no row.

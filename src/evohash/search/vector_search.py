@@ -12,6 +12,7 @@ from evohash.search.cells.index import HIGHEST_RECALL, NO_LIMITS, CellIndex, Cel
 from evohash.search.hits import Hits
 from evohash.search.runs import Run
 from evohash.search.segments import Index, Segment, Selection, Stretch
+from evohash.vectors.metric import Metric
 from evohash.vectors.rows import SCATTERED_BYTES
 
 DEFAULT_RECALL = 0.99
@@ -30,23 +31,29 @@ class ExactSearch(Index):
     name, title, source = "sketch", "sketches", "vectors"
 
     def search(
-        self, rows: Selection, queries: np.ndarray, k: int, recall: float | None, n_jobs: int, beyond: float = np.inf
+        self,
+        rows: Selection,
+        queries: np.ndarray,
+        k: int,
+        recall: float | None,
+        n_jobs: int,
+        beyond: np.ndarray = NO_LIMITS.beyond,
     ) -> Hits:
-        """What is found at the distance `beyond` or further means nothing."""
-        if len(parts := rows.with_rows) == 1 and beyond == np.inf and not (only := parts[0])[1].offset:
+        """What a query finds at its distance in `beyond`, or further, means nothing."""
+        if len(parts := rows.with_rows) == 1 and not len(beyond) and not (only := parts[0])[1].offset:
             return self._nearest(*only, queries, k, recall or DEFAULT_RECALL, n_jobs, NO_LIMITS)
 
         def nearest(segment: Segment, stretch: Stretch, own: np.ndarray, limits: Limits) -> Hits:
             distances, places = self._nearest(segment, stretch, own, k, recall or DEFAULT_RECALL, n_jobs, limits)
             return distances, places + stretch.offset if stretch.offset else places
 
-        limits = Limits(NO_LIMITS.beyond if beyond == np.inf else np.full(len(queries), beyond), len(parts) > 1)
+        limits = Limits(beyond, len(parts) > 1)
         found = [nearest(*part, queries, limits) for part in parts]
         for part, (distances, positions) in zip(parts, found, strict=True) if limits.may_defer else ():
             # With the other segments' hits to beat, a query that is foreign to this one soon stops.
             if len(deferred := (distances[:, 0] == np.inf).nonzero()[0]):
                 others = hits.merged([(each[0][deferred], each[1][deferred]) for each in found], k)[0][:, -1]
-                to_beat = Limits(np.minimum(np.nextafter(others, np.inf), beyond))
+                to_beat = Limits(np.minimum(np.nextafter(others, np.inf), beyond[deferred] if len(beyond) else np.inf))
                 distances[deferred], positions[deferred] = nearest(*part, queries[deferred], to_beat)
         return hits.merged(found, k)
 
@@ -110,3 +117,12 @@ class CellSearch(ExactSearch):
         finally:
             for file in streamed:
                 file.madvise(mmap.MADV_RANDOM)
+
+
+def in_memory(vectors: np.ndarray, metric: Metric, n_jobs: int, index: np.ndarray | None = None) -> Segment:
+    """A segment that no folder holds. It gets a cell index if it wants one: a new one, or the bytes of its last."""
+    segment, search = Segment(np.empty((len(vectors), 0), np.uint8), vectors), CellSearch()
+    segment.metric = metric
+    if index is not None or search.wanted(segment, False):
+        segment.indexes[search.name] = search.open(search.build(segment, n_jobs) if index is None else index, segment)
+    return segment

@@ -153,7 +153,7 @@ class CellIndex(CellScan):
 
     def __init__(self, data: Any, vectors: np.ndarray, metric: Metric, sizes: Sizes | None = None) -> None:
         """`sizes` stands in for the header while the index is being built."""
-        self.sizes = sizes = sizes or read_header(data)
+        self.data, self.sizes = data, (sizes := sizes or read_header(data))
         if (*vectors.shape, metric.opcode) != (sizes.n_rows, sizes.n_dimensions, sizes.opcode):
             raise ValueError("The cell index was made from other vectors, or for another metric.")
         views, self.is_outdated = sizes.views(read_only(np.frombuffer(data, np.uint8))), has_old_rules(data)

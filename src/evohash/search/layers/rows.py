@@ -18,6 +18,8 @@ from evohash.vectors.rows import IndexedRows, Rows
 
 Room = Callable[[int], np.ndarray]  # gives so many zero bytes to write in
 
+_BARS_SAMPLE = 1024
+
 
 def _sections(book: LayerCodebook, n_rows: int) -> tuple[list[tuple[str, tuple[int, ...], int]], int]:
     """The type, shape and start of the file's cells, blocks and second layer, and its size."""
@@ -102,6 +104,16 @@ class LayeredRows(IndexedRows):
             slots, second = self.slot_of[numbers[span]], self.second[numbers[span]]
             rows[span] = self.book.reconstructed(self.slots.cells_at(slots), self.slots.read(slots), second)
         return rows
+
+    def squared_errors(self, numbers: np.ndarray) -> np.ndarray:
+        """About how far these rows lie from their reconstructions, as squared gaps. That goes with their error bars."""
+        return self._error_per_bar * np.square(self.slots.factors(self.slot_of[numbers])[2], dtype=np.float64)
+
+    @cached
+    def _error_per_bar(self) -> float:
+        bars = self.slots.factors(np.arange(_BARS_SAMPLE) * len(self) // _BARS_SAMPLE)[2].astype(np.float64)
+        high = np.quantile(bars[bars > 0] ** 2, 0.75) if bars.any() else 1.0
+        return float(self.book.arrays["errors"][0] / high / self.book.space.scale**2)
 
     def take(self, rows: np.ndarray, axis: int) -> np.ndarray:
         return self[rows]
