@@ -63,9 +63,9 @@ def test_scikit_learns_consumers_take_it():
     def piped(k, consumer):
         return make_pipeline(NeighborsTransformer(k), consumer)
 
-    labels = DBSCAN(eps=5, min_samples=4).fit_predict(ROWS)
+    labels = DBSCAN(eps=6, min_samples=4).fit_predict(ROWS)
     assert labels.max() > 3
-    assert (piped(40, DBSCAN(eps=5, min_samples=4, metric="precomputed")).fit_predict(ROWS) == labels).all()
+    assert (piped(40, DBSCAN(eps=6, min_samples=4, metric="precomputed")).fit_predict(ROWS) == labels).all()
     voted = piped(5, KNeighborsClassifier(metric="precomputed")).fit(ROWS, labels).predict(QUERIES)
     assert (voted == KNeighborsClassifier().fit(ROWS, labels).predict(QUERIES)).all()
     flat = piped(30, Isomap(n_neighbors=30, metric="precomputed")).fit_transform(ROWS)

@@ -28,6 +28,7 @@ COMMANDS = {
         "remove": "change",
         "get": "reading",
         "duplicates": "reading",
+        "neighbors": "neighbors",
         "refit": "training",
         "compact": "change",
         "compress": "compress",
