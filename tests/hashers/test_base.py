@@ -157,11 +157,11 @@ def test_one_model_always_gives_the_same_file(itq, tmp_path):
     assert len(list(tmp_path.iterdir())) == 2
 
 
-@pytest.mark.parametrize("method", [name for name in evohash.METHODS if name not in ("cell-hash", "sign")])
+@pytest.mark.parametrize("method", sorted({*evohash.METHODS} - {"cell-hash", "sign", "cca-itq", "sdh"}))
 def test_models_of_format_version_1_give_the_values_that_they_gave(method):
     """The rows are synthetic. These files are never made again: they stand for what users have stored.
 
-    The files of the two later methods are tested with those methods.
+    The files of the later methods are tested with those methods.
     """
     expected = np.load(FIXTURES / "v1" / "expected.npz")
     hasher = evohash.load_hasher(FIXTURES / "v1" / f"{method}.safetensors")

@@ -14,7 +14,7 @@ from evohash.runtime.progress import reporting_to
 
 METHODS = [
     *("s3plh", "usplh", "ssh", "sikh", "klsh", "spectral", "spherical"),
-    *("agh", "ch", "ksh", "sth", "bssc", "rbm", "llh"),
+    *("agh", "ch", "ksh", "sth", "bssc", "rbm", "llh", "cca-itq", "sdh"),
 ]
 
 

@@ -140,7 +140,7 @@ TOO_MANY_BITS = {
     "three rows": {"pcah", "itq", "ssh", "agh", "sth", "llh"},
     "five distinct rows": {"pcah", "itq", "ssh", "agh"},
     "one huge feature": {"pcah", "itq", "ssh"},
-    "one feature": {"pcah", "itq", "ssh", "sign"},
+    "one feature": {"pcah", "itq", "cca-itq", "ssh", "sign"},
 }
 
 

@@ -14,6 +14,7 @@ from evohash.hashers.traits import published_params, rows_learned_from
 from evohash.learning.supervision import Pairs
 
 DEPARTING = {"ece", "rbpl-ece", "agh", "ch", "ksh", "sth", "bssc", "rbm", "llh", "spectral", "ssh", "s3plh", "usplh"}
+DEPARTING |= {"cca-itq"}
 
 
 def test_the_methods_that_depart_from_their_papers_have_other_settings():

@@ -14,7 +14,7 @@ from evohash.learning.scaling import Scaling
 from evohash.vectors.metric import Metric
 
 EXPORTED_METHODS = (
-    *("rank-hash", "itq", "lsh", "pcah", "sign", "ssh", "s3plh", "usplh", "sth"),
+    *("rank-hash", "itq", "cca-itq", "lsh", "pcah", "sign", "ssh", "s3plh", "usplh", "sth"),
     *("rank-ece", "ece", "rbpl-ece"),
 )
 
