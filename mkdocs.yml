@@ -60,6 +60,7 @@ nav:
       - how-it-works/methods.md
       - how-it-works/rank-hash.md
       - how-it-works/ece.md
+      - how-it-works/s3plh.md
       - how-it-works/cells.md
       - how-it-works/search.md
       - how-it-works/storage.md
