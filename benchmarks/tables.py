@@ -21,6 +21,7 @@ from matplotlib.figure import Figure
 
 import evohash
 from evohash.bench.cache import write_text
+from evohash.bench.papers.experiments import SIFT_1M, TABLE_3
 from evohash.bench.plots import LOOKS
 from evohash.bench.protocols import PROTOCOLS
 from evohash.bench.runs import OWN_DISTANCE
@@ -33,29 +34,14 @@ N_SEEDS, N_QUERIES = 3, 1000
 PLOTTED, PLOTTED_LENGTHS = ("rank-hash", "itq", "rbpl-ece", "spherical", "usplh", "lsh"), (16, 32, 64)
 
 # Liu and Shao 2016, table III: MAP at 32 bits on SIFT1M and on GIST1M.
-ECE_PAPER = {
-    "lsh": (0.240, 0.107),
-    "klsh": (0.150, 0.110),
-    "rbm": (0.245, 0.123),
-    "bssc": (0.280, 0.112),
-    "pcah": (0.252, 0.090),
-    "spectral": (0.275, 0.130),
-    "agh": (0.161, 0.134),
-    "sth": (0.270, 0.123),
-    "ksh": (0.324, 0.136),
-    "ch": (0.320, 0.175),
-    "itq": (0.275, 0.144),
-    "spherical": (0.303, 0.158),
-    "llh": (0.259, 0.138),
-    "ece": (0.350, 0.233),
-    "rbpl-ece": (0.335, 0.204),
-}
+ECE_PAPER = {SIFT_1M.methods[name]: (figures[0][0], figures[2][0]) for name, figures in TABLE_3.items()}
 # Moran and Lavrenko 2015, table 2: MAP at 32 bits on all 70,000 MNIST images.
 MNIST_PAPER = {"lsh": 0.2704, "pcah": 0.2459, "spectral": 0.2626, "agh": 0.5583, "sth": 0.5017, "ksh": 0.8011}
 
 
 # What is measured, by the name under which its rows are kept. An instance takes no settings from the protocol.
-PLAIN: dict[str, Any] = {method: method for method in evohash.METHODS}
+PLAIN: dict[str, Any] = {method: method for method in evohash.METHODS if method not in ("cca-itq", "sdh")}
+BY_LABELS = {method: method for method in evohash.METHODS if method not in PLAIN}
 SEPARATE = {"rank-hash-separate": "rank-hash(separate_queries=true)"}
 DEPARTING = [method for method, kind in evohash.METHODS.items() if published_params(kind)]
 PUBLISHED = {f"{method}-published": f"{method}(as_published=true)" for method in DEPARTING}
@@ -78,7 +64,7 @@ SETS = {
     "fashion": DataSet("fashion", PLAIN),
     "mnist": DataSet(
         MNIST / "t10k-images-idx3-ubyte.gz",
-        PLAIN | PUBLISHED | DEFAULTS,
+        PLAIN | BY_LABELS | PUBLISHED | DEFAULTS,
         options={"labels": MNIST / "t10k-labels-idx1-ubyte.gz"},
     ),
 }
@@ -169,7 +155,7 @@ def mnist_table() -> str:
         "As published": ours("mnist", variant="-published"),
         "*Full MNIST*": theirs(MNIST_PAPER),
     }
-    return table(columns, PLAIN, "mnist")
+    return table(columns, PLAIN | BY_LABELS, "mnist")
 
 
 def plot() -> None:

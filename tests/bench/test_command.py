@@ -50,7 +50,7 @@ def test_the_files_carry_the_scores_and_their_protocol(folder):
     plots = ["map", "radius-precision", "recall", "shortlist", "train-time", "encode-time"]
     for suffix, start in {"png": b"\x89PNG", "pdf": b"%PDF", "svg": b"<?xml"}.items():
         found = {path.stem for path in folder.glob(f"*.{suffix}") if path.read_bytes().startswith(start)}
-        assert found == {*plots, "precision-recall-8", "precision-recall-80"}
+        assert found == {*plots, *(f"precision-{curve}-{bits}" for curve in ("recall", "at-n") for bits in (8, 80))}
     assert b"/Type3" not in (folder / "map.pdf").read_bytes()
 
 
@@ -74,7 +74,7 @@ def test_the_report_stands_alone_in_a_browser(folder, tmp_path):
         page.set_viewport_size({"width": 400, "height": 800})
         page.on("request", lambda request: requests.append(request.url))
         page.goto(alone.as_uri())
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 8
+        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 10
         assert page.evaluate("document.documentElement.scrollWidth") <= 400
         assert ODD_NAME in page.locator("table").first.locator("tbody th").all_inner_texts()
         assert "Fewest bits for a recall of 0.8" in page.inner_text(".verdict")

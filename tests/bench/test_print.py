@@ -29,9 +29,7 @@ def folder(tmp_path_factory):
     folder, lengths = tmp_path_factory.mktemp("paper"), range(8, 88, 8)
     codes = {name: [ROWS[:, first : first + bits] > 0 for bits in lengths for first in (0, 9)] for name in NAMES}
     codes |= {f"Tool {number}": ROWS[:, number : number + 16] > 0 for number in range(50)}
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("evohash.bench.report.can_draw", lambda: False)
-        benchmark(ROWS, methods="lsh", codes=codes, n_runs=2, output=folder)
+    benchmark(ROWS, methods="lsh", codes=codes, n_runs=2, output=folder, plots=False)
     return folder
 
 

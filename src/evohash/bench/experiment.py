@@ -1,9 +1,10 @@
 """The division into a base, queries and training rows, and an experiment as its tasks see it."""
 
+import re
 import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from evohash.bench.cache import write_array
 from evohash.bench.data import Inputs
 from evohash.files.shared import SharedFiles
 from evohash.learning.supervision import UNLABELLED, is_labelled
+from evohash.runtime.parameters import check_integer
 from evohash.vectors.rows import LazyRows, Rows, as_rows, check_finite, take_rows
 
 MIN_ROWS = 20
@@ -51,7 +53,7 @@ class Split:
     held_out: np.ndarray  # the ascending numbers of the rows that became queries; empty if queries were given
     base_labels: np.ndarray
     query_labels: np.ndarray
-    training_labels: np.ndarray  # of the training set, unlabelled but for the few that methods may see
+    training_labels: np.ndarray  # of the training set, unlabelled but for those that methods may see
     training_rows: np.ndarray  # ascending numbers, if only these rows of the base are to be learned from
     training_vectors: np.ndarray  # or a training set from elsewhere
 
@@ -73,7 +75,49 @@ class Split:
         return {name: numbers for name, numbers in parts.items() if len(numbers)}
 
 
-def draw_split(inputs: Inputs, n_queries: int | None, n_labels: int, seed: int) -> Split:
+class LabelCount(NamedTuple):
+    """How many training rows show their labels. None is all of them."""
+
+    number: int | None
+    is_per_class: bool = False
+
+    @classmethod
+    def of(cls, n_labels: Any) -> "LabelCount":
+        if not isinstance(n_labels, str):
+            return cls(check_integer("n_labels", n_labels, 0))
+        form = re.fullmatch(
+            r"all|(\d{1,15}|\d{1,3}(?:,\d{3}){1,4})((?: ?/ ?|[ -]?per[ -]?)class)?", n_labels.strip().lower()
+        )
+        if form is None:
+            raise ValueError(
+                f"The number of labels must be a whole number from 0, 'all', or a count for each class "
+                f"such as '100/class', not {n_labels!r}."
+            )
+        return cls(int(form[1].replace(",", "")) if form[1] else None, bool(form[2]))
+
+    def choose(self, labels: np.ndarray, shuffled: np.ndarray) -> np.ndarray:
+        """From the `shuffled` numbers of the labelled rows."""
+        if not (self.is_per_class and self.number):
+            return shuffled[: self.number]
+        if labels.ndim == 1:
+            by_class = shuffled[np.argsort(labels[shuffled], kind="stable")]
+            groups = np.split(by_class, np.flatnonzero(np.diff(labels[by_class])) + 1)
+            taken = [group[: self.number] for group in groups]
+        else:  # a row counts for one of its labels, and the rarest label chooses first
+            is_free, taken, sizes = np.ones(len(labels), bool), [], labels.sum(axis=0)
+            for label in np.argsort(sizes, kind="stable")[np.count_nonzero(sizes == 0) :]:
+                taken.append(shuffled[(labels[:, label] & is_free)[shuffled]][: self.number])
+                is_free[taken[-1]] = False
+        if n_short := sum(len(own) < self.number for own in taken):
+            warnings.warn(
+                f"{n_short:,} of the {len(taken):,} classes have fewer than {self.number:,} training rows to show, "
+                "so the methods see all of those.",
+                stacklevel=2,
+            )
+        return np.concatenate(taken) if taken else shuffled
+
+
+def draw_split(inputs: Inputs, n_queries: int | None, n_labels: LabelCount, seed: int) -> Split:
     """Given queries are used from the first on. Otherwise they are random rows, which leave the base."""
     rows, labels, rng, none = inputs.rows, inputs.labels, np.random.default_rng(seed), np.empty(0, np.int64)
     if len(rows) < MIN_ROWS:
@@ -97,14 +141,17 @@ def draw_split(inputs: Inputs, n_queries: int | None, n_labels: int, seed: int) 
     _check_classes(base_labels, query_labels)
     known = labels[train] if len(train) else base_labels
     labelled = rng.permutation(np.flatnonzero(is_labelled(known)))
-    if len(train) and len(labelled) > n_labels:
+    shown = n_labels.choose(known, labelled)
+    if not len(shown):
+        return Split(queries, held_out, base_labels, query_labels, none, train, vectors)
+    if len(train) and len(shown) < len(labelled):
         warnings.warn(
-            f"The methods see the labels of only {n_labels:,} of the {len(labelled):,} labelled training rows. "
-            "If your own saw them all, raise --n-labels (in Python, n_labels).",
+            f"The methods see the labels of only {len(shown):,} of the {len(labelled):,} labelled training rows. "
+            "If your own saw them all, give --n-labels all (in Python, n_labels='all').",
             stacklevel=3,
         )
     training_labels = np.full_like(known, UNLABELLED if known.ndim == 1 else False)
-    training_labels[labelled[:n_labels]] = known[labelled[:n_labels]]
+    training_labels[shown] = known[shown]
     return Split(queries, held_out, base_labels, query_labels, training_labels, train, vectors)
 
 
@@ -151,6 +198,7 @@ class Experiment:
     precision_at: int
     radius: int
     n_jobs: int | None
+    is_on_cluster: bool
 
     def rows(self) -> Rows:
         return as_rows(self.vectors.read().vectors) if isinstance(self.vectors, SharedFiles) else self.vectors
@@ -159,5 +207,6 @@ class Experiment:
         return Split(*(np.asarray(np.load(self.folder / f"{part.name}.npy", "r")) for part in fields(Split)))
 
     def keep_split(self, split: Split) -> None:
+        self.folder.mkdir(exist_ok=True)
         for part in fields(Split):
             write_array(self.folder / f"{part.name}.npy", getattr(split, part.name))

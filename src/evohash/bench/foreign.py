@@ -1,6 +1,7 @@
 """Methods that are known only by `n_bits`, `fit` and a `transform` to packed codes."""
 
 import inspect
+from collections.abc import Callable
 from copy import deepcopy
 from typing import Any
 
@@ -83,14 +84,21 @@ def takes_labels(model: Any) -> bool:
     return not second or second[0].default is second[0].empty or second[0].name.lower() in ("y", "label", "labels")
 
 
-def code_with_foreign(model: Any, n_bits: int, rows: Rows, split: Split) -> EncodedBase:
+def code_with_foreign(new_model: Callable[[], Any], n_bits: int, rows: Rows, split: Split) -> EncodedBase:
     """The model gets copies, as floats, so that it cannot spoil the data and its sums cannot overflow."""
     floats = np.result_type(rows.dtype, np.float32).type
-    training, base = np.array(split.training(rows)[:], floats), split.base(rows)
-    labels = [np.array(split.training_labels)] if len(split.training_labels) and takes_labels(model) else []
-    if not labels and takes_labels(model) and not _fit_takes(model, "rows"):
-        labels = [None]  # type: ignore[list-item]
-    _, train_seconds = timed(lambda: model.fit(training, *labels))
+    training, base = split.training(rows), split.base(rows)
+
+    def fresh_arguments() -> tuple[Any, ...]:
+        model, labels = new_model(), np.array(split.training_labels) if len(split.training_labels) else None
+        gets_labels = takes_labels(model) and (labels is not None or not _fit_takes(model, "rows"))
+        return model, np.array(training[:], floats), *[labels] * gets_labels
+
+    def fitted(model: Any, *known: Any) -> Any:
+        model.fit(*known)
+        return model
+
+    model, train_seconds = timed(fitted, fresh_arguments)
 
     def encode(transform: Any, source: Rows) -> np.ndarray:
         blocks = (np.array(source[span], floats) for span in row_blocks(source))

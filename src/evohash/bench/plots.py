@@ -59,6 +59,8 @@ LOOKS = {
     "bssc": ("#66A61E", "P"),
     "rbm": ("#8C6D62", "d"),
     "llh": ("#00A0B0", "v"),
+    "cca-itq": ("#1B9E9E", "D"),
+    "sdh": ("#A6761D", "s"),
     "faiss-itq": ("#2F4B7C", ">"),
     "faiss-pq": ("#F95D9B", "*"),
     "faiss-opq": ("#556B2F", "D"),
@@ -90,20 +92,19 @@ class Plot(NamedTuple):
 
 
 class Plotter:
-    def __init__(self, summary: Summary) -> None:
-        self.summary, self.styles = summary, styles_of(summary.series)
+    def __init__(self, summary: Summary, title_start: str = "") -> None:
+        self.summary, self.title_start, self.styles = summary, title_start, styles_of(summary.series)
 
     def plots(self) -> Iterator[Plot]:
         """The protocol's own first."""
         summary = self.summary
         for measure in dict.fromkeys([*summary.headline, "map", "recall"]):
-            if ranked := summary.ranked(measure):
-                yield self._by_length(measure.replace("_", "-"), summary.titles[measure], ranked, measure)
-        yield from map(self._precision_recall, summary.lengths)
+            if summary.ranked(measure):
+                yield self.by_length(measure)
+        yield from map(self.precision_recall, summary.lengths)
+        yield from map(self._precision_at_n, summary.lengths)
         yield self._by_shortlist((summary.target() or {"bits": summary.fullest_length(near=48)})["bits"])
-        for measure, (name, title) in _COSTS.items():  # as on Wang, Kumar and Chang's poster
-            if ranked := _one_rank_each(summary.ranked(measure)):
-                yield self._by_length(name, title, ranked, measure)
+        yield from (self.by_length(measure) for measure in _COSTS if summary.ranked(measure))
         if boosted := _one_rank_each([one for one in summary.series if one.first.get("ensemble_losses")]):
             yield self._ensemble_loss(boosted)
 
@@ -114,11 +115,14 @@ class Plotter:
         return Line(series.label, style, x, y, spread)
 
     def _plot(self, name: str, title: str, lines: list[Line], axis_names: tuple[str, str], arrange: Any) -> Plot:
+        title = self.title_start + title
         return Plot(name, title, draw(lines, title, self.summary.caption, axis_names, arrange))
 
-    def _by_length(self, name: str, title: str, ranked: list[Series], measure: str) -> Plot:
-        """Like figure 5 of the ECE paper."""
-        lengths, is_cost = self.summary.lengths, measure in _COSTS
+    def by_length(self, measure: str) -> Plot:
+        """Like figure 5 of the ECE paper, and the plots of Wang, Kumar and Chang's poster."""
+        lengths, is_cost, ranked = self.summary.lengths, measure in _COSTS, self.summary.ranked(measure)
+        name, title = _COSTS.get(measure) or (measure.replace("_", "-"), self.summary.titles[measure])
+        ranked = _one_rank_each(ranked) if is_cost else ranked
 
         def line(series: Series) -> Line:
             own = sorted(series.records)
@@ -143,12 +147,18 @@ class Plotter:
         axis = _AXIS_NAMES.get(measure) or title.replace("divided by the hits found", "by hits")
         return self._plot(name, title, list(map(line, ranked)), ("Bits", axis), arrange)
 
-    def _precision_recall(self, bits: int) -> Plot:
-        """Like its figure 6."""
+    def precision_recall(self, bits: int) -> Plot:
+        """Like figure 6 of the ECE paper."""
         ranked = self.summary.ranked("pr_area", bits)
         lines = [self._line(one, RECALL_PERCENTS / 100, one.mean(bits, "precision_curve")) for one in ranked]
         name, title = f"precision-recall-{bits}", f"Precision and recall at {bits} bits"
         return self._plot(name, title, lines, ("Recall", "Precision"), lambda axes: axes.set_xlim(0, 1))
+
+    def _precision_at_n(self, bits: int) -> Plot:
+        places, ranked = self.summary.places, self.summary.ranked("precision_at_n", bits)
+        lines = [self._line(one, places, one.mean(bits, "precision_at_n_curve")) for one in ranked]
+        name, title = f"precision-at-n-{bits}", f"Precision among the first N rows at {bits} bits"
+        return self._plot(name, title, lines, ("N", "Precision"), lambda axes: axes.set_xlim(0, places[-1]))
 
     def _by_shortlist(self, bits: int) -> Plot:
         shortlists, setup = self.summary.shortlists, self.summary.setup

@@ -1,9 +1,10 @@
 """What a run scores: the codes of the base, and queries that can rank them. Here for hashers and for given codes."""
 
-import time
+import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from evohash.search.segments import Selection
 from evohash.vectors.rows import Rows
 
 N_PLANES = 4  # the default of `query_planes`
+# Work of under a second is timed 3 times, and the quickest more often, until it has taken ENOUGH_SECONDS.
+LONG_SECONDS, ENOUGH_SECONDS, MOST_TIMINGS = 1.0, 0.02, 15
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class EncodedBase:
     encode_seconds: float | None = None  # per vector
     has_query_bits: bool = False
     training_rows: int | None = None
-    ensemble_losses: np.ndarray | None = None
+    hasher: Hasher | None = None
 
 
 def code_ranker(codes: np.ndarray, n_bits: int, queries: Queries | CellQueries) -> Ranker:
@@ -56,12 +59,24 @@ def code_ranker(codes: np.ndarray, n_bits: int, queries: Queries | CellQueries) 
     return Ranker(distances, search, (codes, queries.codes) if queries.is_hamming else None)
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    """The result and its seconds, less those in which Numba compiled or loaded kernels: only a first run pays them."""
-    start, compiling = time.perf_counter(), [0.0]
-    with install_timer("numba:compiler_lock", compiling.append):
-        result = work()
-    return result, time.perf_counter() - start - sum(compiling)
+def timed(work: Callable[..., Any], arguments: Callable[[], tuple[Any, ...]] = tuple) -> tuple[Any, float]:
+    """The first result of `work(*arguments())`, and the median of its seconds over several calls, if it is short.
+
+    The time in which Numba compiled or loaded kernels does not count: only a first run pays it.
+    """
+
+    def once() -> tuple[Any, float]:
+        given, compiling = arguments(), [0.0]
+        start = perf_counter()
+        with install_timer("numba:compiler_lock", compiling.append):
+            result = work(*given)
+        return result, perf_counter() - start - sum(compiling)
+
+    result, first = once()
+    times = [first]
+    while first < LONG_SECONDS and len(times) < MOST_TIMINGS and (len(times) < 3 or sum(times) < ENOUGH_SECONDS):
+        times.append(once()[1])
+    return result, statistics.median(times)
 
 
 @cache
@@ -74,7 +89,6 @@ def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
     _warm_up()
     labels = np.array(split.training_labels) if len(split.training_labels) else None
     _, train_seconds = timed(lambda: hasher.fit(split.training(rows), labels))
-    packed_codes(hasher, rows[:2])
     codes, encode_seconds = timed(lambda: packed_codes(hasher, rows))
     base_codes = np.delete(codes, split.held_out, axis=0)
 
@@ -84,7 +98,7 @@ def code_with_hasher(hasher: Hasher, rows: Rows, split: Split) -> EncodedBase:
             return code_ranker(base_codes, hasher.n_bits, queries)
         return code_ranker(base_codes, hasher.n_bits, prepare_queries(hasher, split.queries, rank))
 
-    facts = has_query_bits(hasher), rows_learned_from(hasher), getattr(hasher, "ensemble_losses_", None)
+    facts = has_query_bits(hasher), rows_learned_from(hasher), hasher
     return EncodedBase(ranker, train_seconds, encode_seconds / len(rows), *facts)
 
 

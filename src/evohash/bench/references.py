@@ -86,24 +86,30 @@ def code_with_faiss(
             faiss.normalize_L2(padded)
         return padded
 
-    if method == "faiss-itq":
-        itq = faiss.ITQTransform(width, n_bits, True)
-        itq.itq.seed = seed
-        train, encode = itq.train, lambda block: np.packbits(itq.apply(block) > 0, axis=1)
-    else:
+    def trained() -> tuple[Any, ...]:
+        """The whole encoder, then its parts, which must outlive it."""
+        if method == "faiss-itq":
+            itq = faiss.ITQTransform(width, n_bits, True)
+            itq.itq.seed = seed
+            itq.train(floats(training[numbers]))
+            return itq, None, None, None
         index, rotation = faiss.IndexPQ(width, n_bytes, 8, faiss_metric), faiss.OPQMatrix(width, n_bytes)
         rotation.pq = rotation_quantizer = faiss.ProductQuantizer(width, n_bytes, 8)
         for quantizer in (index.pq, rotation_quantizer):
             quantizer.cp.seed, quantizer.cp.min_points_per_centroid = seed, 1  # the second only silences a warning
         whole = faiss.IndexPreTransform(rotation, index) if method == "faiss-opq" else index
-        train, encode = whole.train, whole.sa_encode
+        whole.train(floats(training[numbers]))
+        return whole, index, rotation, rotation_quantizer
+
+    def encode(block: np.ndarray) -> np.ndarray:
+        return np.packbits(whole.apply(block) > 0, axis=1) if method == "faiss-itq" else whole.sa_encode(block)
 
     with _threads(n_jobs):
-        _, train_seconds = timed(lambda: train(floats(training[numbers])))
+        (whole, index, rotation, _), train_seconds = timed(trained)
         codes, seconds = timed(lambda: np.concatenate([encode(floats(base[span])) for span in row_blocks(base)]))
     if scaling is not None:
         sample = floats(sample_of(np.random.default_rng(seed).permutation(training[numbers])))
-        scaling = place_queries(TrainingSet(sample), scaling, itq.apply, itq.apply)
+        scaling = place_queries(TrainingSet(sample), scaling, whole.apply, whole.apply)
     queries = floats(split.queries, are_queries=True)
     if method == "faiss-itq":
         ranker = code_ranker(codes, n_bits, Queries(encode(queries)))

@@ -6,7 +6,6 @@ import io
 import re
 import warnings
 from collections.abc import Iterable
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
@@ -31,9 +30,10 @@ COLUMNS = (
 )
 
 CACHE = "cache"
-_PLOTS = r"map(-at-k(-by-hits)?)?|precision-at-n|radius-precision|recall|precision-recall(-\d+)?|shortlist"
+_PLOTS = r"map(-at-k(-by-hits)?)?|precision-at-n(-\d+)?|radius-precision|recall|precision-recall(-\d+)?|shortlist"
 _OUTPUT = re.compile(
-    r"results\.csv|setup\.json|tables\.(md|tex)|report\.html|ensemble-loss\.csv|split/(queries|train|labelled)\.txt"
+    r"results\.csv|setup\.json|tables\.(md|tex)|report\.html|(ensemble-loss|precision-at-n)\.csv"
+    r"|split/(queries|train|labelled)(-\d+)?\.txt"
     rf"|({_PLOTS}|(train|encode)-time|ensemble-loss)\.(png|pdf|svg)"
 )
 _REMEDY = "Choose another folder, or give --force (in Python, force=True) to replace"
@@ -48,6 +48,7 @@ class Results(list[dict[str, Any]]):
         target: for `target_recall`, the `method`, `rank`, `bits` and `shortlist` with the fewest bits, or None.
             Its rank is one that `Collection.search` takes.
         targets: the same for each rank on its own, "planes" too, by the name of the rank.
+        precision_curves: precision at N, as a dict of `method`, `bits`, `seed`, `rank`, `n` and `precision` a point.
     """
 
     def __init__(
@@ -57,11 +58,19 @@ class Results(list[dict[str, Any]]):
         for record in records:
             record["pr_area"] = float(np.mean(record["precision_curve"]))
             record["recall"] = float(np.interp(setup["shortlist"], lengths, record["recall_curve"]))
-            record |= {"protocol": setup["protocol"], "split": setup["split"]}
+            record["protocol"] = setup["protocol"]
         super().__init__({column: record.get(column) for column in COLUMNS} for record in records)
         self.summary = Summary(records, setup, headline)  # for the reports, and no part of the public interface
         self.setup, self.failures, self.target = setup, failures, self.summary.target()
         self.targets = {rank: self.summary.target(rank) for rank in self.summary.ranks if setup["target_recall"]}
+
+    @property
+    def precision_curves(self) -> list[dict[str, Any]]:
+        return [
+            {column: record[column] for column in COLUMNS[:4]} | {"n": n, "precision": precision}
+            for record in self.summary.records
+            for n, precision in zip(self.summary.places.tolist(), record["precision_at_n_curve"], strict=True)
+        ]
 
     def __str__(self) -> str:
         tables = [f"{table.title}\n\n{markdown(table)}" for table in headline_tables(self.summary)]
@@ -90,6 +99,7 @@ def claim_folder(folder: Path, setup: dict[str, Any], force: bool) -> None:
     earlier = kept_record(folder / "setup.json") or {}
     if not force and (folder / "results.csv").exists():
         changed = [key for key in ("data_sha256", "protocol", "metric", "split") if earlier.get(key) != setup[key]]
+        changed += ["split"] * (earlier.get("new_splits", False) != setup["new_splits"])
         if changed:
             what = {"data_sha256": "other data", "split": "other queries, training rows, labels or relevant rows"}
             other = what.get(changed[0], f"another {changed[0]}")
@@ -97,10 +107,14 @@ def claim_folder(folder: Path, setup: dict[str, Any], force: bool) -> None:
     (folder / CACHE).mkdir(parents=True, exist_ok=True)
 
 
+def require_drawing() -> None:
+    for module in ("matplotlib", "jinja2"):
+        require(module, "bench", "Drawing the plots and the HTML report")
+
+
 def can_draw() -> bool:
     try:
-        for module in ("matplotlib", "jinja2"):
-            require(module, "bench", "Drawing the plots and the HTML report")
+        require_drawing()
     except MissingExtraError as error:
         warnings.warn(f"{error}\nThe tables are written without them.", stacklevel=2)
         return False
@@ -111,10 +125,12 @@ def write_reports(folder: Path, results: Results, split: dict[str, np.ndarray], 
     summary = results.summary
     leading, further = headline_tables(summary), further_tables(summary)
     failures = [f"Failed: {run}: {reason}" for run, reason in results.failures.items()]
-    sections = [f"{markdown_text(line)}\n" for line in [f"{summary.caption}.", *summary.verdict(), *failures]]
+    remarks = [*summary.verdict(), *summary.timing_doubts(), *failures]
+    sections = [f"{markdown_text(line)}\n" for line in [f"{summary.caption}.", *remarks]]
     sections += [f"## {markdown_text(table.title)}\n\n{markdown(table)}" for table in leading + further]
     contents: dict[str, str | bytes] = {
         "results.csv": _csv(COLUMNS, [(row | {"params": to_json(row["params"])}).values() for row in results]),
+        "precision-at-n.csv": _csv((*COLUMNS[:4], "n", "precision"), map(dict.values, results.precision_curves)),
         "tables.md": "\n".join(["# evohash benchmark\n", *sections]),
         "tables.tex": latex(leading + further, summary.caption, Path(summary.setup["data"]).stem),
     }
@@ -127,28 +143,39 @@ def write_reports(folder: Path, results: Results, split: dict[str, np.ndarray], 
         (folder / name).unlink()
     setup = results.setup | {"failures": results.failures, "files": ["setup.json", *contents, *lists]}
     write_text(folder / "setup.json", to_json(setup, indent=2) + "\n")
-    for name, content in contents.items():
-        with atomic_path(folder / name) as scratch:
-            scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+    write_files(folder, contents)
     for name, numbers in lists.items():
         (folder / name).parent.mkdir(exist_ok=True)
         with atomic_path(folder / name) as scratch, scratch.open("w", newline="") as file:
             file.writelines("\n".join(map(str, numbers[span].tolist())) + "\n" for span in spans(len(numbers), 2**16))
 
 
-def _plots_and_page(results: Results, leading: list[Table], further: list[Table]) -> dict[str, Any]:
+def write_files(folder: Path, contents: dict[str, str | bytes]) -> None:
+    for name, content in contents.items():
+        with atomic_path(folder / name) as scratch:
+            scratch.write_bytes(content.encode(errors="backslashreplace") if isinstance(content, str) else content)
+
+
+def render(template: str, **values: Any) -> str:
     import jinja2
 
+    loader = jinja2.PackageLoader("evohash.bench", "pages")
+    pages = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    pages.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    return pages.get_template(f"{template}.html.jinja").render(**values)
+
+
+def _plots_and_page(results: Results, leading: list[Table], further: list[Table]) -> dict[str, Any]:
     from evohash.bench.plots import Plotter
 
     plots = list(Plotter(results.summary).plots())
-    source = files("evohash.bench").joinpath("report.html.jinja").read_text(encoding="utf-8")
-    page = jinja2.Template(source, autoescape=True, trim_blocks=True, lstrip_blocks=True).render(
+    page = render(
+        "report",
         summary=results.summary,
         failures=results.failures,
         leading=leading,
         further=further,
-        pictures=[(plot.title, base64.b64encode(plot.files["png"]).decode()) for plot in plots],
+        plots=plots,
         params={row["method"]: to_json(row["params"]) for row in results if row["params"]},
     )
     drawn = {f"{plot.name}.{suffix}": data for plot in plots for suffix, data in plot.files.items()}
@@ -156,8 +183,7 @@ def _plots_and_page(results: Results, leading: list[Table], further: list[Table]
 
 
 def _ensemble_losses(summary: Summary) -> list[tuple[Any, ...]]:
-    records = [record for series in summary.series for own in series.records.values() for record in own]
-    runs = {(record["method"], record["bits"], record["seed"]): record["ensemble_losses"] for record in records}
+    runs = {(one["method"], one["bits"], one["seed"]): one["ensemble_losses"] for one in summary.records}
     return [(*run, bit, loss) for run, losses in runs.items() for bit, loss in enumerate(losses or ())]
 
 

@@ -3,6 +3,7 @@
 import traceback
 from collections import Counter
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +33,7 @@ from evohash.hashers.traits import (
 from evohash.runtime.json_text import to_json
 from evohash.runtime.parameters import check_choice, check_integer, check_name
 from evohash.runtime.progress import task
+from evohash.runtime.threads import thread_count
 from evohash.search.codes import MAX_BITS
 from evohash.vectors.metric import Metric
 from evohash.vectors.rows import Rows
@@ -40,6 +42,8 @@ RANKS = (*CODE_RANKS, "planes", "own")
 OWN_DISTANCE = {"spherical": "weighted", "bssc": "weighted", "cell-hash": "asymmetric"}  # the others' is Hamming's
 
 _TIMED_QUERIES = 200
+_RECORD_LAYOUT = 2  # raise it when records gain a measure, so that kept ones are made again
+_KEPT_MODELS = ("ece", "rbpl-ece")  # their trees are results too
 
 
 @dataclass(frozen=True)
@@ -50,19 +54,8 @@ class PlannedRun:
     ranks: tuple[str, ...]
     codes_digest: str | None = None
     source_digest: str | None = None
-    uses_labels: bool = False
+    takes_labels: bool = False
     shown_params: dict[str, Any] = field(default_factory=dict)
-
-    @property
-    def facts(self) -> dict[str, Any]:
-        """What the reports need beside a kept record."""
-        is_users = self.method.is_users or self.codes_digest is not None
-        return {
-            "method": self.method.name,
-            "params": self.shown_params,
-            "uses_labels": self.uses_labels,
-            "is_users": is_users,
-        }
 
     def __str__(self) -> str:
         return f"{self.method.name} at {self.n_bits} bits" + (f", seed {self.seed}" if self.seed else "")
@@ -143,7 +136,7 @@ def _hasher_run(method: Method, inputs: Inputs, ranks: list[str]) -> PlannedRun:
         None,
         own_ranks,
         source_digest=source_digest(method.kind, params) if method.is_users else None,
-        uses_labels=uses_labels(hasher) and inputs.labels is not None,
+        takes_labels=uses_labels(hasher),
         shown_params={
             name: value if isinstance(value, tuple) else foreign.shown(value) for name, value in params.items()
         },
@@ -159,7 +152,7 @@ def _foreign_run(method: Method, inputs: Inputs, lengths: list[int]) -> PlannedR
         None,
         ("hamming",),
         source_digest=source_digest(method.kind, [method.instance, method.params]),
-        uses_labels=inputs.labels is not None and foreign.takes_labels(model),
+        takes_labels=foreign.takes_labels(model),
         shown_params={name: foreign.shown(getattr(model, name)) for name in foreign.parameter_names(method.kind, model)}
         | {name: foreign.shown(value) for name, value in method.params.items()},
     )
@@ -193,7 +186,7 @@ class Run:
     def path(self, rank: str) -> Path:
         entry, experiment = self.entry, self.experiment
         is_faiss = entry.method.kind is None and entry.codes_digest is None
-        versions = [__version__, import_faiss().__version__ if is_faiss else None, entry.source_digest]
+        versions = [__version__, _RECORD_LAYOUT, import_faiss().__version__ if is_faiss else None, entry.source_digest]
         subject = [entry.method.family, entry.n_bits, entry.seed, entry.shown_params, entry.codes_digest, rank]
         measures = [experiment.k, experiment.map_at, experiment.precision_at, experiment.radius]
         return experiment.folder / f"run-{digest(subject, measures, versions)}.json"
@@ -202,9 +195,26 @@ class Run:
         """The finished ranks."""
         return {rank: record for rank in self.entry.ranks if (record := kept_record(self.path(rank)))}
 
+    def facts(self, has_labels: bool) -> dict[str, Any]:
+        """What the reports need beside a kept record."""
+        entry = self.entry
+        return {
+            "method": entry.method.name,
+            "params": entry.shown_params,
+            "uses_labels": entry.takes_labels and has_labels,
+            "is_users": entry.method.is_users or entry.codes_digest is not None,
+            "split": self.experiment.folder.name,
+            "model": self.model_path,
+        }
+
+    @property
+    def model_path(self) -> Path | None:
+        is_kept = self.entry.method.kind and not self.entry.method.is_users and self.entry.method.family in _KEPT_MODELS
+        return self.path("model").with_suffix(".safetensors") if is_kept else None
+
     @property
     def is_finished(self) -> bool:
-        return len(self.records()) == len(self.entry.ranks)
+        return len(self.records()) == len(self.entry.ranks) and (not self.model_path or self.model_path.exists())
 
     def __call__(self) -> str | None:
         """Returns why the method failed, if it did, so that the other runs can go on."""
@@ -214,6 +224,8 @@ class Run:
         try:
             with task(str(self.entry), 1):
                 encoded = self._code(rows, split)
+                if self.model_path and encoded.hasher:
+                    encoded.hasher.save(self.model_path)
                 for rank in [rank for rank in self.entry.ranks if rank not in self.records()]:
                     write_text(self.path(rank), to_json(self._measure(encoded, rank, split, len(split.base(rows)))))
         except OSError:  # a full disk or a lost file would fail every other run too
@@ -239,8 +251,8 @@ class Run:
             metric = Metric.named(experiment.metric)
             return code_with_faiss(method.family, entry.n_bits, seed, metric, rows, split, experiment.n_jobs)
         if method.is_foreign:
-            model = fresh_model(method.kind, method.instance, method.params, entry.n_bits, seed)
-            return code_with_foreign(model, entry.n_bits, rows, split)
+            new_model = partial(fresh_model, method.kind, method.instance, method.params, entry.n_bits, seed)
+            return code_with_foreign(new_model, entry.n_bits, rows, split)
         shared = {"metric": experiment.metric, "n_jobs": experiment.n_jobs}
         hasher = method.kind(n_bits=entry.n_bits, random_state=seed, **shared, **method.params)
         return code_with_hasher(hasher, rows, split)
@@ -248,7 +260,6 @@ class Run:
     def _measure(self, encoded: EncodedBase, rank: str, split: Split, n_base: int) -> dict[str, Any]:
         ranker, k, n_jobs = encoded.ranker(rank), self.experiment.k, self.experiment.n_jobs
         n_timed = min(len(split.queries), _TIMED_QUERIES)
-        ranker.search(min(n_timed, 2), k, n_jobs)  # loads the kernel
         return {
             "family": self.entry.method.family,
             "bits": self.entry.n_bits,
@@ -256,7 +267,9 @@ class Run:
             "rank": rank,
             "has_query_bits": encoded.has_query_bits,
             "training_rows": encoded.training_rows,
-            "ensemble_losses": encoded.ensemble_losses,
+            "ensemble_losses": getattr(encoded.hasher, "ensemble_losses_", None),
+            "threads": thread_count(n_jobs),
+            "is_on_cluster": self.experiment.is_on_cluster,
             "train_seconds": encoded.train_seconds,
             "encode_microseconds": encoded.encode_seconds and encoded.encode_seconds * 1e6,
             "search_milliseconds": timed(lambda: ranker.search(n_timed, k, n_jobs))[1] / n_timed * 1e3,

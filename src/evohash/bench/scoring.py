@@ -140,19 +140,27 @@ def shortlist_lengths(n_base: int) -> np.ndarray:
     return np.unique(np.minimum(np.concatenate([np.arange(1, 1000), *longer]), n_base))
 
 
+def precision_places(n_base: int, precision_at: int) -> np.ndarray:
+    """The N on the curve of precision at N: 100 even steps to 1,000, or to `precision_at` if that is more."""
+    steps = np.arange(1, 101) * min(max(1000, precision_at), n_base) // 100
+    return np.unique(np.clip([1, 2, 5, precision_at, *steps], 1, n_base))
+
+
 def score(ranker: Ranker, experiment: Experiment, split: Split, n_base: int) -> dict[str, Any]:
     lengths, pieces = shortlist_lengths(n_base), _pieces(experiment, split, n_base)
-    by_label = _relevant_by_label(split)
+    by_label, places = _relevant_by_label(split), precision_places(n_base, experiment.precision_at)
     words = ranker.hamming_codes and [word_columns(codes) for codes in ranker.hamming_codes]
 
     def sums(relevant: TieGroups, nearer: TieGroups, as_near: TieGroups) -> dict[str, Any]:
         # Any of the rows that tie with the k-th nearest fills the places that the nearer ones leave.
         filled = np.minimum(as_near.hits_within(lengths), experiment.k - nearer.n_relevant[:, None])
+        precisions = relevant.hits_within(places).sum(axis=0) / places
         return {
             "map": relevant.average_precision().sum(),
             "map_at_k": relevant.average_precision(experiment.map_at).sum(),
             "map_at_k_by_hits": relevant.average_precision_by_hits(experiment.map_at).sum(),
-            "precision_at_n": relevant.hits_within(np.array([experiment.precision_at])).sum() / experiment.precision_at,
+            "precision_at_n": precisions[np.searchsorted(places, experiment.precision_at)],
+            "precision_at_n_curve": precisions,
             "precision_curve": relevant.precision_at_recall(RECALL_PERCENTS).sum(axis=0),
             "recall_curve": (nearer.hits_within(lengths) + filled).sum(axis=0) / experiment.k,
         }

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from evohash.bench.rankers import N_PLANES
-from evohash.bench.scoring import shortlist_lengths
+from evohash.bench.scoring import precision_places, shortlist_lengths
+from evohash.runtime.wording import counted
 
 FLATTERED = (
     "The queries are stored rows, which flatters the recall: real queries, such as questions, may find far fewer. "
@@ -22,6 +23,7 @@ _RANKED_BY = {
 }
 
 _TIMES = {"train_seconds": "Train s", "encode_microseconds": "Encode µs", "search_milliseconds": "Search ms"}
+COSTS = ("train_seconds", "encode_microseconds")
 _RIVALS = 5
 _SHORT_NAMES = {"map": "MAP", "map_at_k_by_hits": "MAP@k by hits", "recall": "Recall"}
 
@@ -50,8 +52,12 @@ class Series:
         return [record[measure] for record in self.records.get(bits, ()) if record.get(measure) is not None]
 
     def mean(self, bits: int, measure: str) -> Any:
-        """A number or a curve, or None where it was not measured."""
-        return np.mean(values, axis=0) if (values := self.values(bits, measure)) else None
+        """A number or a curve, or None where it was not measured. Of times it is the median, as one may be far out."""
+        return (
+            (np.median if measure in _TIMES else np.mean)(values, axis=0)
+            if (values := self.values(bits, measure))
+            else None
+        )
 
     def spread(self, bits: int, measure: str) -> float | None:
         """The sample standard deviation over the seeds, if there are several."""
@@ -67,7 +73,8 @@ class Summary:
         self.lengths = sorted({record["bits"] for record in records})
         self.ranks = [rank for rank in _RANKED_BY if any(one.rank == rank for one in self.series)]
         self.shortlists = shortlist_lengths(setup["base_rows"])
-        self.setup, self.headline = setup, headline
+        self.places = precision_places(setup["base_rows"], setup["precision_at"])
+        self.records, self.setup, self.headline = records, setup, headline
         self.titles = {
             "map": "MAP",
             "map_at_k": f"MAP@{setup['map_at']:,}",
@@ -84,10 +91,25 @@ class Summary:
         """What a figure cannot be compared without."""
         setup = self.setup
         training = f"{setup['training_rows']:,} given training rows, " if setup["training_source"] == "given" else ""
-        return (
+        parts = [
             f"{setup['data']}, {setup['protocol']} protocol: {setup['base_rows']:,} base rows, {training}"
-            f"{setup['queries']:,} {setup['query_source']} queries; relevant: {setup['relevant']}"
-        )
+            f"{setup['queries']:,} {setup['query_source']} queries",
+            f"relevant: {setup['relevant']}",
+        ]
+        if setup["relevant_rows"] is None:
+            each = f" ({setup['labels_per_class']:,} a class)" if setup["labels_per_class"] else ""
+            parts.append(f"methods see {counted(setup['training_labels'], 'label')}{each}")
+        return "; ".join(parts + ["a new split for each run"] * setup["new_splits"])
+
+    def timing_doubts(self) -> list[str]:
+        """Why the times should not be compared, if they should not."""
+        doubts, threads = [], sorted({record["threads"] for record in self.records})
+        if any(record["is_on_cluster"] for record in self.records):
+            doubts.append("on a cluster, where other runs may have shared the machine")
+        if len(threads) > 1:
+            doubts.append(f"on {' and '.join(map(str, threads))} threads, by different commands")
+        advice = "To compare times, repeat the runs on one machine, in a new folder."
+        return [f"Times were taken {', and '.join(doubts)}. {advice}"] if doubts else []
 
     def ranked(self, measure: str, bits: int | None = None) -> list[Series]:
         """The series that have `measure`, best first: at `bits`, or by their mean distance from each length's best."""
@@ -154,12 +176,12 @@ class Table:
     best: set[tuple[int, int]] = field(default_factory=set)
 
 
-def _score(series: Series, bits: int, measure: str) -> str:
+def score_text(series: Series, bits: int, measure: str) -> str:
     mean, spread = series.mean(bits, measure), series.spread(bits, measure)
     return "-" if mean is None else f"{mean:.3f}" + ("" if spread is None else f" ± {spread:.3f}")
 
 
-def _time(value: float | None) -> str:
+def time_text(value: float | None) -> str:
     return (
         "-" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:#.3g}" if value >= 1 else f"{value:.3f}"
     )
@@ -177,7 +199,7 @@ def _best(series: list[Series], bits: int, measure: str, column: int) -> set[tup
 def measure_table(summary: Summary, measure: str) -> Table:
     """Methods by code lengths, best method first."""
     series = summary.ranked("radius_precision" if measure == "empty_share" else measure)
-    rows = [[one.label, *(_score(one, bits, measure) for bits in summary.lengths)] for one in series]
+    rows = [[one.label, *(score_text(one, bits, measure) for bits in summary.lengths)] for one in series]
     best = {one for place, bits in enumerate(summary.lengths, 1) for one in _best(series, bits, measure, place)}
     header = ["Method", *(f"{bits} bits" for bits in summary.lengths)]
     return Table(measure, summary.titles[measure], header, rows, set() if measure == "empty_share" else best)
@@ -190,8 +212,8 @@ def cost_table(summary: Summary, bits: int) -> Table:
     rows = [
         [
             one.label,
-            _score(one, bits, measure),
-            *(_time(one.mean(bits, time)) for time in _TIMES),
+            score_text(one, bits, measure),
+            *(time_text(one.mean(bits, time)) for time in _TIMES),
             _count(one.mean(bits, "training_rows")),
         ]
         for one in series
@@ -201,6 +223,12 @@ def cost_table(summary: Summary, bits: int) -> Table:
     return Table(f"costs-{bits}", title, header, rows, _best(series, bits, measure, 1))
 
 
+def gain(subject: Series, rival: Series, bits: int, measure: str) -> float | None:
+    """The share of the rival's score that `subject` gains, or of its time that it saves."""
+    ours, theirs = subject.mean(bits, measure), rival.mean(bits, measure)
+    return None if ours is None or not theirs else (theirs - ours if measure in _TIMES else ours - theirs) / theirs
+
+
 def ratio_table(summary: Summary, bits: int) -> Table:
     """Like its tables IV and V: the user's method, or the first, against the five best others. Above 0 favours it."""
     measure = summary.headline[0]
@@ -208,13 +236,11 @@ def ratio_table(summary: Summary, bits: int) -> Table:
     if (subject := next((one for one in subjects if bits in one.records), None)) is None:
         return Table("", "", [], [])
 
-    def change(rival: Series, name: str, sign: int) -> str:
-        ours, theirs = subject.mean(bits, name), rival.mean(bits, name)
-        return "-" if ours is None or not theirs else f"{sign * (ours - theirs) / theirs:+,.1%}"
+    def change(rival: Series, name: str) -> str:
+        return "-" if (share := gain(subject, rival, bits, name)) is None else f"{share:+,.1%}"
 
     rivals = [one for one in summary.ranked(measure, bits) if _is_rival(one, subject)][:_RIVALS]
-    changes = [(measure, 1), ("train_seconds", -1), ("encode_microseconds", -1)]
-    rows = [[rival.label, *(change(rival, name, sign) for name, sign in changes)] for rival in rivals]
+    rows = [[rival.label, *(change(rival, name) for name in (measure, *COSTS))] for rival in rivals]
     header = ["Against", f"{_SHORT_NAMES[measure]} gained", "Train time saved", "Encode time saved"]
     return Table(f"gains-{bits}", f"{subject.label} against the best others at {bits} bits", header, rows)
 

@@ -37,7 +37,7 @@ COMMANDS = {
         "export": "export",
         "warm": "warm",
     },
-    "Comparing methods": {"bench": "bench"},
+    "Comparing methods": {"reproduce": "reproduce", "bench": "bench"},
 }
 _OUTPUTS = ("output", "folder", "html", "draw")
 

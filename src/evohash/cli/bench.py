@@ -41,6 +41,7 @@ def bench(
     bits: Words = _compared(None, "--bits", "N,N", "Code lengths.", "the protocol's"),
     runs: int = _compared(1, "--runs", "N", "Seeds for each method and length."),
     seed: int = _compared(0, "--seed", "N", "The first seed. It also draws the queries."),
+    new_splits: bool = _compared(False, "--new-splits", "", "Each run draws its own queries and labelled rows."),
     param: Words = _compared(
         None, "--param", "METHOD.NAME=VALUE", "Without METHOD, for all that have it. May be repeated."
     ),
@@ -61,7 +62,7 @@ def bench(
     ),
     labels: Path | None = _experiment(None, "--labels", "FILE", "A class, or several labels, for each row."),
     query_labels: Path | None = _experiment(None, "--query-labels", "FILE", "The same for each of --queries."),
-    n_labels: int = _experiment(1000, "--n-labels", "N", "How many labels the methods may see."),
+    n_labels: str = _experiment("1000", "--n-labels", "N", "How many labels the methods see: 0, 500, 50/class, all."),
     ground_truth: Path | None = _experiment(
         None, "--ground-truth", "FILE", "The nearest rows of --queries, from 0.", "computed"
     ),
@@ -82,14 +83,14 @@ def bench(
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
 ) -> None:
-    """Compare methods and code lengths on your vectors, or repeat the papers' experiments."""
+    """Compare methods and code lengths on your vectors."""
     from evohash.bench.api import benchmark
     from evohash.bench.methods import check_methods
     from evohash.cli.pictures import are_pictures, read_pictures
     from evohash.files.datasets import dataset_name
     from evohash.files.shared import SharedFiles
 
-    names, lengths, params, given = _methods(methods), _lengths(bits), _params(param), _codes(codes)
+    names, lengths, params, given = _methods(methods), parse_lengths(bits), method_params(param), _codes(codes)
     check_methods(names or [])  # before pictures are read
     source: Any
     query_source: Any = queries
@@ -113,6 +114,7 @@ def bench(
             n_bits=lengths,
             n_runs=runs,
             random_state=seed,
+            new_splits=new_splits,
             protocol=protocol,
             metric=metric and metric.lower(),
             params=params,
@@ -157,14 +159,14 @@ def _methods(lists: Words) -> Words:
     return None if lists is None else [name for words in lists for name in re.findall(word, words)]
 
 
-def _lengths(bits: Words) -> list[int] | None:
+def parse_lengths(bits: Words) -> list[int] | None:
     words = _split(bits)
     if words is not None and not all(word.isdecimal() for word in words):
         raise ValueError(f"--bits takes whole numbers, such as 32,64, not {','.join(words)!r}.")
     return None if words is None else list(map(int, words))
 
 
-def _params(assignments: Words) -> dict[str, Any]:
+def method_params(assignments: Words) -> dict[str, Any]:
     by_method: dict[str, dict[str, Any]] = {}
     shared = {}
     for name, value in options.parse_params(assignments).items():
@@ -203,5 +205,5 @@ def _print(results: "Results") -> None:
             for column, text in enumerate(texts[1:], 1):
                 line.append(text.rjust(widths[column] + 2), "bold green" if (row, column) in table.best else "")
             out.print(line, style="dim" if row < 0 else "", soft_wrap=True)
-    if sentences := summary.verdict():
+    if sentences := summary.verdict() + summary.timing_doubts():
         out.print(Text("\n" + "\n".join(map(printable, sentences))), soft_wrap=True)
