@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from sklearn.feature_extraction.text import HashingVectorizer
 
 from evohash.cli.app import run
 
@@ -22,6 +23,11 @@ def pages(*patterns):
 
 def text_of(page):
     return (ROOT / page).read_text(encoding="utf-8")
+
+
+def embed(texts):
+    """Stands for a language model, which would have to be downloaded."""
+    return HashingVectorizer(analyzer="char", ngram_range=(3, 3), n_features=256).transform(texts).toarray()
 
 
 def write_sample_files(rows):
@@ -40,6 +46,10 @@ def write_sample_files(rows):
     ]
     Path("products.jsonl").write_text("".join(json.dumps(product) + "\n" for product in products))
 
+    Path("documents").mkdir()
+    Path("documents/pump.txt").write_text("Unpack the pump.\n\nFill it with water.\n\nFit the seal AB-1200.")
+    Path("documents/boiler.txt").write_text("Where does the ash go? Into the tray.\n\nThe valve is AB-1235.")
+
     Path("Pictures").mkdir()
     for number in range(3):
         pixels = np.random.default_rng(number).integers(256, size=(8, 8, 3), dtype=np.uint8)
@@ -55,7 +65,7 @@ def follow(digits, tmp_path, monkeypatch, capsys):
     write_sample_files(digits[0])
 
     def follow(page):
-        names, printed, latest = {}, {}, None
+        names, printed, latest = {"embed": embed}, {}, None
         for not_run, language, code in BLOCK.findall(text_of(page)):
             if not_run:
                 continue

@@ -22,7 +22,7 @@ from evohash.files.fields import FieldValues, Value, without_dates
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 
-LEAST_SQLITE = (3, 22)
+LEAST_SQLITE = (3, 24)
 LENGTH_BITS = 16
 MAX_LENGTH = 2**LENGTH_BITS - 1  # a longer text counts as this long
 _ROWS_AT_ONCE, _ROWS_WORTH_A_PROGRESS_BAR = 128, 20_000
@@ -43,7 +43,7 @@ _OF_STEM = "FROM word_places WHERE term = CAST(? AS TEXT)"
 def needing_fts5(catalog: Catalog) -> Iterator[None]:
     """The error ends the whole transaction, so no change is stored without its words."""
     lack = (
-        f"The keyword index of {catalog.folder} needs SQLite {LEAST_SQLITE[0]}.{LEAST_SQLITE[1]} or later with FTS5, "
+        f"A keyword index needs SQLite {LEAST_SQLITE[0]}.{LEAST_SQLITE[1]} or later with FTS5, "
         f"and this Python's SQLite {sqlite3.sqlite_version} {{}}. Use a Python that has it, such as python.org's."
     )
     if sqlite3.sqlite_version_info < LEAST_SQLITE:
