@@ -54,6 +54,10 @@ def search(
             show_default="0.99",
         ),
     ] = None,
+    distance: Annotated[
+        float | None,
+        Option("--distance", metavar="D", help="Instead of the k nearest, every row within this distance."),
+    ] = None,
     radius: Annotated[
         int | None, Option("--radius", metavar="BITS", min=0, help="Instead, every row within this many bits.")
     ] = None,
@@ -94,7 +98,7 @@ def search(
         check_number("--recall", recall, 0, 1, above=True)
     if text:
         unfit = {"radius": radius, "rank": rank, "shortlist": shortlist, "scheduler": scheduler, "turned": turned}
-        options.refuse(unfit | {"html": html}, "does not go with --text.")
+        options.refuse(unfit | {"html": html, "distance": distance}, "does not go with --text.")
     elif not queries:
         raise ValueError("Name the files of the queries, or give words with --text.")
     if not queries:
@@ -105,6 +109,11 @@ def search(
             raise ValueError("--radius lists every row within that many bits, so it does not go with -k.")
         others = {"recall": recall, "rank": rank and rank != "hamming", "shortlist": shortlist, "scheduler": scheduler}
         options.refuse(others, "does not go with --radius, which lists every row within that many bits.")
+    if distance is not None:
+        if k is not None:
+            raise ValueError("--distance lists every row within it, so it does not go with -k.")
+        others = {"radius": radius, "rank": rank and rank != "exact", "shortlist": shortlist, "scheduler": scheduler}
+        options.refuse(others, "does not go with --distance, which lists every row within it.")
     with evohash.Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
         for flag, value in {"--radius": radius, "--shortlist": shortlist, f"--rank {rank}": rank}.items():
             if value not in (None, "exact"):
@@ -131,7 +140,7 @@ def search(
         elif turned and not isinstance(source, PictureSource):
             raise ValueError(f"--turned is for pictures, but {source.name} holds vectors.")
         read_beside_fields(source, db, queries=True)
-        most = len(db) if radius is not None else k or DEFAULT_K
+        most = (k or DEFAULT_K) if radius is None and distance is None else len(db)
 
         def find(numbers: range, block: Any) -> list[Hits]:
             if limit is None:
@@ -143,6 +152,8 @@ def search(
                 return db.range_search(block, radius, **allowed)
             settings: dict[str, Any] = {"rank": rank and rank.value, "shortlist": shortlist, "recall": recall}
             with source.named_in_errors():
+                if distance is not None:
+                    return db.range_search(block, distance=distance, recall=recall, **allowed)
                 return list(zip(*db.search(block, k or DEFAULT_K, **allowed, client=client, **settings), strict=True))
 
         answers: Any = _answers(db, source, find, most)

@@ -96,7 +96,7 @@ class Source:
         try:
             yield
         except ArgumentError as error:
-            flags = {"replace=True": "--replace", "recall": "--recall"}
+            flags = {"replace=True": "--replace", "recall": "--recall", "distance": "--distance"}
             raise error.renamed(
                 {"X": self.name, "vectors": self.name, "queries": (queries or self).name, **flags}
             ) from error

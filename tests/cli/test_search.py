@@ -1,4 +1,4 @@
-"""search --text, and the flags that index a field for it."""
+"""search --text, the flags that index a field for it, and search --distance."""
 
 import json
 from pathlib import Path
@@ -48,3 +48,12 @@ def test_a_collection_is_indexed_later(cli, notes):
     cli("search db base.npy --text wing", fails="base.npy")
     cli("build base.npy -o bare --index-text all", fails="needs a field of text")
     assert not Path("bare").exists()
+
+
+def test_rows_within_a_distance(cli, notes):
+    cli("build notes.jsonl -o db")
+    assert hits(cli, "search db query.jsonl --distance 1.4") == [("n2", "n2")]
+    assert hits(cli, "search db query.jsonl --distance 1.5 --where year>2021") == [("n2", "n2"), ("n2", "n3")]
+    cli("search db query.jsonl --distance 1 -k 2", fails="does not go with -k")
+    cli("search db query.jsonl --distance 1 --radius 0", fails="--radius does not go with --distance")
+    cli("search db query.jsonl --distance nan", fails="distance")
