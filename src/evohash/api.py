@@ -19,7 +19,7 @@ class Collection(BaseCollection):
     """Rows on disk under ids that never shift, to search for the nearest. Get one from `create` or `open`.
 
     Each change is all or nothing, and durable once it has returned. Each call sees the latest commit, whole.
-    Threads may share a collection, and a forked child may read its parent's.
+    Threads may share a collection, a forked child may use its parent's, and several processes may write.
     """
 
     def duplicates(

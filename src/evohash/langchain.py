@@ -4,7 +4,7 @@ import json
 import os
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import date
 from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any, Self
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from evohash.api import Collection
-from evohash.collection.collection import fields_in, rows_of, snapshot_of
+from evohash.collection.collection import fields_in, snapshot_of
 from evohash.collection.filters import Lenient
 from evohash.collection.storage.catalog import is_collection
 from evohash.collection.storage.field_table import date_text, text_date
@@ -45,7 +45,7 @@ class EvohashVectorStore(VectorStore):
 
     A new collection uses `metric`, by default "cosine". Scores are its distances, so smaller is nearer.
     Searches take `filter`, which is a collection's `where` over the metadata, and `recall`.
-    The store is the collection's writer only while it adds or deletes, so several stores and processes can share it.
+    Threads, forked children and other processes can share it. A search and its documents come from one commit.
     """
 
     def __init__(self, path: str | os.PathLike[str], embedding: Embeddings, *, metric: str | None = None) -> None:
@@ -55,7 +55,11 @@ class EvohashVectorStore(VectorStore):
             except FileExistsError:
                 if not is_collection(path):  # else another store was quicker
                     raise
-        self._db, self._embedding = Collection.open(path), embedding
+        self._embedding, self._why_read_only = embedding, ""
+        try:
+            self._db = Collection.open(path, writable=True, timeout=_WAIT_SECONDS)
+        except OSError as error:
+            self._db, self._why_read_only = Collection.open(path), error.strerror or str(error)
         if metric not in (None, own := self._metric):
             self.close()
             raise ValueError(f"{path} was created for the metric {own!r}, not {metric!r}.")
@@ -97,8 +101,15 @@ class EvohashVectorStore(VectorStore):
     def _metric(self) -> str:
         return snapshot_of(self._db).metric.name
 
+    @property
     def _writer(self) -> Collection:
-        return Collection.open(self._db.path, writable=True, timeout=_WAIT_SECONDS)
+        if self._why_read_only:
+            raise PermissionError(f"{self._db.path} could be opened for reading only: {self._why_read_only}.")
+        return self._db
+
+    def transaction(self) -> AbstractContextManager[object]:
+        """A `with` block whose adds and deletes become one commit, or none. The async methods cannot be part of it."""
+        return self._writer.transaction()
 
     def add_texts(
         self, texts: Iterable[str], metadatas: list[dict] | None = None, *, ids: list[str] | None = None, **kwargs: Any
@@ -116,8 +127,7 @@ class EvohashVectorStore(VectorStore):
         }
         if records:
             vectors = np.array(self._embedding.embed_documents([each[_TEXT] for each in records.values()]), np.float32)
-            with self._writer() as db:
-                db.add(vectors, list(records), fields=list(records.values()), replace=True)
+            self._writer.add(vectors, list(records), fields=list(records.values()), replace=True)
         return ids
 
     def delete(self, ids: list[str] | None = None, **kwargs: Any) -> bool:
@@ -130,61 +140,44 @@ class EvohashVectorStore(VectorStore):
             self._unpack_old_metadata()
             where = Lenient(where)
         try:
-            with self._writer() as db:
-                db.remove(ids, where=where, missing_ok=True)
+            self._writer.remove(ids, where=where, missing_ok=True)
         except ArgumentError as error:
             raise error.renamed({"where": "filter"}) from error
         return True
 
     def get_by_ids(self, ids: Sequence[str], /) -> list[Document]:
         """The documents that exist, in the order of `ids`."""
-        return [document for document in self._documents(ids) if document is not None]
-
-    def _documents(self, ids: Any) -> list[Document | None]:
-        records = fields_in(self._db, ids := list(ids), missing_ok=True)
-        return [None if record is None else _document(id, record) for id, record in zip(ids, records, strict=True)]
-
-    def _vectors(self, ids: Iterable[Any]) -> dict[Any, list[float]]:
-        vectors = {}
-        for id in ids:
-            with suppress(KeyError):  # deleted since
-                vectors[id] = self._db.get(id).tolist()
-        return vectors
+        return _documents(self._db, ids)
 
     def _unpack_old_metadata(self) -> None:
         """Earlier releases kept lists and dicts only as JSON, where a filter would pass over them."""
-        if _OLD_JSON in snapshot_of(self._db).manifest.fields.numbers and len(self._with_old_metadata()):
-            with self._writer() as db:
-                ids = self._with_old_metadata()
-                db.update(ids, [_fields(each.metadata) | {_OLD_JSON: None} for each in self.get_by_ids(ids)])
+        is_old = {_OLD_JSON: {"$exists": True}}
+        if _OLD_JSON in snapshot_of(self._db).manifest.fields.numbers and self._db.count(is_old):
+            with self._writer.transaction() as db:
+                old = _documents(db, [row["id"] for row in db.select(is_old)])
+                db.update([each.id for each in old], [_fields(each.metadata) | {_OLD_JSON: None} for each in old])
 
-    def _with_old_metadata(self) -> Any:
-        state, rows = rows_of(self._db, {_OLD_JSON: {"$exists": True}})
-        return state.ids_at(rows.positions)
-
-    def _nearest(self, vector: list[float], k: int, filter: Filter, options: dict[str, Any]) -> tuple[list, list]:
+    def _nearest(
+        self, vector: list[float], k: int, filter: Filter, options: dict[str, Any], *, with_vectors: bool = False
+    ) -> tuple[list[tuple[Document, float]], list[list[float]]]:
+        """From one commit: the documents with their distances, and their vectors if they are asked for."""
         recall = options.pop("recall", None)
         _refuse_others(options)
         if filter:
             self._unpack_old_metadata()
-        try:
-            distances, ids = self._db.search(np.array(vector, np.float32), k, where=filter, recall=recall)
-        except ArgumentError as error:
-            raise error.renamed({"where": "filter", "X": "The embedding"}) from error
-        return distances[0].tolist(), ids[0].tolist()
-
-    def _scored(
-        self, vector: list[float], k: int, filter: Filter, options: dict[str, Any]
-    ) -> list[tuple[Document, float]]:
-        distances, ids = self._nearest(vector, k, filter, options)
-        found = zip(self._documents(ids), distances, strict=True)
-        return [(document, distance) for document, distance in found if document is not None]  # unless deleted since
+        with self._db.snapshot() as view:
+            try:
+                [distances], [ids] = view.search(np.array(vector, np.float32), k, where=filter, recall=recall)
+            except ArgumentError as error:
+                raise error.renamed({"where": "filter", "X": "The embedding"}) from error
+            found = list(zip(_documents(view, ids.tolist()), distances.tolist(), strict=True))
+            return found, view.get(ids).tolist() if with_vectors and found else []
 
     def similarity_search_with_score(
         self, query: str, k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> list[tuple[Document, float]]:
         """The nearest documents, each with its distance."""
-        return self._scored(self._embedding.embed_query(query), k, filter, kwargs)
+        return self._nearest(self._embedding.embed_query(query), k, filter, kwargs)[0]
 
     def similarity_search(self, query: str, k: int = 4, filter: Filter = None, **kwargs: Any) -> list[Document]:
         """The nearest documents."""
@@ -194,7 +187,7 @@ class EvohashVectorStore(VectorStore):
         self, embedding: list[float], k: int = 4, filter: Filter = None, **kwargs: Any
     ) -> list[Document]:
         """The documents nearest to a vector."""
-        return [document for document, _ in self._scored(embedding, k, filter, kwargs)]
+        return [document for document, _ in self._nearest(embedding, k, filter, kwargs)[0]]
 
     def max_marginal_relevance_search(
         self, query: str, k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
@@ -207,10 +200,10 @@ class EvohashVectorStore(VectorStore):
         self, embedding: list[float], k: int = 4, fetch_k: int = 20, lambda_mult: float = 0.5, **kwargs: Any
     ) -> list[Document]:
         """The same for a vector."""
-        _, ids = self._nearest(embedding, max(fetch_k, k), kwargs.pop("filter", None), kwargs)
-        vectors = self._vectors(ids)
-        chosen = maximal_marginal_relevance(np.array(embedding), list(vectors.values()), lambda_mult, k)
-        return self.get_by_ids([list(vectors)[number] for number in chosen])
+        found, vectors = self._nearest(
+            embedding, max(fetch_k, k), kwargs.pop("filter", None), kwargs, with_vectors=True
+        )
+        return [found[number][0] for number in maximal_marginal_relevance(np.array(embedding), vectors, lambda_mult, k)]
 
     def _similarity_search_with_relevance_scores(
         self, query: str, k: int = 4, **kwargs: Any
@@ -218,9 +211,9 @@ class EvohashVectorStore(VectorStore):
         """The cosine, but no less than 0. Other metrics rank as it does only if the vectors have length 1."""
         vector, metric = self._embedding.embed_query(query), self._metric
         kwargs.pop("score_threshold", None)
-        found = self._scored(vector, k, kwargs.pop("filter", None), kwargs)
+        found, vectors = self._nearest(vector, k, kwargs.pop("filter", None), kwargs, with_vectors=metric != "cosine")
         if metric != "cosine":
-            lengths = np.linalg.norm([vector, *self._vectors(document.id for document, _ in found).values()], axis=1)
+            lengths = np.linalg.norm([vector, *vectors], axis=1)
             if abs(length := lengths[np.abs(lengths - 1).argmax()] - 1) > _LENGTH_TOLERANCE:
                 raise ValueError(
                     f"Relevance by the metric {metric!r} needs embeddings of length 1, and one has {length + 1:.3g}. "
@@ -276,6 +269,11 @@ def _to_json(value: Any) -> Any:
 
 def _from_json(item: dict[str, Any]) -> Any:
     return Path(item[_PATH]) if _PATH in item else text_date(item[_DATE]) if _DATE in item else item
+
+
+def _documents(db: Collection, ids: Any) -> list[Document]:
+    records = fields_in(db, ids := list(ids), missing_ok=True)
+    return [_document(id, record) for id, record in zip(ids, records, strict=True) if record is not None]
 
 
 def _document(id: str, record: dict[str, Any]) -> Document:

@@ -2,6 +2,8 @@
 
 import shutil
 import tempfile
+from contextlib import suppress
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +42,14 @@ def present(record):
     return {name: value for name, value in record.items() if value is not None}
 
 
+def check(db, rows, records):
+    assert (len(db), list(db)) == (len(rows), list(rows))
+    assert db.get(list(rows)).tolist() == [row.tolist() for row in rows.values()]
+    assert repr([sorted(present(record).items()) for record in db.fields(list(rows))]) == repr(
+        [sorted(record.items()) for record in records.values()]
+    )  # by repr, since 1 == 1.0 == True
+
+
 class Life(RuleBasedStateMachine):
     """`begin(folder)` leaves a closed collection there. If it `grows`, it gets enough rows for a cell index."""
 
@@ -59,6 +69,7 @@ class Life(RuleBasedStateMachine):
 
     def open(self, folder):
         self.teardown()
+        self.views = []
         self.db, self.reader = Collection.open(folder, writable=True), Collection.open(folder)
 
     def teardown(self):
@@ -140,6 +151,34 @@ class Life(RuleBasedStateMachine):
         assert self.db.remove(where=where) == len(ids)
         self.forget(ids)
 
+    @rule(data=st.data(), fails=st.booleans(), records=some_records, chosen=number_lists)
+    def transact(self, data, fails, records, chosen):
+        before = deepcopy((self.rows, self.records, self.next_id, self.knows_fields))
+        steps = [lambda: self.add(chosen, True, records), lambda: self.update(0.5, records), lambda: self.remove(0.5)]
+        with suppress(ZeroDivisionError), self.db.transaction():
+            for step in data.draw(st.lists(st.sampled_from(steps), max_size=4)):
+                step()
+                check(self.db, self.rows, self.records)
+                check(self.reader, *before[:2])
+            1 / (not fails)
+        if fails:
+            self.rows, self.records, self.next_id, self.knows_fields = before
+
+    @rule()
+    def take_a_snapshot(self):
+        self.views = [
+            *self.views[-1:],
+            (self.reader.snapshot(), *deepcopy((self.rows, self.records)), self.knows_fields),
+        ]
+
+    @precondition(lambda self: self.views)
+    @rule(where=FILTERS)
+    def filter_the_snapshots(self, where):
+        for view, _, records, knows_fields in self.views:
+            if knows_fields:
+                ids = [id for id, record in records.items() if matches(record, where)]
+                assert [row["id"] for row in view.select(where, 5, 1)] == ids[1:6] and view.count(where) == len(ids)
+
     @rule(tables=st.none() | st.booleans())
     def compact(self, tables):
         self.db.compact(tables=tables)
@@ -186,11 +225,10 @@ class Life(RuleBasedStateMachine):
 
     @invariant()
     def holds_the_same(self):
-        assert (len(self.reader), list(self.reader)) == (len(self.rows), list(self.rows))
-        assert self.reader.get(list(self.rows)).tolist() == [row.tolist() for row in self.rows.values()]
-        assert repr([sorted(present(record).items()) for record in self.reader.fields(list(self.rows))]) == repr(
-            [sorted(record.items()) for record in self.records.values()]
-        )  # by repr, since 1 == 1.0 == True
+        check(self.reader, self.rows, self.records)
+        for view, rows, records, _ in self.views:
+            check(view, rows, records)
+            assert not any(id in view for id in list(self.rows.keys() - rows.keys())[:9])
         assert all((id in self.reader) == (id in self.rows) for id in map(self.id_of, [*range(-5, 46, 9), *NEAR[::2]]))
         self.suffixes.update(path.suffix for path in self.db.path.iterdir())
 
@@ -201,6 +239,7 @@ def live(tmp_path, monkeypatch):
     monkeypatch.setattr("evohash.collection.storage.compaction.FAN_IN", 2)
     monkeypatch.setattr("evohash.collection.storage.segment.MAX_SEGMENT_ROWS", 16)
     monkeypatch.setattr("evohash.collection.storage.compaction.BYTES_WORTH_FREEING", 4000)
+    monkeypatch.setattr("evohash.collection.storage.past._LEAST_BYTES", 4000)
 
     def run(begin, pool, id_of, n_lives, grows=False):
         suffixes = set()

@@ -17,6 +17,7 @@ import pytest
 from evohash import Collection
 from evohash.collection import changes
 from evohash.collection.storage.catalog import Catalog
+from evohash.runtime import locks
 
 ROWS = np.random.default_rng(0).normal(size=(3000, 8)).astype(np.float32)
 
@@ -51,7 +52,21 @@ def interrupted(call, moment):
         sys.unraisablehook = hook
 
 
+def in_a_transaction(db):
+    with db.transaction():
+        db.remove("a")
+        with db.transaction():
+            db.add(ROWS[0], ["a"], fields={"n": 0})
+
+
+def in_a_snapshot(db):
+    with db.snapshot() as view:
+        view.select({"n": {"$gte": 0}})
+
+
 CALLS = {
+    "transaction": (67, in_a_transaction),
+    "snapshot": (7, in_a_snapshot),
     "search": (7, lambda db: db.search(ROWS[0], where={"n": {"$gte": 0}}, among=["a"])),
     "fields": (2, lambda db: db.fields("a")),
     "update": (11, lambda db: db.update("a", {"n": 7})),
@@ -80,24 +95,27 @@ def test_ctrl_c_at_any_moment_leaves_a_usable_handle(db, monkeypatch, name):
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
-@pytest.mark.parametrize("name", ["search", "update", "compact", "close"])
+@pytest.mark.parametrize("name", ["search", "update", "compact", "transaction"])
 def test_ctrl_c_leaves_no_lock_taken(db, name):
-    call = CALLS[name][1] if name in CALLS else Collection.close
+    call = CALLS[name][1]
     call(db)
     moments = []
 
     def note(frame, event, argument):
         if event in ("call", "c_return"):
-            moments.append("lock" in type(getattr(argument, "__self__", None)).__name__.lower())
+            moments.append(frame.f_code.co_filename == locks.__file__)
 
     sys.setprofile(note)
     call(db)
     sys.setprofile(None)
     assert any(moments)
     for moment in np.flatnonzero(moments).tolist():
-        interrupted(lambda: call(db), moment + 1)
-        locks = [db._store.turn, db._store.one_rewrite, *(catalog._lock for catalog in db._store._idle)]
-        assert not any(lock._is_owned() for lock in locks) and not any(job.locked() for job in db._store._jobs)
+        error = interrupted(lambda: call(db), moment + 1)  # with the traceback, all that the call held is kept
+        assert not any(catalog.lock._is_owned() for catalog in db._store._idle) and not locks._guard._is_owned()
+        for path in (*db.path.glob("*.lock"), *db.path.glob("*.job")):
+            with locks.lock_file(path) as file:
+                assert locks.try_lock(file), error
+        assert sorted(db) == list("abcd") and not db._store.own_transaction
 
 
 def test_reads_go_on_while_a_change_is_written(db, monkeypatch):

@@ -52,8 +52,6 @@ def test_a_reader_sees_whole_states_while_another_process_writes(db, digits):
     ):
         first, steps = snapshot_of(reader), set()
         writer.stdout.readline()
-        with pytest.raises(TimeoutError, match="another writer"):
-            Collection.open(db.path, writable=True, timeout=0)
         while 12 not in steps:
             assert writer.poll() is None
             [step] = np.unique(reader.get(range(40)) - rows)
@@ -62,13 +60,6 @@ def test_a_reader_sees_whole_states_while_another_process_writes(db, digits):
             reader.verify()
         writer.communicate(b"\n")
     assert np.array_equal(first.vectors_at(first.live.positions), rows)  # long after its files were deleted
-
-
-def test_a_second_writer_waits_for_the_first(db, digits):
-    db.add(digits[0][:2])
-    threading.Timer(0.1, db.close).start()
-    with Collection.open(db.path, writable=True, timeout=600) as second:
-        assert second.add(digits[0][:1]) == range(2, 3)
 
 
 def test_threads_may_share_a_collection(db, digits):
@@ -82,15 +73,14 @@ def test_threads_may_share_a_collection(db, digits):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows lets nobody cut or delete a file that is in use")
-def test_a_reader_follows_a_collection_that_takes_the_old_ones_place(tmp_path, db, digits, hasher):
+def test_a_handle_follows_a_collection_that_takes_the_old_ones_place(tmp_path, db, digits, hasher):
     db.add(digits[0][:2])
     with Collection.create(tmp_path / "new", hasher) as new:
         new.add(digits[0][:1], ids=["new"])
     shutil.rmtree(db.path)
     new.path.rename(db.path)
     assert list(db) == ["new"]
-    with pytest.raises(ValueError, match="reading only"):  # its lock went with the old folder
-        db.remove("new")
+    assert db.remove("new") == 1
 
 
 @pytest.mark.slow
@@ -146,7 +136,11 @@ def repeat(work):
 def fit():
     evohash.ITQ(4).fit(np.eye(8))
 fit()
-jobs = [lambda: db.add(row), lambda: db.search(row, among=[0]), lambda: index.add(code), fit]
+def replace():
+    with db.transaction():
+        db.update(0, {"n": db.fields(0).get("n", 0) + 1})
+        db.add(row)
+jobs = [lambda: db.add(row), replace, lambda: db.search(row, among=[0]), lambda: index.add(code), fit]
 threads = [threading.Thread(target=repeat, args=[job], daemon=True) for job in jobs]
 for thread in threads:
     thread.start()
@@ -157,24 +151,22 @@ for _ in range(12):
             assert db.search(row, k=1)[1].tolist() == fresh.search(row, k=1)[1].tolist() == [[0]]
         index.add(code)
         fit()
-        try:
-            db.add(row)
-        except ValueError as error:
-            db.close()
-            os._exit("forked" not in str(error))
-        os._exit(1)
+        db.add(row, fields={"child": True})
+        db.close()
+        os._exit(0)
     assert os.waitpid(child, 0)[1] == 0
 assert all(thread.is_alive() for thread in threads)
 stop.set()
 for thread in threads:
     thread.join()
 db.verify()
+assert db.count({"child": True}) == 12
 """
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
-def test_a_child_forked_while_threads_work_reads_and_is_told_why_it_cannot_write(db, digits):
+def test_a_child_forked_while_threads_work_reads_and_writes(db, digits):
     db.add(digits[0][:1])
     db.search(digits[0][:1])  # so that no child has to compile
     db.close()

@@ -58,6 +58,26 @@ def test_filters_reach_every_search(store):
     assert ids_of(store.similarity_search("west")) == "a"
 
 
+def test_documents_are_replaced_in_one_commit(store, tmp_path):
+    with EvohashVectorStore(tmp_path / "db", Compass()) as other:
+        with store.transaction():
+            store.delete(filter={"year": {"$gte": 2021}})
+            store.add_texts(["west"], ids=["e"])
+            assert [ids_of(each.similarity_search("east")) for each in (store, other)] == ["ae", "abcd"]
+        assert ids_of(other.similarity_search("east")) == "ae"
+
+
+def test_a_search_keeps_the_documents_that_are_deleted_during_it(store, monkeypatch):
+    def overtaken(*arguments, **options):
+        found = search(*arguments, **options)
+        store.delete(list("abcd"))
+        return found
+
+    search = Collection.search
+    monkeypatch.setattr(Collection, "search", overtaken)
+    assert ids_of(store.max_marginal_relevance_search("east", 2, fetch_k=3, lambda_mult=0.3)) == "ac"
+
+
 def test_marginal_relevance_passes_over_a_near_copy(store):
     assert ids_of(store.max_marginal_relevance_search("east", 2, fetch_k=3, lambda_mult=0.3)) == "ac"
 

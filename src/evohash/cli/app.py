@@ -26,6 +26,7 @@ COMMANDS = {
     "Collections": {
         "add": "change",
         "remove": "change",
+        "select": "select",
         "get": "reading",
         "duplicates": "reading",
         "neighbors": "neighbors",

@@ -1,6 +1,7 @@
 """The commands that change a collection's rows: add, remove and compact."""
 
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -36,6 +37,7 @@ def add(
     scheduler: options.Scheduler = None,
 ) -> None:
     """Add vectors, or new and changed pictures."""
+    from evohash.collection.collection import unknown_ids
     from evohash.collection.refit import StaleModelWarning
 
     reading = {"key": key, "id_column": id_column, "transpose": transpose, "ids": ids, "fields": fields}
@@ -51,13 +53,14 @@ def add(
             options.refuse({"prune": prune}, f"is for folders of pictures, but {source.name} holds vectors.")
             columns = other_columns(fields, db.keeps_vectors, db)
             with options.dask_client(scheduler) as client, columns as others, source.named_in_errors(), stale_unsaid:
-                own, before = source.read(others=others).table.ids, len(db)
+                own = source.read(others=others).table.ids
                 if own is None and replace:
                     raise ValueError(f"--replace needs ids, and {source.name} has none. Give --id-column or --ids.")
                 if own is not None and state_of(db).id_kind == "str":  # a file whose ids all happen to be digits
                     own = list(map(str, own))
+                n_new = len(unknown_ids(db, own)) if replace else None  # the size may change by others' rows too
                 given = db.add(source.rows(client), own, fields=others, replace=replace, client=client)
-            added = len(db) - before
+            added = len(given) if n_new is None else n_new
             numbered = f" with the ids {given[0]} to {given[-1]}" if own is None else ""
             replaced = f" and replaced {len(given) - added:,}" if replace else ""
             say(f"Added {counted(added, 'row')}{numbered}{replaced}. {collection} holds {len(db):,}.")
@@ -108,4 +111,8 @@ def compact(
 
 
 def _size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    size = 0
+    for path in folder.glob("*"):
+        with suppress(FileNotFoundError):  # another writer's
+            size += path.stat().st_size
+    return size

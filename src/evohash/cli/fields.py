@@ -102,12 +102,12 @@ def _named_fields(db: "evohash.Collection", choice: str, flag: str) -> list[str]
     return [_field_called(name, kinds) for name in _listed_names(choice, flag)]
 
 
-def shown_fields(db: "evohash.Collection", show: str | None) -> list[str]:
+def shown_fields(db: "evohash.Collection", show: str | None, *, default_is_all: bool = False) -> list[str]:
     from evohash.collection.collection import snapshot_of
     from evohash.collection.stored_fields import check_shown
 
     if show is None:
-        return []
+        return list(_kinds(db)) if default_is_all else []
     names = _named_fields(db, show, "--show") or list(_kinds(db))
     check_shown(snapshot_of(db), names, "--show")
     return names

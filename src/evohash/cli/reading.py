@@ -38,7 +38,7 @@ def get(
             raise ValueError(f"-o writes NumPy's format. End the name {output} in .npy, or use --format csv.")
         options.refuse({"show": show}, "does not go with -o, which writes the vectors alone. Use --format csv or json.")
         check_output(output, force, inputs=[ids])
-    with evohash.Collection.open(collection) as db:
+    with evohash.Collection.open(collection) as opened, opened.snapshot() as db:
         wanted, schema = stored_ids(db, typed, ids), state_of(db).schema
         if not wanted:
             raise ValueError(f"{ids} holds no ids.")

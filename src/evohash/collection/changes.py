@@ -36,7 +36,6 @@ from evohash.files.fields import as_fields
 from evohash.files.shared import SharedFiles
 from evohash.files.table import named_rows
 from evohash.runtime.executor import Executor
-from evohash.runtime.locks import holding
 from evohash.runtime.parameters import ArgumentError
 from evohash.runtime.progress import task
 from evohash.vectors.rows import Rows, window
@@ -92,16 +91,6 @@ def add_rows(
         manifest = replace(manifest, fields=put_fields_and_words(catalog, manifest.fields, values or (), serials))
         return _with_segments(manifest, layout, entries, new_ids, is_counted)
 
-    def commit() -> tuple[Snapshot, Snapshot] | None:
-        nonlocal new_ids, replaced
-        state = store.snapshot()
-        is_alike = (state.schema, state.manifest.model) == (begun.schema, begun.manifest.model)
-        if not is_alike or has_lost_codebook(begun, state):
-            return None
-        if state is not begun or state is not checked:
-            _, new_ids, replaced = _placed(store, state, given, len(rows), may_replace)
-        return store.commit(put)
-
     while True:  # again if a refit, or the very first rows, came between
         begun = store.snapshot()
         rows = begun.schema.rows(X)
@@ -120,16 +109,16 @@ def add_rows(
             entries = encode_on_workers(workers, begun, layout, files, len(rows)) if workers else _encode(layout, rows)
             if len(entries) == 1 and "cells" not in index_names(entries):
                 entries = [following(layout, entries[0], begun.segments)]
-        if around := holding(store.turn, commit):
-            break
-    if len(replaced):
-        free_space(store)
-    if entries and (
-        not workers or layout.schema.bits_per_dimension
-    ):  # else one machine would copy all that the workers wrote
-        merge_tail(store, len(entries))
-    if layout.schema.bits_per_dimension:
-        keep_fresh(store)
+        with store.turn():
+            state = store.snapshot()
+            is_alike = (state.schema, state.manifest.model) == (begun.schema, begun.manifest.model)
+            if is_alike and not has_lost_codebook(begun, state):
+                if state is not begun or state is not checked:
+                    _, new_ids, replaced = _placed(store, state, given, len(rows), may_replace)
+                around = store.commit(put)
+                break
+    is_merged = not workers or layout.schema.bits_per_dimension  # else one machine would copy all that they wrote
+    tidy(store, len(entries) if is_merged else 0, has_removed=len(replaced) > 0)
     note_mixed_kinds(*(state.manifest.fields for state in around))
     return new_ids
 
@@ -153,8 +142,20 @@ def remove_rows(
 
     before, after = store.commit(put)
     if n_gone := len(before) - len(after):
-        free_space(store)
+        tidy(store, 0, has_removed=True)
     return n_gone
+
+
+def tidy(store: Store, n_new_segments: int, *, has_removed: bool) -> None:
+    """The upkeep after a commit. In a transaction most of it waits for the end, since other writers do."""
+    if transaction := store.own_transaction:
+        transaction.upkeep[n_new_segments, has_removed] = partial(tidy, store, n_new_segments, has_removed=has_removed)
+    elif has_removed:
+        free_space(store)
+    if n_new_segments:
+        merge_tail(store, n_new_segments)
+        if not transaction:
+            keep_fresh(store)
 
 
 def _is_counted(state: Snapshot, ids: Ids) -> bool:

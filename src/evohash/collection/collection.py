@@ -1,14 +1,15 @@
 """Ids, vectors, fields and perhaps a model's codes in a folder. `evohash.Collection` adds pictures and exports."""
 
+import math
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Generator, Iterator, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
+from evohash.collection.browsing import as_record, pages
 from evohash.collection.changes import Notes, add_rows, remove_rows, require_found
 from evohash.collection.compressing import check_bits, compress
 from evohash.collection.keywords import index_text, search_text
@@ -17,9 +18,11 @@ from evohash.collection.searching import neighbors, range_search, search, search
 from evohash.collection.selecting import select
 from evohash.collection.storage.backup import backup, verify
 from evohash.collection.storage.catalog import FILE_NAME, Catalog
-from evohash.collection.storage.compaction import compact
+from evohash.collection.storage.compaction import compact, free_space
 from evohash.collection.storage.ids import Ids, as_ids, is_one_id, of_kind
 from evohash.collection.storage.manifest import Schema
+from evohash.collection.storage.pinned import Pinned
+from evohash.collection.storage.replacing import create_folder
 from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store
@@ -27,7 +30,9 @@ from evohash.collection.stored_fields import fields_of, update_fields
 from evohash.files.fields import described
 from evohash.runtime.atomic import as_path
 from evohash.runtime.executor import executor_of
-from evohash.runtime.parameters import check_flag
+from evohash.runtime.locks import sure_block
+from evohash.runtime.parameters import check_flag, check_number
+from evohash.runtime.threads import check_jobs
 from evohash.search.segments import Selection
 from evohash.vectors.metric import Metric
 
@@ -71,27 +76,29 @@ class BaseCollection:
             )
         else:
             raise ValueError("keep_vectors=False stores codes alone, so it needs a fitted hasher to make them.")
-        return cls._started(path, n_jobs, lambda store: store.create(schema, hasher))
+        check_jobs(n_jobs)
+        create_folder(as_path(path), schema, hasher)
+        return cls.open(path, writable=True, n_jobs=n_jobs)
 
     @classmethod
     def open(
         cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
     ) -> Self:
-        """Open a collection. There is one writer at a time: a second waits `timeout` seconds, then raises."""
-        return cls._started(path, n_jobs, lambda store: store.open(check_flag("writable", writable), timeout))
+        """Open a collection. Several processes may have it open for writing, and take turns for each commit.
 
-    @classmethod
-    def _started(cls, path: str | os.PathLike[str], n_jobs: int | None, start: Callable[[Store], None]) -> Self:
+        A change waits `timeout` seconds for another writer's `transaction`, and then raises a TimeoutError.
+        """
+        timeout = timeout if timeout == math.inf else check_number("timeout", timeout, 0)
         db = cls(Store(as_path(path), n_jobs))
         try:
-            start(db._store)
+            db._store.open(check_flag("writable", writable), timeout)
         except BaseException:
             db.close()
             raise
         return db
 
     def close(self) -> None:
-        """Let the next writer in. Every change is on disk already."""
+        """Let go of the files. Every change is on disk already."""
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -167,6 +174,34 @@ class BaseCollection:
         """The ids in the order of adding. A replaced row counts as added last."""
         for segment, rows, _ in self._store.snapshot().live_rows():
             yield from segment.ids[rows].tolist()
+
+    def count(self, where: Any = None) -> int:
+        """How many rows match `where`, or how many there are."""
+        return select(self._store, where)[1].n_allowed
+
+    def select(self, where: Any = None, limit: int | None = None, offset: int = 0) -> list[dict[str, Any]]:
+        """The rows that match `where`, in the order of adding: for each a dict of its "id" and its fields.
+
+        It skips `offset` rows and returns at most `limit`. A field that is called "id" comes as "field.id".
+        """
+        return [as_record(*row) for page in pages(self._store, where, limit, offset) for row in page]
+
+    def snapshot(self) -> Self:
+        """A read-only view of the latest commit, for a `with` block. It has all the methods that read.
+
+        It stays the same whatever is committed or compacted meanwhile, keeps no writer waiting, and is cheap to take.
+        """
+        return type(self)(Pinned(self._store))
+
+    @sure_block
+    def transaction(self) -> Generator[Self, None, None]:
+        """A `with` block whose changes become one commit at its end, or none if it raises or the process dies.
+
+        This thread's reads see the changes at once, and nobody else's do. Other writers wait, so keep it short.
+        An error that leaves an inner block undoes only that one. `compact`, `refit` and copies cannot be part of it.
+        """
+        with self._store.transaction():
+            yield self
 
     def add(self, X: Any, ids: Any = None, *, fields: Any = None, replace: bool = False, client: Any = None) -> Ids:
         """Add rows, block by block, and return their ids: a `range` if they came from the counter.
@@ -351,16 +386,12 @@ def rows_of(db: BaseCollection, where: Any) -> tuple[Snapshot, Selection]:
     return select(db._store, where)
 
 
-@contextmanager
-def snapshot_with_fields(db: BaseCollection) -> Iterator[tuple[Snapshot, Catalog]]:
-    """Fields change in place, so they come in a temporary copy of the catalog. Writers wait only for the copying."""
+def read_in(db: BaseCollection, work: Callable[[Snapshot, Catalog], Any]) -> Any:
+    return db._store.read(work)
 
-    def take(state: Snapshot, catalog: Catalog) -> Snapshot:
-        catalog.copy_into(copy)
-        return state
 
-    with closing(Catalog(db.path, "")) as copy:
-        yield db._store.read(take), copy
+def pages_of(db: BaseCollection, where: Any, limit: int | None, offset: int, names: Sequence[str]) -> Iterator[list]:
+    return pages(db._store, where, limit, offset, names)
 
 
 def unknown_ids(db: BaseCollection, ids: Any) -> list[Any]:
@@ -385,5 +416,10 @@ def remove_with_notes(db: BaseCollection, ids: Any, notes: Notes, *, missing_ok:
     return remove_rows(db._store, ids, missing_ok=missing_ok, notes=notes)
 
 
-def check_writable(db: BaseCollection) -> None:
-    db._store.check_writable()
+@sure_block
+def alone_in(db: BaseCollection, purpose: str) -> Generator[None, None, None]:
+    """No compaction, refit or other such block runs beside this one."""
+    with db._store.changing():
+        with db._store.rewriting(purpose):
+            yield
+        free_space(db._store)

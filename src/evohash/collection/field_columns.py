@@ -111,8 +111,6 @@ class FieldColumn:
     def brought_up_to(self, state: Snapshot, catalog: Catalog, view: View) -> "FieldColumn":
         """Reads only the rows that were added or updated since. No position may have changed."""
         column, n_known, revision = self, self.n_positions, state.manifest.fields.revision
-        if n_known > state.n_positions or self.revision > revision:  # another thread has seen a later commit
-            return FieldColumn().brought_up_to(state, catalog, view)
         if (n_known, self.revision) != (state.n_positions, revision):
             first = int(state.serials.at(np.array([n_known]))[0])
             since = self.revision if n_known and self.revision < revision else None

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from evohash.collection.storage.compaction import claim_all
 from evohash.collection.storage.manifest import SegmentEntry
 from evohash.collection.storage.parts import fresh_stem
 from evohash.collection.storage.replacing import CHECKPOINT_NAME
 from evohash.collection.storage.segment import Layout, index_names, load_coder, write_model
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.collection.storage.store import Store, change
-from evohash.runtime.locks import holding
 from evohash.runtime.progress import task
 from evohash.search.indexes import INDEXES
 
@@ -84,16 +84,7 @@ def refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
 
     Other changes go on meanwhile. The rows that they add are encoded again before the one commit.
     """
-    return holding(store.one_rewrite, _refit, store, fit)
-
-
-def _refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
-    def finish() -> Snapshot:
-        _encode_again(state := store.snapshot(), layout, done, checked)
-        entries = tuple(done[entry] for entry in state.manifest.segments)
-        return store.commit(lambda *_: replace(state.manifest, model=model, segments=entries))[0]
-
-    with store.claiming() as claim:
+    with store.rewriting("refit"), store.job.claiming():
         folder, state = store.folder, store.snapshot()
         state.need_floats("refit")
         if len(state) < 2:
@@ -104,8 +95,11 @@ def _refit(store: Store, fit: Callable[..., Any]) -> tuple[Any, Any]:
         layout = replace(state.layout, coder=load_coder(folder, model, store.n_threads))
         checked, done = set(state.manifest.segments), dict[SegmentEntry, SegmentEntry]()
         for _ in range(2):  # the rows so far, then those that came meanwhile; few are left for the commit's turn
-            _encode_again(store.claim_all(claim), layout, done, checked)
-        state = holding(store.turn, finish)
+            _encode_again(claim_all(store), layout, done, checked)
+        with store.turn():
+            _encode_again(state := store.snapshot(), layout, done, checked)
+            entries = tuple(done[entry] for entry in state.manifest.segments)
+            store.commit(lambda *_: replace(state.manifest, model=model, segments=entries))
     return state.coder and state.hasher, fitted
 
 

@@ -5,6 +5,8 @@ from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
+import numpy as np
+
 from evohash.collection.changes import ordered_ids, require_found
 from evohash.collection.filters import field_number
 from evohash.collection.storage.catalog import Catalog
@@ -22,6 +24,10 @@ def check_shown(state: Snapshot, names: Sequence[str], argument: str = "show") -
         field_number(state.manifest.fields, name, argument)
 
 
+def fields_at(positions: np.ndarray, names: Sequence[str] | None, state: Snapshot, catalog: Catalog) -> list[dict]:
+    return read_fields(catalog, state.manifest.fields, state.serials.at(positions), names)
+
+
 def fields_of(store: Store, ids: Any, names: Sequence[str] | None = None, *, missing_ok: bool = False) -> list[Any]:
     """A dict for each id, of the named fields or of all. With `missing_ok`, None for an id that is unknown."""
     ids = as_ids(ids)
@@ -31,7 +37,7 @@ def fields_of(store: Store, ids: Any, names: Sequence[str] | None = None, *, mis
         positions = state.find(catalog, of_kind(ids, state.id_kind))
         if not missing_ok:
             require_found(ids, positions)
-        records = iter(read_fields(catalog, state.manifest.fields, state.serials.at(positions[positions >= 0]), names))
+        records = iter(fields_at(positions[positions >= 0], names, state, catalog))
         return [next(records) if is_found else None for is_found in positions >= 0]
 
     return store.read(read)

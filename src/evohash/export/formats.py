@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from evohash.collection.collection import BaseCollection, snapshot_of, snapshot_with_fields
+from evohash.collection.collection import BaseCollection, snapshot_of
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.stored_fields import check_shown
 from evohash.export import files, postgres, sqlite
@@ -62,6 +62,13 @@ def export_collection(
     db: BaseCollection, path: Any, format: str | None, *, table: str, vectors: bool, show: Any, force: bool
 ) -> Exported:
     """Write one state of the collection."""
+    with db.snapshot() as view:
+        return _export_view(view, path, format, table, vectors, show, force)
+
+
+def _export_view(
+    db: BaseCollection, path: Any, format: str | None, table: str, vectors: bool, show: Any, force: bool
+) -> Exported:
     path, state = Path(os.path.expanduser(path)), snapshot_of(db)
     format, names = format_of(path, format), _shown_names(state, show)
     if path.parent.resolve().is_relative_to(db.path.resolve()):
@@ -78,12 +85,11 @@ def export_collection(
     for file in [path, *id_files]:
         _check_free(file, force)
     with ExitStack() as stack:
-        state, catalog = stack.enter_context(snapshot_with_fields(db)) if names else (state, None)
         if state.has_model:
             from evohash.hashers.traits import warn_if_hamming_misleads
 
             warn_if_hamming_misleads(state.hasher, "For codes that another tool will search, use rank-hash.")
-        rows = ExportRows(state, catalog, names, table, vectors)
+        rows = ExportRows(db, names, table, vectors)
         has_id_file = format == "npy" or (id_files and rows.has_text_ids)
         written = [path, id_files.pop(rows.has_text_ids)] if has_id_file else [path]
         for file, write in zip(written, [_WRITERS[format], files.write_ids], strict=False):

@@ -3,12 +3,15 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 import numpy as np
 
-from evohash.collection.storage.field_table import field_values, read_fields
+from evohash.collection.collection import BaseCollection, read_in, snapshot_of
+from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.field_table import field_values
 from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.stored_fields import fields_at
 from evohash.export.fields import Column, column_of
 from evohash.files.fields import Value, headings
 from evohash.runtime.progress import task
@@ -38,11 +41,12 @@ class Block:
 
 
 class ExportRows:
-    def __init__(self, state: Snapshot, catalog: Any, names: list[str], table: str, has_vectors: bool) -> None:
-        """The `catalog` holds the fields as they were in that state. It is read only if there are `names`."""
+    def __init__(self, view: BaseCollection, names: list[str], table: str, has_vectors: bool) -> None:
+        """The `view` is a snapshot."""
+        state = snapshot_of(view)
         if has_vectors:
             state.need_vectors("This export")
-        self.state, self._catalog, self.names, self.table, self.metric = state, catalog, names, table, state.metric.name
+        self.state, self._view, self.names, self.table, self.metric = state, view, names, table, state.metric.name
         self.has_codes, self.has_vectors, self.has_text_ids = state.has_model, has_vectors, state.id_kind == "str"
         self.n_rows, self.n_bits, self.n_dimensions = len(state), state.n_bits, state.schema.n_dimensions
         self.width = code_bytes(self.n_bits)
@@ -56,16 +60,17 @@ class ExportRows:
         return headings(self.names, ["id", *["code"] * self.has_codes, "embedding", *reserved])
 
     def field_columns(self) -> list[Column]:
-        scans = (field_values(self._catalog, self.state.manifest.fields.numbers[name]) for name in self.names)
-        return [column_of(values for _, values in scan) for scan in scans]
+        def scanned(name: str, state: Snapshot, catalog: Catalog) -> Column:
+            return column_of(values for _, values in field_values(catalog, state.manifest.fields.numbers[name]))
+
+        return [read_in(self._view, partial(scanned, name)) for name in self.names]
 
     def blocks(self) -> Iterator[Block]:
         with task("Exporting", self.n_rows) as advance:
             for segment, rows, start in self.state.live_rows():
                 codes = np.ascontiguousarray(segment.codes[as_slice(rows)]) if self.has_codes else None
                 vectors = segment.vectors[as_slice(rows)] if self.has_vectors and segment.vectors is not None else None
-                entry, serials = self.state.manifest.fields, self.state.serials.at(rows + start)
-                records = read_fields(self._catalog, entry, serials, self.names) if self.names else []
+                records = read_in(self._view, partial(fields_at, rows + start, self.names)) if self.names else []
                 fields = [[record.get(name) for record in records] for name in self.names]
                 yield Block(segment.ids[rows].tolist(), codes, vectors, fields)
                 advance(len(rows))

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import clone
 
-from evohash.collection.collection import BaseCollection, check_writable, snapshot_of
+from evohash.collection.collection import BaseCollection, snapshot_of
 from evohash.collection.storage.manifest import Schema
 from evohash.collection.storage.replacing import check_target, new_collection_folder
 from evohash.hashers.attachment import check_hasher
@@ -86,7 +86,7 @@ class PictureCollection:
     def open(
         cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
     ) -> Self:
-        """Open a collection of pictures. Only `update` and `remove` need it `writable`, which one program can have."""
+        """Open a collection of pictures. Only `update` and `remove` need it `writable`."""
         db = BaseCollection.open(path, writable=writable, n_jobs=n_jobs, timeout=timeout)
         try:
             return cls(db)
@@ -95,7 +95,7 @@ class PictureCollection:
             raise
 
     def close(self) -> None:
-        """Let the next writer in. Every change is on disk already."""
+        """Let go of the files. Every change is on disk already."""
         self._db.close()
 
     def __enter__(self) -> Self:
@@ -167,7 +167,6 @@ class PictureCollection:
         With `prune`, the deleted pictures of those folders are forgotten. The result counts the pictures that are
         `new`, `changed`, `unchanged`, `moved` and `gone`, and its `skipped` gives the reason for each other file.
         """
-        check_writable(self._db)
         paths = self._present_folders() if pictures is None else _paths(pictures)
         return update_pictures(self._db, paths, prune=check_flag("prune", prune), n_jobs=self._n_jobs)
 

@@ -16,6 +16,7 @@ import numpy as np
 from evohash.collection.collection import (
     BaseCollection,
     add_with_notes,
+    alone_in,
     fields_in,
     notes_of,
     remove_with_notes,
@@ -70,6 +71,12 @@ def update_pictures(
     db: BaseCollection, paths: Sequence[str | os.PathLike[str]], *, prune: bool = False, n_jobs: int | None = -1
 ) -> Update:
     """Take in what is new or changed. It is stored in batches, so an interrupted run is not repeated."""
+    # A second update would decode the same files, and a compaction would delete the memory that this one writes.
+    with alone_in(db, "Updating pictures"):
+        return _update(db, paths, prune, n_jobs)
+
+
+def _update(db: BaseCollection, paths: Sequence[str | os.PathLike[str]], prune: bool, n_jobs: int | None) -> Update:
     recipe = recipe_of(snapshot_of(db).schema)
     listing = list_files(paths, leave_out=db.path)
     pictures, unreadable, present = stored_pictures(db), notes_of(db, _SKIPPED), set(db)
@@ -89,15 +96,14 @@ def update_pictures(
                 known = [picture for id, picture in pictures.items() if id in present and picture.digest]
                 moves = _find_moves([file for file in todo if file.id not in present], known, n_jobs)
                 for span in spans(len(moves), PICTURES_PER_CHANGE):
-                    olds = [old for old, _ in moves[span]]
-                    _store(db, [new for _, new in moves[span]], db.get(olds), fields=_fields_of(db, olds))
-                    forget_pictures(db, olds)
+                    _move(db, moves[span])
                 update.moved, moved = len(moves), {new.file.id for _, new in moves}
                 present -= {old for old, _ in moves}
                 todo = [file for file in todo if file.id not in moved]
             for records, vectors in describe_files(todo, recipe, PICTURES_PER_CHANGE, memory, n_jobs) if todo else ():
                 ids = [record.file.id for record in records if not record.problem]
-                _store(db, records, vectors[:, 0], fields=_fields_of(db, ids))
+                with db.transaction():  # or another writer's update of the fields might be lost
+                    _store(db, records, vectors[:, 0], fields=_fields_of(db, ids))
                 update.skipped |= {record.file.id: record.problem for record in records if record.problem}
                 update.changed += len(present.intersection(ids))
                 update.new += len(set(ids) - present)
@@ -108,6 +114,14 @@ def update_pictures(
     if prune and gone:
         forget_pictures(db, gone, missing_ok=True)
     return update
+
+
+def _move(db: BaseCollection, moves: list[tuple[str, ReadFile]]) -> None:
+    """A picture that another writer has just removed stays so until the next update."""
+    with db.transaction():
+        if present := {old: new for old, new in moves if old in db}:
+            _store(db, list(present.values()), db.get(olds := list(present)), fields=_fields_of(db, olds))
+            forget_pictures(db, olds)
 
 
 def forget_pictures(db: BaseCollection, ids: Sequence[str], *, missing_ok: bool = False) -> int:

@@ -63,7 +63,9 @@ def atomic_path(target: str | os.PathLike[str], sources: Iterable[Path] = ()) ->
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot write {target}: the folder {target.parent} does not exist.")
     # The suffix is kept because some writers add their own or choose a format by it.
-    scratch, like = target.with_name(f"{SCRATCH}{secrets.token_hex(6)}{target.suffix}"), [target, *sources]
+    # The name's start tells a collection's writers whose file it is.
+    name = f"{SCRATCH}{target.stem[:8]}-{secrets.token_hex(6)}{target.suffix}"
+    scratch, like = target.with_name(name), [target, *sources]
     try:
         scratch.touch()
         restrict(scratch, like)

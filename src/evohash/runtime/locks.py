@@ -1,16 +1,27 @@
 """Locks that neither Ctrl-C nor a fork leaves taken. A child has none of the threads that would give them back."""
 
 import os
+import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, contextmanager
+from functools import partial, wraps
+from io import FileIO
 from itertools import count
-from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
+from typing import Any, Generic, ParamSpec, TypeVar
+from weakref import WeakValueDictionary, ref
+
+if sys.platform == "win32":
+    import msvcrt
+else:
+    import fcntl
 
 Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
 
 _guard = threading.RLock()
 _locks: WeakValueDictionary[int, Any] = WeakValueDictionary()
+_files: WeakValueDictionary[int, FileIO] = WeakValueDictionary()
 _numbers = count()
 _taken: list[Any] = []
 
@@ -52,8 +63,70 @@ def _give_back() -> None:
     _guard.release()
 
 
+def _start_child() -> None:
+    for file in list(_files.values()):  # or its lock would last as long as the child
+        file.close()
+    _give_back()
+
+
 if os.name == "posix":
-    os.register_at_fork(before=_take_all, after_in_parent=_give_back, after_in_child=_give_back)
+    os.register_at_fork(before=_take_all, after_in_parent=_give_back, after_in_child=_start_child)
+
+
+def lock_file(path: os.PathLike[str], mode: str = "r+") -> FileIO:
+    """Open a file for `try_lock`. Use it in a `with`, whose end is not Python's code, and so beyond Ctrl-C's reach."""
+    return holding(_guard, lambda: _files.setdefault(next(_numbers), FileIO(path, mode)))
+
+
+def try_lock(file: FileIO) -> bool:
+    """Against threads and processes alike, until the file is closed. On Windows no other can read its first byte."""
+    try:
+        if sys.platform == "win32":
+            file.seek(0)
+            msvcrt.locking(file.fileno(), msvcrt.LK_NBLCK, 1)
+        else:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+class _WatchedExit:
+    """A `with` looks up `__exit__` before it enters, and drops what it got when it is left, in whatever way."""
+
+    def __get__(self, block: Any, owner: Any) -> Any:
+        if block is None:
+            return owner.leave
+        leave = partial(owner.leave, block)
+        if not block.is_entered:
+            block.watch = ref(leave, lambda _: block.is_entered and block.generator.close())
+        return leave
+
+
+class _SureBlock:
+    def __init__(self, generator: Any) -> None:
+        self.generator, self._plain, self.is_entered = generator, contextmanager(lambda: generator)(), False
+
+    def __enter__(self) -> Any:
+        self.is_entered = True
+        return self._plain.__enter__()
+
+    def leave(self, *exception: Any) -> bool | None:
+        is_handled = self._plain.__exit__(*exception)
+        self.watch = None
+        return is_handled
+
+    __exit__: Any = _WatchedExit()
+
+
+def sure_block(
+    function: Callable[Arguments, Generator[Value, None, None]],
+) -> Callable[Arguments, AbstractContextManager[Value]]:
+    """`contextmanager`, but the generator is closed also if Ctrl-C lands between it and the `with`.
+
+    It would else stay suspended, with all that it holds, for as long as a notebook keeps the traceback.
+    """
+    return wraps(function)(lambda *arguments, **options: _SureBlock(function(*arguments, **options)))
 
 
 class cached(Generic[Value]):

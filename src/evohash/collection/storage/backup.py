@@ -11,9 +11,10 @@ from evohash.collection.storage.catalog import FILE_NAME, Catalog
 from evohash.collection.storage.compaction import compacted, join, kept_serials
 from evohash.collection.storage.field_table import check_fields
 from evohash.collection.storage.following import indexed_in_order
-from evohash.collection.storage.manifest import SegmentEntry
+from evohash.collection.storage.manifest import Manifest, SegmentEntry
 from evohash.collection.storage.old_formats import manifest_of, snapshot_at
 from evohash.collection.storage.parts import DamageError, OpenPart, Part, damage, part_problem, write_part
+from evohash.collection.storage.past import keeping_past
 from evohash.collection.storage.replacing import check_target, new_collection_folder
 from evohash.collection.storage.segment import Layout, index_names
 from evohash.collection.storage.snapshot import Snapshot
@@ -84,7 +85,7 @@ def backup(store: Store, target: Path, force: bool) -> None:
 
 def write_copy(store: Store, target: Path, force: bool, write_rows: RowWriter) -> None:
     """The copy is verified before it takes its name, so damage never replaces a sound one."""
-    store.check_open()
+    store.check_outside("A copy")
     if target.resolve().is_relative_to(store.folder.resolve()):
         raise ValueError(f"A copy of {store.folder} cannot lie in that folder. Choose another place than {target}.")
     check_target(target, force, [store.folder])
@@ -104,11 +105,14 @@ def _fill(store: Store, folder: Path, write_rows: RowWriter) -> None:
             OpenPart(state.folder, part) for part in (state.manifest.model, state.serials.entry.part) if part
         ]
 
+    def whole() -> Manifest:
+        return replace(compacted(state, entries, serials, state, copy), schema=layout.schema, model=model)
+
     with atomic_path(folder / FILE_NAME) as file, closing(Catalog(folder, file)) as copy:
         state, own_files = store.read(take)
         layout, entries = write_rows(state, replace(state.layout, folder=folder))
         model, serials = state.manifest.model if layout.coder else None, kept_serials(state, layout)
-        copy.write(lambda: replace(compacted(state, entries, serials, state, copy), schema=layout.schema, model=model))
+        copy.write(lambda: keeping_past(copy, state.manifest, whole, ends_past=True))
         copy.vacuum()
         for each in own_files:
             if each.part in (model, serials.part):

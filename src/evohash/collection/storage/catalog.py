@@ -6,10 +6,10 @@ import sqlite3
 import time
 import weakref
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path, PurePath
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import quote
 
 import numpy as np
@@ -18,7 +18,7 @@ from evohash.collection.storage.ids import decode_text, encode_text, kind_of
 from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.parts import FILE_NAME, DamageError, damage
 from evohash.runtime.atomic import SCRATCH, restrict
-from evohash.runtime.locks import fork_safe_lock, holding
+from evohash.runtime.locks import fork_safe_lock, holding, sure_block
 from evohash.runtime.threads import spans
 
 FORMAT_VERSION = 4
@@ -40,9 +40,20 @@ _SCHEMA = (
     "CREATE TABLE removed (chunk INTEGER PRIMARY KEY, bits BLOB NOT NULL)",
     "CREATE TABLE notes (key BLOB PRIMARY KEY, json BLOB NOT NULL) WITHOUT ROWID",
 )
+PAST_SCHEMA = (
+    "CREATE TABLE IF NOT EXISTS past (number INTEGER PRIMARY KEY, is_id INTEGER NOT NULL, key NOT NULL, value)",
+    "CREATE INDEX IF NOT EXISTS past_keys ON past (key)",
+)
 _PUT_MANIFEST = "REPLACE INTO manifest (rowid, json, checksum) VALUES (1, ?, ?)"
 # The errors that speak of the file's content. SQLITE_ERROR is what a broken schema gives.
 _DAMAGE = ("SQLITE_CORRUPT", "SQLITE_NOTADB", "SQLITE_ERROR", "SQLITE_CONSTRAINT", "SQLITE_MISMATCH")
+
+
+class AsOf(NamedTuple):
+    """An earlier commit: the records that the table `past` had then, and the first serial that no row had yet."""
+
+    n_records: int
+    end: int
 
 
 def is_collection(path: str | os.PathLike[str]) -> bool:
@@ -85,10 +96,20 @@ class _Connection(sqlite3.Connection):
     """It knows its cursors: one that a traceback keeps half read would lock the file for as long."""
 
     cursors: list[weakref.ref[sqlite3.Cursor]]
+    log: Callable[[str, list[Any]], None] | None = None  # is told of each statement that may write, with its rows
 
-    def execute(self, *arguments: Any) -> sqlite3.Cursor:
+    __del__ = sqlite3.Connection.close  # from Python 3.13 on, leaving that to the collector is warned of
+
+    def execute(self, statement: str, arguments: Any = ()) -> sqlite3.Cursor:
+        if self.log and not statement.startswith("SELECT"):
+            self.log(statement, [arguments])
         self.cursors.append(weakref.ref(cursor := self.cursor()))
-        return cursor.execute(*arguments)
+        return cursor.execute(statement, arguments)
+
+    def executemany(self, statement: str, rows: Any) -> sqlite3.Cursor:
+        if self.log:
+            self.log(statement, rows := list(rows))
+        return super().executemany(statement, rows)
 
 
 class Catalog:
@@ -101,10 +122,11 @@ class Catalog:
 
     def __init__(self, folder: Path, private_file: Path | str | None = None) -> None:
         """A `private_file` is one that nobody else opens. With "", SQLite makes a temporary one."""
-        self.folder, self._private_file, self._lock = folder, private_file, fork_safe_lock()
+        self.folder, self._private_file, self.lock = folder, private_file, fork_safe_lock()
         self.path, self.inode = folder / FILE_NAME, 0
+        self.as_of: AsOf | None = None  # if set, ids and fields are read as they were then, until the `read` ends
         self._seen: tuple[int, bytes] | None = None  # SQLite's count of others' commits, and the manifest then
-        holding(self._lock, self._connect)
+        holding(self.lock, self._connect)
 
     def _connect(self) -> None:
         # Readers ask for "rw" too, so that they can undo a killed writer's half commit. SQLite settles for less.
@@ -124,14 +146,14 @@ class Catalog:
         return (os.getpid(), os.stat(self.path).st_ino) if self._private_file is None else (0, 0)
 
     def close(self) -> None:
-        holding(self._lock, self.sql.close)
+        holding(self.lock, self.sql.close)
 
     def is_at(self, manifest: bytes) -> bool:
         """Whether this is known to be the manifest of the last commit that has ended. It never waits."""
         if self._connected_as != self.identity():
             return False
         try:
-            version = holding(self._lock, lambda: self.sql.cursor().execute("PRAGMA data_version").fetchall()[0][0])
+            version = holding(self.lock, lambda: self.sql.cursor().execute("PRAGMA data_version").fetchall()[0][0])
             return self._seen == (version, manifest)
         except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
             with suppress(OSError):
@@ -144,47 +166,68 @@ class Catalog:
 
     def write(self, work: Callable[[], Manifest | None]) -> None:
         """Commit the changes of `work` with the manifest that it returns."""
+        self._transaction("BEGIN IMMEDIATE", lambda: (manifest := work()) and self.put_manifest(manifest.to_json()))
 
-        def whole() -> None:
-            if manifest := work():
-                text, self._seen = manifest.to_json(), None
-                self.sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-                self.sql.execute(_PUT_MANIFEST, (text, zlib.crc32(text)))
-                while self._value("PRAGMA freelist_count"):
-                    self.sql.execute("PRAGMA incremental_vacuum").fetchall()
+    def put_manifest(self, text: bytes) -> None:
+        self._seen = None
+        self.sql.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self.sql.execute(_PUT_MANIFEST, (text, zlib.crc32(text)))
+        while self._value("PRAGMA freelist_count"):
+            self.sql.execute("PRAGMA incremental_vacuum").fetchall()
 
-        self._transaction("BEGIN IMMEDIATE", whole)
+    def check_unchanged(self, manifest: bytes) -> None:
+        """To build on any but the last commit would lose that one."""
+        if self.manifest_json() != manifest:
+            raise OSError(f"Another writer changed {self.folder} though it was locked. It needs working file locks.")
 
     def vacuum(self) -> None:
         """Write the file anew. Even with `secure_delete`, SQLite leaves old copies of values in its pages."""
         self._transaction("VACUUM", lambda: None)
 
-    def announcing(self, manifest: bytes, job: Callable[[], None]) -> None:
-        """Do a `job` that writes, and tell readers meanwhile which manifest still counts."""
+    @sure_block
+    def announcing(self, manifest: bytes) -> Generator[None, None, None]:
+        """Tell readers, while the block writes, which manifest still counts."""
+        process = os.getpid()
         try:
             with open(self.folder / BEFORE_NAME, "wb") as file:
                 restrict(self.folder / BEFORE_NAME, [self.path])
                 file.write(manifest)
-            job()
+            yield
         finally:
             with suppress(OSError):
-                os.unlink(self.folder / BEFORE_NAME)
+                if process == os.getpid():
+                    os.unlink(self.folder / BEFORE_NAME)
 
     def _transaction(self, begin: str, work: Callable[[], Result]) -> Result:
         def whole() -> Result:
             if self._connected_as != self.identity():
                 self._connect()
+            with self.sql:  # it rolls back, and Ctrl-C cannot come between
+                self.begin(begin)
+                result = work()
+                self.commit()
+            return result
+
+        return self.entered(whole)
+
+    def begin(self, statement: str) -> None:
+        for setting in () if self._is_set_up else _SETTINGS:
+            _patiently(self.sql.execute, f"PRAGMA {setting}")
+        self._is_set_up = True
+        _patiently(self.sql.execute, statement)
+        self._version = _patiently(self._value, "PRAGMA data_version")  # this takes the lock
+
+    def commit(self) -> None:
+        _patiently(self.sql.commit)
+
+    def entered(self, work: Callable[[], Result]) -> Result:
+        """`work` under the lock, with SQLite's errors put into our words."""
+
+        def whole() -> Result:
             try:
-                with self.sql:  # it rolls back, and Ctrl-C cannot come between
-                    self.sql.cursors.clear()
-                    for setting in () if self._is_set_up else _SETTINGS:
-                        _patiently(self.sql.execute, f"PRAGMA {setting}")
-                    self._is_set_up = True
-                    _patiently(self.sql.execute, begin)
-                    self._version = _patiently(self._value, "PRAGMA data_version")  # this takes the lock
-                    result = work()
-                    _patiently(self.sql.commit)
-                return result
+                self.as_of = None
+                self.sql.cursors.clear()
+                return work()
             except BaseException as error:
                 for cursor in filter(None, [each() for each in self.sql.cursors]):
                     cursor.close()
@@ -192,7 +235,7 @@ class Catalog:
                     raise self._translated(error) from error
                 raise
 
-        return holding(self._lock, whole)
+        return holding(self.lock, whole)
 
     def damage(self, problem: str) -> DamageError:
         return damage(self.folder, f"{FILE_NAME} {problem}")
@@ -214,7 +257,7 @@ class Catalog:
 
     def create(self, manifest: Manifest) -> None:
         def work() -> Manifest:
-            for statement in _SCHEMA:
+            for statement in (*_SCHEMA, *PAST_SCHEMA):
                 self.sql.execute(statement)
             return manifest
 
@@ -235,16 +278,32 @@ class Catalog:
 
     def listed_serials(self, ids: np.ndarray) -> np.ndarray:
         """-1 for an id that is not listed."""
-        if len(ids) > KEYS_PER_QUERY and not self.lists_ids():
+        if len(ids) > KEYS_PER_QUERY and not (self.as_of or self.lists_ids()):
             return np.full(len(ids), -1)
         keys = _keys(ids)
-        found: dict[Any, int] = {}
-        for span in spans(len(keys), KEYS_PER_QUERY):
-            marks = ",".join("?" * (span.stop - span.start))
-            found.update(self.sql.execute(f"SELECT id, position FROM ids WHERE id IN ({marks})", keys[span]))
+        found = dict(self.with_keys("SELECT id, position FROM ids WHERE id", keys)) | self.earlier(True, keys)
         if not all(isinstance(serial, int) for serial in found.values()):
             raise self.damage("has a broken index of ids")
-        return np.array([found.get(key, -1) for key in keys], np.int64)
+        serials = np.array([found.get(key, -1) for key in keys], np.int64)
+        return np.where(serials < self.as_of.end, serials, -1) if self.as_of else serials
+
+    def with_keys(self, query: str, keys: list[Any]) -> Iterator[Any]:
+        """The rows of a query that ends in the column which is to hold one of the keys."""
+        for span in spans(len(keys), KEYS_PER_QUERY):
+            marks = ",".join("?" * (span.stop - span.start))
+            yield from self.sql.execute(f"{query} IN ({marks})", keys[span]).fetchall()
+
+    def remember(self, is_id: bool, pairs: Iterable[tuple[Any, Any]]) -> None:
+        """Keep for snapshots what some keys of the ids, or of the fields, are about to lose."""
+        self.sql.executemany(f"INSERT INTO past VALUES (NULL, {is_id:d}, ?, ?)", pairs)
+
+    def earlier(self, is_id: bool, keys: list[Any]) -> dict[Any, Any]:
+        """Those of the keys that have lost a value since `as_of`, each with the first that it lost."""
+        if self.as_of is None:
+            return {}
+        since = f"number > {self.as_of.n_records:d} AND is_id = {is_id:d}"
+        rows = self.with_keys(f"SELECT number, key, value FROM past INDEXED BY past_keys WHERE {since} AND key", keys)
+        return {key: value for _, key, value in sorted(rows, reverse=True)}
 
     def lists_ids(self) -> bool:
         return bool(self._value("SELECT 1 FROM ids LIMIT 1"))
@@ -259,7 +318,10 @@ class Catalog:
             self.sql.executemany("REPLACE INTO ids VALUES (?, ?)", rows)
 
     def unlist_ids(self, ids: np.ndarray) -> None:
-        self.sql.executemany("DELETE FROM ids WHERE id = ?", zip(_keys(ids)))
+        for span in spans(len(ids) if self.lists_ids() else 0, 2**16):
+            pairs = list(self.with_keys("SELECT id, position FROM ids WHERE id", _keys(ids[span])))
+            self.remember(True, pairs)
+            self.sql.executemany("DELETE FROM ids WHERE id = ?", [pair[:1] for pair in pairs])
 
     def clear_removals(self) -> None:
         self.sql.execute("DELETE FROM removed")

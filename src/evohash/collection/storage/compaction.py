@@ -24,7 +24,7 @@ from evohash.collection.storage.segment import Block, Layout, StoredSegment, blo
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
 from evohash.collection.storage.text_index import rebuild_words
-from evohash.runtime.locks import holding
+from evohash.collection.storage.writers import claim_on
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 from evohash.search.layers.rows import LayeredRows
@@ -43,60 +43,68 @@ def merge_tail(store: Store, n_new: int) -> None:
 
     In a compressed collection, floats are coded first once there are enough of them.
     """
-
-    n_apart = 0  # of the last segments, if they are not to follow another
-
-    def choose(state: Snapshot, is_free: list[bool]) -> range:
-        nonlocal n_apart
-        entries = state.manifest.segments
-        free = entries[len(entries) - len(list(takewhile(bool, reversed(is_free)))) :]
-        alike = list(takewhile(lambda entry: entry.codebook == entries[-1].codebook, reversed(free)))[::-1]
-        if alike and alike[-1].vectors:
-            one_type = list(takewhile(lambda entry: entry.dtype == entries[-1].dtype, reversed(alike)))
-            n_joinable = len(alike if _can_join(alike, 0) else one_type)
-            n_apart = n_to_index(state.segments, n_joinable) or min(n_under_suspicion(state.segments), n_joinable)
-        return range(len(entries) - (n_apart or _n_to_join(alike, n_new)), len(entries))
-
-    def joined(state: Snapshot, old: Sequence[StoredSegment]) -> SegmentEntry:
-        entry, asked_for = join(state.layout, old, [None] * len(old)), index_names(each.entry for each in old)
-        if not n_apart and "cells" not in asked_for:
-            entry = following(state.layout, entry, state.segments[: -len(old)], old)
-        return state.layout.with_indexes(fresh_stem(), entry, asked_for)
-
     with suppress(OSError, DamageError):
         _code_floats(store, is_last_chance=False)
-        _replace_run(store, choose, joined)
+        state = store.snapshot()
+        count, is_apart = _tail_to_join(state, _are_free(store, state), n_new)
+        old = state.segments[len(state.segments) - count :]
+        _replace_run(store, state, old, partial(_joined_tail, state, old, is_apart))
+
+
+def _are_free(store: Store, state: Snapshot) -> list[bool]:
+    """Of each segment, whether no other job has claimed it. A transaction keeps to its own, since others wait."""
+    transaction = store.own_transaction
+    claimed = {*map(claim_on, transaction.base.manifest.segments)} if transaction else store.job.others_claims()
+    return [claim_on(entry) not in claimed for entry in state.manifest.segments]
+
+
+def _tail_to_join(state: Snapshot, is_free: list[bool], n_new: int) -> tuple[int, bool]:
+    """How many of the last segments, and whether they are to stand apart, and not to follow another."""
+    entries = state.manifest.segments
+    free = entries[len(entries) - len(list(takewhile(bool, reversed(is_free)))) :]
+    alike = list(takewhile(lambda entry: entry.codebook == entries[-1].codebook, reversed(free)))[::-1]
+    if alike and alike[-1].vectors:
+        one_type = list(takewhile(lambda entry: entry.dtype == entries[-1].dtype, reversed(alike)))
+        n_joinable = len(alike if _can_join(alike, 0) else one_type)
+        if n_apart := n_to_index(state.segments, n_joinable) or min(n_under_suspicion(state.segments), n_joinable):
+            return n_apart, True
+    return _n_to_join(alike, n_new), False
+
+
+def _joined_tail(state: Snapshot, old: Sequence[StoredSegment], is_apart: bool) -> SegmentEntry:
+    entry, asked_for = join(state.layout, old, [None] * len(old)), index_names(each.entry for each in old)
+    if not is_apart and "cells" not in asked_for:
+        entry = following(state.layout, entry, state.segments[: -len(old)], old)
+    return state.layout.with_indexes(fresh_stem(), entry, asked_for)
 
 
 def _replace_run(
-    store: Store,
-    choose: Callable[[Snapshot, list[bool]], range],
-    write: Callable[[Snapshot, Sequence[StoredSegment]], SegmentEntry | None],
+    store: Store, state: Snapshot, old: Sequence[StoredSegment], write: Callable[[], SegmentEntry | None]
 ) -> None:
     """Put one segment in the place of some that no other job has claimed. It keeps removed rows, so no row moves."""
-    with store.claiming() as claim:
+    run = tuple(segment.entry for segment in old)
 
-        def others() -> set[SegmentEntry]:
-            return set().union(*(other for other in list(store.claims.values()) if other is not claim))
+    def start_in(latest: Snapshot) -> int | None:
+        """None if another job has come first, or if a refit or a compaction has begun meanwhile."""
+        entries = latest.manifest.segments
+        own = slice(start := [*entries, run[0]].index(run[0]), start + len(run))
+        is_due = entries[own] == run and all(_are_free(store, latest)[own]) and not has_lost_codebook(state, latest)
+        return start if is_due else None
 
-        def put(latest: Snapshot, _: Catalog) -> Manifest | None:
-            entries = latest.manifest.segments
-            # A refit or a compaction that has begun meanwhile comes first.
-            if new is None or not claim <= set(entries) - others() or has_lost_codebook(state, latest):
-                return None
-            start = entries.index(old[0].entry)
-            return replace(latest.manifest, segments=(*entries[:start], new, *entries[start + len(old) :]))
+    def put(latest: Snapshot, _: Catalog) -> Manifest | None:
+        if new is None or (start := start_in(latest)) is None:
+            return None
+        entries = latest.manifest.segments
+        return replace(latest.manifest, segments=(*entries[:start], new, *entries[start + len(run) :]))
 
-        def claimed_run() -> tuple[Snapshot, list[StoredSegment]]:
-            state, claimed = store.snapshot(), others()
-            old = [state.segments[i] for i in choose(state, [each not in claimed for each in state.manifest.segments])]
-            claim.update(segment.entry for segment in old)
-            return state, old
-
-        state, old = holding(store.turn, claimed_run)
-        if not old or (new := write(state, old)) is None:
-            return
-        store.commit(put)
+    if run:
+        with store.job.claiming():
+            with store.turn():
+                if start_in(store.snapshot()) is None:
+                    return
+                store.job.claim(run)
+            if new := write():
+                store.commit(put)
 
 
 def has_lost_codebook(earlier: Snapshot, latest: Snapshot) -> bool:
@@ -107,37 +115,27 @@ def has_lost_codebook(earlier: Snapshot, latest: Snapshot) -> bool:
 def _code_floats(store: Store, *, is_last_chance: bool) -> None:
     """Each run of floats of a compressed collection. The last waits for more rows, if there is a later chance."""
     passed: set[SegmentEntry] = set()
-
-    def choose(state: Snapshot, is_free: list[bool]) -> range:
-        entries = state.manifest.segments
-        waits = [
-            free and not entry.layers and entry not in passed for entry, free in zip(entries, is_free, strict=True)
-        ]
+    while (state := store.snapshot()).schema.bits_per_dimension:
+        pairs = zip(state.manifest.segments, _are_free(store, state), strict=True)
+        waits = [is_free and not entry.layers and entry not in passed for entry, is_free in pairs]
         first = [*waits, True].index(True)
-        run = range(first, first + len(list(takewhile(bool, waits[first:]))))
-        passed.update(entries[i] for i in run)
-        return run
-
-    def coded(state: Snapshot, old: Sequence[StoredSegment]) -> SegmentEntry | None:
-        n_rows, is_due = sum(map(len, old)), is_last_chance or old[-1] is not state.segments[-1]
-        codebook, awaited = state.manifest.codebook, layered.rows_awaited(state)
+        if not (old := state.segments[first : first + len(list(takewhile(bool, waits[first:])))]):
+            return
+        passed.update(segment.entry for segment in old)
+        is_due = is_last_chance or old[-1] is not state.segments[-1]
+        n_rows, codebook = sum(map(len, old)), state.manifest.codebook
         can_learn = n_rows >= (layered.LEAST_ROWS_TO_LEARN_FROM if is_due else layered.ROWS_TO_LEARN_FROM)
-        if not (is_due and (can_learn or codebook)) and n_rows < (awaited or layered.ROWS_TO_CODE):
-            return None
-        for segment in old:
-            segment.check_content()
-        rows = np.concatenate([segment.vectors for segment in old])
-        if codebook and layered.serves(state.layout, codebook, rows):
-            return with_kept_ids(state.layout, layered.coded_segment(state.layout, fresh_stem(), rows, codebook), old)
-        return (
-            with_kept_ids(state.layout, layered.learnt_segment(state.layout, fresh_stem(), rows), old)
-            if can_learn
-            else None
-        )
+        if (is_due and (can_learn or codebook)) or n_rows >= (layered.rows_awaited(state) or layered.ROWS_TO_CODE):
+            _replace_run(store, state, old, partial(_coded, state, old, can_learn))
 
-    n_passed = -1
-    while store.snapshot().schema.bits_per_dimension and n_passed < (n_passed := len(passed)):
-        _replace_run(store, choose, coded)
+
+def _coded(state: Snapshot, old: Sequence[StoredSegment], can_learn: bool) -> SegmentEntry | None:
+    for segment in old:
+        segment.check_content()
+    rows, layout = np.concatenate([segment.vectors for segment in old]), state.layout
+    if (codebook := state.manifest.codebook) and layered.serves(layout, codebook, rows):
+        return with_kept_ids(layout, layered.coded_segment(layout, fresh_stem(), rows, codebook), old)
+    return with_kept_ids(layout, layered.learnt_segment(layout, fresh_stem(), rows), old) if can_learn else None
 
 
 def _size(entries: Sequence[SegmentEntry]) -> int:
@@ -201,26 +199,36 @@ def with_kept_ids(
 
 @change
 def compact(store: Store, tables: bool | None) -> None:
-    def whole() -> None:
+    with store.rewriting("compact"):
         _code_floats(store, is_last_chance=True)
         _compact(store, tables)
         store.write(lambda _, catalog: catalog.vacuum())
-
-    holding(store.one_rewrite, whole)
 
 
 def free_space(store: Store) -> None:
     """Compact once most rows are removed ones, which costs no more than adding those did."""
     with suppress(OSError, DamageError):
-        state = store.snapshot()
-        if state.n_removed > len(state) and _size(state.manifest.segments) >= BYTES_WORTH_FREEING:
-            holding(store.one_rewrite, _compact, store, None, waits=False)
+        if _is_mostly_removed(store.snapshot()):
+            with store.rewriting("Freeing space", waits=False) as is_alone:
+                if is_alone and _is_mostly_removed(store.snapshot()):
+                    _compact(store, None)
+
+
+def _is_mostly_removed(state: Snapshot) -> bool:
+    return state.n_removed > len(state) and _size(state.manifest.segments) >= BYTES_WORTH_FREEING
+
+
+def claim_all(store: Store) -> Snapshot:
+    """Within the job's `claiming`: the latest state, whose segments no other job will join."""
+    with store.turn():
+        store.job.claim((state := store.snapshot()).manifest.segments)
+    return state
 
 
 def _compact(store: Store, tables: bool | None) -> None:
-    with store.claiming() as claim:
-        old = store.claim_all(claim)
-        asked_for = index_names(claim) if tables is None else {"tables"} if tables else set()
+    with store.job.claiming():
+        old = claim_all(store)
+        asked_for = index_names(old.manifest.segments) if tables is None else {"tables"} if tables else set()
         entries, masks = [], old.live_masks
         with task("Compacting", len(old.segments)) as advance:
             for group in old.groups(_can_join):
@@ -234,7 +242,7 @@ def _compact(store: Store, tables: bool | None) -> None:
         entries = indexed_in_order(old.layout, entries, asked_for)
         for name in DERIVED_NAMES if old.n_removed else ():
             (old.folder / name).unlink(missing_ok=True)
-        store.commit(partial(compacted, old, entries, kept_serials(old, old.layout)))
+        store.commit(partial(compacted, old, entries, kept_serials(old, old.layout)), ends_past=True)
 
 
 def kept_serials(state: Snapshot, layout: Layout) -> SerialsEntry:
@@ -250,6 +258,8 @@ def compacted(
     old: Snapshot, entries: Sequence[SegmentEntry], serials: SerialsEntry, latest: Snapshot, catalog: Catalog
 ) -> Manifest:
     """The commit in which `entries` stand for the live rows of `old`. Rows may have been added or removed since."""
+    if latest.manifest.segments[: len(old.segments)] != old.manifest.segments:  # a share may show a claim late
+        raise OSError(f"Another writer has joined segments of {old.folder} while it was compacted. Try again.")
     dropped = old.removed_positions()
     removed = np.setdiff1d(latest.removed_positions(), dropped, assume_unique=True)
     mend_index(latest, catalog)

@@ -6,7 +6,7 @@ Names and values reach SQLite only as bound parameters. Every function is called
 import json
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -29,6 +29,7 @@ _SCHEMA = (
 _VALUES_AT_ONCE = 2**14
 # What SQLite has no type for is a blob: a boolean is one byte, a date starts with a digit, and a list with "[".
 _BLOBS = (b"\0", b"\1")
+_ABSENT = b""  # in the table `past`: the row did not have this field
 
 Pair = tuple[int, Any]
 
@@ -78,10 +79,11 @@ def _keys(number: int, serials: np.ndarray) -> list[int]:
     return (serials + (number << SERIAL_BITS)).tolist()
 
 
-def _pairs(catalog: Catalog, keys: list[int]) -> Iterator[Pair]:
-    for span in spans(len(keys), KEYS_PER_QUERY):
-        marks = ",".join("?" * (span.stop - span.start))
-        yield from catalog.sql.execute(f"SELECT key, value FROM fields WHERE key IN ({marks})", keys[span]).fetchall()
+def _pairs(catalog: Catalog, keys: list[int]) -> list[Pair]:
+    pairs = list(catalog.with_keys("SELECT key, value FROM fields WHERE key", keys))
+    if earlier := catalog.earlier(False, keys):
+        return [pair for pair in (dict(pairs) | earlier).items() if pair[1] != _ABSENT]
+    return pairs
 
 
 def put_fields(
@@ -102,7 +104,10 @@ def put_fields(
         for span in spans(len(values), _VALUES_AT_ONCE):
             keys = _keys(number, serials[rows[span]])
             pairs = list(zip(keys, values[span] if own <= {"number", "text"} else _stored(values[span]), strict=True))
-            checksum += _checksum(pairs) - (_checksum(_pairs(catalog, keys)) if is_update else 0)
+            checksum += _checksum(pairs)
+            if is_update:
+                checksum -= _checksum(old := _pairs(catalog, keys))
+                catalog.remember(False, (dict.fromkeys(keys, _ABSENT) | dict(old)).items())
             catalog.sql.executemany(f"REPLACE INTO fields VALUES (?, ?, {revision:d})", pairs)
     return replace(entry, kinds=tuple(kinds.items()), checksum=checksum, revision=max(revision, entry.revision))
 
@@ -117,7 +122,7 @@ def drop_fields(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray) -> Fi
     checksum = entry.checksum
     for number in range(len(entry.kinds)):
         for span in spans(len(serials), KEYS_PER_QUERY):
-            pairs = list(_pairs(catalog, _keys(number, serials[span])))
+            catalog.remember(False, pairs := _pairs(catalog, _keys(number, serials[span])))
             catalog.sql.executemany("DELETE FROM fields WHERE key = ?", (pair[:1] for pair in pairs))
             checksum -= _checksum(pairs)
     return replace(entry, checksum=checksum)
@@ -141,16 +146,31 @@ def field_values(
     catalog: Catalog, number: int, first_serial: int = 0, after_revision: int | None = None
 ) -> Iterator[tuple[np.ndarray, list[Value]]]:
     """In blocks, serials and values: from `first_serial` on, and of earlier rows that were updated since a revision."""
-    start, end = number << SERIAL_BITS, (number + 1) << SERIAL_BITS
+    start, changed = number << SERIAL_BITS, changed_since(catalog, number)
+    end = start + (catalog.as_of.end if catalog.as_of else 1 << SERIAL_BITS)
     queries = [("fields WHERE key >= ? AND key < ?", [start + first_serial, end])]
     if after_revision is not None:
         revised = "fields INDEXED BY revised_fields WHERE revision > 0 AND revision > ? AND key >= ? AND key < ?"
         queries.append((revised, [after_revision, start, start + first_serial]))
     for query, arguments in queries:
-        with closing(catalog.sql.execute(f"SELECT key, value FROM {query}", arguments)) as cursor:
-            while pairs := cursor.fetchmany(_VALUES_AT_ONCE):
-                serials, values = np.array([pair[0] for pair in pairs], np.int64) - start, [pair[1] for pair in pairs]
-                yield serials, list(map(_given, values)) if bytes in set(map(type, values)) else values
+        cursor = catalog.sql.execute(f"SELECT key, value FROM {query}", arguments)
+        while pairs := cursor.fetchmany(_VALUES_AT_ONCE):
+            pairs = [pair for pair in pairs if pair[0] - start not in changed] if changed else pairs
+            serials, values = np.array([pair[0] for pair in pairs], np.int64) - start, [pair[1] for pair in pairs]
+            yield serials, list(map(_given, values)) if bytes in set(map(type, values)) else values
+    if changed:
+        yield np.array(list(changed), np.int64), list(changed.values())
+
+
+def changed_since(catalog: Catalog, number: int) -> dict[int, Value]:
+    """By serial, the value that each row had at `as_of` if it has since been updated or removed. None for none."""
+    if catalog.as_of is None:
+        return {}
+    start, (n_records, end) = number << SERIAL_BITS, catalog.as_of
+    since = "number > ? AND NOT is_id AND key >= ? AND key < ? ORDER BY number DESC"
+    query = f"SELECT key, value FROM past NOT INDEXED WHERE {since}"
+    first = dict(catalog.sql.execute(query, (n_records, start, start + end)))
+    return {key - start: None if value == _ABSENT else _given(value) for key, value in first.items()}
 
 
 def check_fields(catalog: Catalog, entry: FieldsEntry) -> None:

@@ -114,6 +114,15 @@ class SerialsEntry:
 
 
 @dataclass(frozen=True)
+class PastEntry:
+    """How much the catalog's table `past` holds, and the file that snapshots hold open. See past.py."""
+
+    file: str | None = None
+    n_records: int = 0
+    n_bytes: int = 0
+
+
+@dataclass(frozen=True)
 class Manifest:
     schema: Schema
     model: Part | None = None
@@ -124,6 +133,7 @@ class Manifest:
     has_exact_index: bool = True  # see old_formats.py
     fields: FieldsEntry = FieldsEntry()
     serials: SerialsEntry = SerialsEntry()
+    past: PastEntry = PastEntry()
     n_compactions: int = 0
     best_recall: tuple[float, ...] = ()  # of layered codes: the rows at the last estimate, then its figure for each k
 
@@ -131,6 +141,10 @@ class Manifest:
     def parts(self) -> list[Part]:
         own = [part for part in (self.model, self.serials.part) if part]
         return list(dict.fromkeys([*own, *(part for segment in self.segments for part in segment.parts)]))
+
+    @property
+    def file_names(self) -> set[str]:
+        return {part.name for part in self.parts} | {*filter(None, [self.past.file])}
 
     @property
     def codebook(self) -> Part | None:
@@ -146,6 +160,7 @@ class Manifest:
             "schema": _entry(Schema, own["schema"]),
             "fields": _entry(FieldsEntry, own["fields"]),
             "serials": _entry(SerialsEntry, own["serials"]),
+            "past": _entry(PastEntry, own.get("past", {})),
             "segments": tuple(_entry(SegmentEntry, each) for each in own["segments"]),
         }
         return _entry(cls, own | entries)

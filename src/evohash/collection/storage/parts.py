@@ -1,10 +1,12 @@
 """The immutable files of a collection: written once, listed with their size and checksum, then only read."""
 
 import mmap
+import os
 import secrets
+import threading
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -17,6 +19,8 @@ READ_BYTES = 2**22
 # A mapping holds a file descriptor, so small files are read instead.
 MAPPED_FROM_BYTES = 2**18
 _SCATTERED_FROM_BYTES = 2**20
+
+this_thread = threading.local()  # `mark` is that of the change that it last worked for
 
 
 class DamageError(ValueError):
@@ -38,7 +42,24 @@ class Part(NamedTuple):
 
 
 def fresh_stem() -> str:
-    return secrets.token_hex(8)
+    """The first half tells which change wrote the file, so that no other takes it for a leftover."""
+    return (getattr(this_thread, "mark", None) or secrets.token_hex(4)) + secrets.token_hex(4)
+
+
+def share(path: Path) -> None:
+    """Give a new file that all writers use the catalog's owner and permissions, as SQLite does for its journal."""
+    with suppress(OSError):
+        if os.name == "posix":
+            like = os.stat(path.with_name(FILE_NAME))
+            os.chmod(path, like.st_mode & 0o666 | 0o200)
+            os.chown(path, -1 if os.getuid() else like.st_uid, like.st_gid)
+
+
+def ensure_shared(path: Path) -> Path:
+    with suppress(FileExistsError):
+        open(path, "xb").close()
+        share(path)
+    return path
 
 
 class PartWriter:

@@ -83,11 +83,16 @@ class Snapshot:
         self.serials: Serials
         self.field_columns: dict[Any, Any]  # what filters keep in memory, for as long as positions hold
         if old is not None and old.manifest.serials == manifest.serials:
-            self.serials, self.field_columns = old.serials, old.field_columns
+            self.serials, self.field_columns = old.serials, old.field_columns.copy()
         else:
             self.serials, self.field_columns = Serials(self.folder, manifest.serials), {}
         positions_hold = old is not None and old.manifest.n_compactions == manifest.n_compactions
         self._laid_out: dict[int, Any] = old._laid_out if old is not None and positions_hold else {}
+        self.own_catalog: Catalog | None = None  # a copy for snapshots, where there is no file of the past
+
+    def keep_apart(self) -> None:
+        """It may be undone, and other rows may then take its positions. So no earlier state must learn from it."""
+        self._laid_out = {start: kept[:] for start, kept in self._laid_out.copy().items()}
 
     def _read_removals(self, catalog: Catalog) -> np.ndarray:
         return catalog.removed_bits(self.n_positions, self.manifest.removed_checksum)
@@ -229,7 +234,7 @@ class Snapshot:
         return self._selection(masks)
 
     def find(self, catalog: Catalog, ids: np.ndarray) -> np.ndarray:
-        """The position of each id, or -1. The catalog must be in this snapshot's state."""
+        """The position of each id, or -1. The catalog must be in this snapshot's state, or be read as of it."""
         if not len(ids) or not self.n_positions:
             return np.full(len(ids), -1)
         positions = self._positions(catalog, ids)

@@ -1,32 +1,40 @@
-"""An open collection: its latest snapshot, a connection for each reader, and the turns of its one writer's threads.
+"""An open collection: its latest snapshot, a connection for each reader, and the way of a change to its commit.
 
-Ctrl-C may land anywhere. So whatever another call could wait for is a lock of `threading`, taken by `holding`.
+Ctrl-C may land anywhere. So whatever another call could wait for is taken by `holding`, or ends with an open file.
 """
 
 import json
 import math
-import os
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from functools import wraps
+from collections.abc import Callable, Generator
+from contextlib import closing, suppress
+from functools import partial, wraps
+from io import FileIO
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
+from threading import get_ident
 from typing import Any, Concatenate, ParamSpec, TypeVar
+from weakref import WeakValueDictionary
 
-from evohash.collection.storage.catalog import FILE_NAME, Catalog, is_collection
+from evohash.collection.storage.catalog import BUSY_SECONDS, FILE_NAME, Catalog, is_collection
 from evohash.collection.storage.lease import outlast
-from evohash.collection.storage.manifest import Manifest, Schema, SegmentEntry
+from evohash.collection.storage.manifest import Manifest
 from evohash.collection.storage.old_formats import snapshot_at
-from evohash.collection.storage.replacing import acquire, create_folder, unlisted_files, writer_lock
+from evohash.collection.storage.parts import DamageError, ensure_shared, this_thread
+from evohash.collection.storage.past import HeldPast, hand_over, is_too_long, keeping_past
 from evohash.collection.storage.segment import hashers
 from evohash.collection.storage.snapshot import Snapshot
+from evohash.collection.storage.transaction import Transaction
+from evohash.collection.storage.writers import LOCK_NAMES, Job, new_job, rewriting, taking_turn
 from evohash.runtime.atomic import sync_folder
-from evohash.runtime.locks import holding
+from evohash.runtime.locks import sure_block
 from evohash.runtime.threads import check_jobs
 
 Result = TypeVar("Result")
 Arguments = ParamSpec("Arguments")
+Work = Callable[[Snapshot, Catalog], Manifest | None]
+
+_LOG_IN_MEMORY = 2**24
 
 
 class Store:
@@ -34,18 +42,12 @@ class Store:
         self.folder, self.n_threads, self.is_closed = folder, check_jobs(n_jobs), False
         self._latest: Snapshot | None = None
         self._idle: list[Catalog] = []
-        self.lock: Any = None  # on the folder, which makes this the writer
-        self._process, self._inode = os.getpid(), 0
-        self.turn = threading.RLock()  # while a thread holds it, no other commits
-        self.one_rewrite = threading.RLock()  # held by a refit or a compaction
-        self.claims: dict[int, set[SegmentEntry]] = {}  # the segments that each long job will replace
-        self._jobs: list[Any] = []  # a lock for each change, which is held while it is under way
-        self._is_closing, self._once_listed, self._commit_time = False, set[str](), -math.inf
-
-    def create(self, schema: Schema, hasher: Any) -> None:
-        self.lock = writer_lock(self.folder)
-        create_folder(self.folder, schema, hasher, self.lock)
-        self.open(True, 0)
+        self.held_pasts: WeakValueDictionary[str, HeldPast] = WeakValueDictionary()
+        self._is_writable, self._timeout, self._is_closing, self._commit_time = False, 0.0, False, -math.inf
+        # An entry of these counts only while its file is open, so neither Ctrl-C nor a fork leaves a false one.
+        self._jobs: dict[str, Job] = {}
+        self._turn: tuple[int, FileIO] | None = None  # with the thread that has it
+        self._transaction: Transaction | None = None
 
     def open(self, writable: bool, timeout: float) -> None:
         if not is_collection(self.folder):
@@ -56,25 +58,18 @@ class Store:
         if json.loads(self._connected(lambda catalog: catalog.read(catalog.manifest_json)))["model"]:
             hashers()  # the import takes a second, for which no commit should wait
         self.snapshot()
+        self._is_writable, self._timeout = writable, timeout
         if writable:
-            self.lock = self.lock or writer_lock(self.folder)
-            acquire(self.lock, timeout)
-            self._inode = self.snapshot().inode
-            self._sweep()
-
-    @property
-    def _is_inherited(self) -> bool:
-        """A forked child shares its parent's lock on the folder, and may find the turn taken for good."""
-        return self._process != os.getpid()
+            with self.changing():  # which also sweeps
+                for name in LOCK_NAMES:
+                    ensure_shared(self.folder / name)
 
     def close(self) -> None:
         self._is_closing = True
-        while not self._is_inherited and any(job.locked() for job in holding(self.turn, lambda: self._jobs)):
+        while any(job.thread != get_ident() and not job.file.closed for job in self._jobs.copy().values()):
             time.sleep(0.005)
         self.is_closed = True
         self._let_go()
-        if self.lock and not self._is_inherited:
-            self.lock.release(force=True)
 
     def _let_go(self) -> None:
         self._latest = None
@@ -84,7 +79,10 @@ class Store:
 
     def check_open(self) -> None:
         if self.is_closed:
-            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
+            raise self._closed()
+
+    def _closed(self) -> ValueError:
+        return ValueError(f"The collection {self.folder} is closed. Open it again.")
 
     def _connected(self, use: Callable[..., Result], *arguments: Any) -> Result:
         """`use(catalog, *arguments)`, with a connection that no other call has meanwhile."""
@@ -100,6 +98,14 @@ class Store:
             if self.is_closed:
                 self._let_go()
 
+    @property
+    def own_transaction(self) -> Transaction | None:
+        """The one that the caller is inside."""
+        if (transaction := self._transaction) is None or not transaction.is_mine:
+            return None
+        self.check_open()
+        return transaction
+
     def _state_of(self, catalog: Catalog) -> Snapshot:
         """Within a transaction. All that overlap are at the same commit, so `_latest` never goes back."""
         text, latest = catalog.manifest_json(), self._latest
@@ -110,17 +116,24 @@ class Store:
 
     def read(self, work: Callable[[Snapshot, Catalog], Result]) -> Result:
         """`work` on the latest state, with a catalog that is held at it. Keep it short: a commit waits for it."""
+        if transaction := self.own_transaction:
+            return transaction.read(partial(work, self.snapshot()))
         return self._connected(lambda catalog: catalog.read(lambda: work(self._state_of(catalog), catalog)))
+
+    def read_catalog(self, work: Callable[[bytes, Catalog], Result]) -> Result:
+        """As `read`, but with the manifest's text, which spares opening the segments."""
+        if transaction := self.own_transaction:
+            return transaction.read(partial(work, transaction.done.state.stored))
+        return self._connected(lambda catalog: catalog.read(lambda: work(catalog.manifest_json(), catalog)))
 
     def snapshot(self) -> Snapshot:
         """The latest state. It takes microseconds if no commit has ended since the last call."""
-        if (latest := self._latest) is not None and latest.lease.holds():
-            return latest
-        return self._latest_for_sure()
-
-    def _latest_for_sure(self) -> Snapshot:
-        """Also within a change, whose commit has yet to outlast the leases."""
+        if self._transaction is not None and (transaction := self.own_transaction):
+            transaction.done.state.check_still_whole()
+            return transaction.done.state
         if (latest := self._latest) is not None:
+            if latest.lease.holds():
+                return latest
             begun = latest.lease.begin()
             if self._connected(Catalog.is_at, latest.stored):
                 if begun:
@@ -128,88 +141,197 @@ class Store:
                 else:
                     latest.check_still_whole()
                 return latest
+        return self.latest_for_sure()
+
+    def latest_for_sure(self) -> Snapshot:
+        """Also right after a commit, which has yet to outlast the leases."""
         return self.read(lambda state, _: state)
 
     def check_writable(self) -> None:
         self.check_open()
-        if self.lock is None or self._is_inherited or self._inode != os.stat(self.folder / FILE_NAME).st_ino:
-            cause = " in this forked process: its parent is the writer" * bool(self.lock and self._is_inherited)
-            raise ValueError(
-                f"{self.folder} is open for reading only{cause}. Use Collection.open(path, writable=True)."
-            )
+        if not self._is_writable:
+            raise ValueError(f"{self.folder} is open for reading only. Use Collection.open(path, writable=True).")
 
-    def commit(self, work: Callable[[Snapshot, Catalog], Manifest | None]) -> tuple[Snapshot, Snapshot]:
-        """Within a `change`: commit what `work` writes, with the manifest that it returns. The states around it."""
-        return self.write(lambda before, catalog: catalog.write(lambda: work(before, catalog)))
+    def check_outside(self, purpose: str) -> None:
+        """For work on whole commits."""
+        self.check_open()
+        if self.own_transaction:
+            raise ValueError(f"{purpose} cannot be part of a transaction. Call it before or after the block.")
+
+    @sure_block
+    def changing(self) -> Generator[None, None, None]:
+        """A whole change. The files that it writes are not swept away before it ends, nor does `close` end."""
+        self.check_writable()
+        outer_mark = getattr(this_thread, "mark", None)
+        try:
+            if job := self._own_job():
+                this_thread.mark = job.mark
+                yield
+                return
+            with new_job(self.folder, self._timeout) as job:
+                self._jobs[job.mark], this_thread.mark = job, job.mark
+                if self._is_closing:
+                    raise self._closed()
+                try:
+                    yield
+                    self._shorten_past(job)
+                finally:
+                    with suppress(OSError, ValueError):  # the next change sweeps again
+                        self._sweep(job)
+                    outlast(self._commit_time)
+        finally:
+            this_thread.mark = outer_mark
+
+    def _own_job(self) -> Job | None:
+        if (transaction := self._transaction) and transaction.is_of_this_thread and not transaction.is_mine:
+            raise ValueError(
+                f"Another task of this thread has a transaction open on {self.folder}. Do not await inside a "
+                "transaction, or give it a thread of its own."
+            )
+        for job in self._jobs.copy().values():
+            if job.file.closed:
+                self._jobs.pop(job.mark, None)
+            elif job.thread == get_ident():
+                return job
+        return None
+
+    @property
+    def job(self) -> Job:
+        """Within `changing`."""
+        job = self._own_job()
+        assert job
+        return job
+
+    @sure_block
+    def turn(self) -> Generator[None, None, None]:
+        """Within `changing`: no other thread or process commits during the block, and `snapshot` is the latest."""
+        if self.own_transaction or ((held := self._turn) and held[0] == get_ident() and not held[1].closed):
+            yield
+            return
+        with taking_turn(self.folder, self.job.timeout, is_brief=True) as file:
+            self.job.check_in_place()
+            self.latest_for_sure()
+            self._turn = get_ident(), file
+            yield
+
+    @sure_block
+    def rewriting(self, purpose: str, *, waits: bool = True) -> Generator[bool, None, None]:
+        """Within `changing`: whether this is the only long job. Its work is too dear to give up for a timeout."""
+        self.check_outside(purpose)
+        with rewriting(self.folder, waits=waits) as is_alone:
+            self.job.timeout = max(self._timeout, BUSY_SECONDS) if is_alone else self._timeout
+            yield is_alone
+
+    def commit(self, work: Work, *, ends_past: bool = False) -> tuple[Snapshot, Snapshot]:
+        """Within `changing`: commit what `work` writes, with the manifest that it returns. The states around it.
+
+        Say that it `ends_past` if it destroys what an earlier state reads, and does not put it into the table `past`.
+        """
+
+        def whole(before: Snapshot, catalog: Catalog) -> Manifest | None:
+            return keeping_past(catalog, before.manifest, partial(work, before, catalog), ends_past=ends_past)
+
+        def alone(before: Snapshot, catalog: Catalog) -> None:
+            if ends_past:
+                hand_over(catalog, before.manifest.past)
+            catalog.write(lambda: catalog.check_unchanged(before.stored) or whole(before, catalog))
+
+        if not (transaction := self.own_transaction):
+            return self.write(alone)
+        before = transaction.done.state
+        if ends_past:
+            transaction.suspend()
+            hand_over(transaction.catalog, transaction.base.manifest.past)
+        transaction.write(whole)
+        return before, transaction.done.state
 
     def write(self, job: Callable[[Snapshot, Catalog], None]) -> tuple[Snapshot, Snapshot]:
-        def whole() -> tuple[Snapshot, Snapshot]:
-            before = self._latest_for_sure()
-            self._once_listed.update(part.name for part in before.manifest.parts)
+        def announced(catalog: Catalog) -> None:
+            with catalog.announcing(before.stored):
+                job(before, catalog)
+
+        with self.turn():
+            before = self.snapshot()
+            self.job.once_listed |= before.manifest.file_names
             try:
-                self._connected(lambda catalog: catalog.announcing(before.stored, lambda: job(before, catalog)))
+                self._connected(announced)
             finally:
                 self._commit_time = time.perf_counter()
-            return before, self._latest_for_sure()
+            return before, self.latest_for_sure()
 
-        return holding(self.turn, whole)
+    @sure_block
+    def transaction(self) -> Generator[None, None, None]:
+        with self.changing():
+            if transaction := self.own_transaction:
+                yield from _block_of(transaction)
+                return
+            job = self.job
+            with (
+                taking_turn(self.folder, job.timeout, is_brief=False) as turn,
+                SpooledTemporaryFile(_LOG_IN_MEMORY, dir=self.folder) as log,
+                closing(Catalog(self.folder)) as catalog,
+                catalog.announcing((base := self.latest_for_sure()).stored),
+                catalog.sql,  # it rolls back, and Ctrl-C cannot come between
+            ):
+                job.once_listed |= base.manifest.file_names
+                self._transaction = transaction = Transaction(catalog, base, job, turn, log)
+                del base
+                try:
+                    yield from _block_of(transaction)
+                    if turn.closed:  # a forked child has left its parent's block
+                        return
+                    self.check_open()
+                    transaction.commit()
+                finally:
+                    self._transaction, self._commit_time = None, time.perf_counter()
+                    transaction.suspend()
+            upkeep, transaction = transaction.upkeep.values(), None  # its states hold files that are to be deleted
+            job.thread = get_ident()  # another may have entered the block
+            with suppress(OSError, DamageError), self.changing():  # the commit must not seem to have failed
+                self.latest_for_sure()
+                for each in upkeep:
+                    each()
 
-    def claim_all(self, claim: set[SegmentEntry]) -> Snapshot:
-        """The latest state, whose segments are entered in the `claim`."""
+    def _shorten_past(self, job: Job) -> None:
+        with suppress(OSError, DamageError):
+            if job.once_listed and not job.file.closed and is_too_long(self.folder, self.snapshot().manifest.past):
+                with self.turn():
+                    if is_too_long(self.folder, self.snapshot().manifest.past):
+                        self.commit(lambda state, _: state.manifest, ends_past=True)
 
-        def whole() -> Snapshot:
-            claim.update((state := self.snapshot()).manifest.segments)
-            return state
-
-        return holding(self.turn, whole)
-
-    @contextmanager
-    def claiming(self) -> Iterator[set[SegmentEntry]]:
-        """A set to fill in one's `turn`. No other job starts to join the segments in it."""
-        claim: set[SegmentEntry] = set()
-        try:
-            yield self.claims.setdefault(id(claim), claim)
-        finally:
-            self.claims.pop(id(claim), None)
-
-    def _run(self, work: Callable[[], Result]) -> Result:
-        self.check_writable()
-        with (job := threading.Lock()):  # safe, since nobody knows of it before the block
-            holding(self.turn, self._begin, job)
-            try:
-                return work()
-            finally:
-                with suppress(OSError, ValueError):  # the next change sweeps again
-                    holding(self.turn, self._sweep, job)
-                outlast(self._commit_time)
-
-    def _begin(self, job: Any) -> None:
-        if self._is_closing:
-            raise ValueError(f"The collection {self.folder} is closed. Open it again.")
-        self._jobs = [*(other for other in self._jobs if other.locked()), job]
-
-    def _sweep(self, own_job: Any = None) -> None:
+    def _sweep(self, job: Job) -> None:
         """Delete what a change replaced or a failed one left. Only the catalog knows whether a commit happened."""
-        listed = {part.name for part in self._latest_for_sure().manifest.parts}
-        # A file that was never listed may be the work of a change that is still under way.
-        is_alone = not any(job.locked() for job in self._jobs if job is not own_job)
-        names = unlisted_files(self.folder, listed) if is_alone else self._once_listed - listed
-        if names:
-            sync_folder(self.folder)  # the commit must outlast a power cut before the old files may go
-        for name in names:
+        if job.file.closed or not (names := job.leftovers(self.snapshot().manifest.file_names)):
+            return
+        listed = self.latest_for_sure().manifest.file_names
+        sync_folder(self.folder)  # the commit must outlast a power cut before the old files may go
+        job.check_in_place()
+        for name in set(names) - listed:
             with suppress(OSError):  # Windows keeps a file that a reader has mapped
                 (self.folder / name).unlink()
-        self._once_listed &= listed
-        self._jobs = [job for job in self._jobs if job is not own_job]
+
+
+def _block_of(transaction: Transaction) -> Generator[None, None, None]:
+    """An error undoes what was done within this block."""
+    before, depth = transaction.done, len(transaction.blocks)
+    try:
+        transaction.blocks.append(object())
+        yield
+    except BaseException:
+        transaction.done = before
+        raise
+    finally:
+        del transaction.blocks[depth:]
 
 
 def change(
     function: Callable[Concatenate[Store, Arguments], Result],
 ) -> Callable[Concatenate[Store, Arguments], Result]:
-    """Marks a whole change. The files that it writes are not swept away before it ends, nor does `close` end."""
+    """Marks a function that is a whole change."""
 
     @wraps(function)
     def whole(store: Store, /, *arguments: Arguments.args, **options: Arguments.kwargs) -> Result:
-        return store._run(lambda: function(store, *arguments, **options))
+        with store.changing():
+            return function(store, *arguments, **options)
 
     return whole
