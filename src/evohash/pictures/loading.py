@@ -6,17 +6,17 @@ import re
 import struct
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
 
 import numpy as np
 
 from evohash.pictures.folders import RAW_SUFFIX
 from evohash.pictures.holdings import Holdings, holdings_of
 from evohash.runtime.extras import MissingExtraError, require
-from evohash.runtime.locks import fork_safe_lock
+from evohash.runtime.locks import fork_safe_lock, holding
 from evohash.runtime.threads import borrowed
 
 if TYPE_CHECKING:
@@ -43,6 +43,8 @@ _SWAPS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 # Pictures past this size are decoded one at a time, so that memory does not grow with the threads.
 _HUGE_PIXELS = 50_000_000
 _huge_picture_lock = fork_safe_lock()
+
+Result = TypeVar("Result")
 
 
 class UnreadablePictureError(ValueError):
@@ -125,7 +127,8 @@ def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
         if is_named_raw or _RAW_START.match(start) or _DNG_VERSION_TAG.match(start):
             return _developed(file, least_side)
         image = _open(file)
-        with _within_limits(image.width * image.height):
+
+        def decode() -> Picture:
             try:
                 return _decode(image, least_side)
             except OSError as error:
@@ -133,14 +136,16 @@ def load_picture(path: str | os.PathLike[str], least_side: int) -> Picture:
                     raise
                 return mended
 
+        return _within_limits(image.width * image.height, decode)
+
 
 def _developed(file: BinaryIO, least_side: int) -> Picture:
     """By LibRaw, upright and at half size."""
     with require("rawpy", "raw", "Reading camera raw files").RawPy() as shot:
         shot.open_buffer(file)
         size = (shot.sizes.width, shot.sizes.height)[:: -1 if shot.sizes.flip & 4 else 1]
-        with _within_limits(size[0] * size[1]):
-            image = pillow().fromarray(shot.postprocess(half_size=True, use_camera_wb=True))
+        develop = partial(shot.postprocess, half_size=True, use_camera_wb=True)
+        image = pillow().fromarray(_within_limits(size[0] * size[1], develop))
     return Picture(_reduced(image, least_side), size[0], size[1], RAW)
 
 
@@ -148,8 +153,7 @@ def load_holdings(path: str | os.PathLike[str]) -> Holdings:
     """For a file that is not raw."""
     with _opened(path) as file:
         image = _open(io.BytesIO(data := file.read()))
-        with _within_limits(image.width * image.height):
-            return holdings_of(data, image)
+        return _within_limits(image.width * image.height, partial(holdings_of, data, image))
 
 
 def picture_of(image: Image, least_side: int) -> Picture:
@@ -160,10 +164,10 @@ def picture_of(image: Image, least_side: int) -> Picture:
     return _as_shown(image, image.size, None, least_side)
 
 
-def _within_limits(pixels: int) -> AbstractContextManager[Any]:
+def _within_limits(pixels: int, work: Callable[[], Result]) -> Result:
     if pixels > MAX_PIXELS:
         raise UnreadablePictureError(f"larger than the limit of {MAX_PIXELS // 10**6} million pixels")
-    return _huge_picture_lock if pixels > _HUGE_PIXELS else nullcontext()
+    return holding(_huge_picture_lock, work) if pixels > _HUGE_PIXELS else work()
 
 
 def _with_end_marker(file: BinaryIO, image: Image, least_side: int) -> Picture | None:
