@@ -9,7 +9,7 @@ from urllib.parse import unquote_to_bytes
 import numpy as np
 import pytest
 from PIL import Image
-from sample_pictures import photo, save_photos
+from sample_pictures import photo, save_photos, whole_photo
 
 import evohash
 from evohash.cli.app import run
@@ -156,6 +156,14 @@ def test_the_limits_for_vectors_are_refused(cli, album):
         assert flag in cli("duplicates", album.with_name("db"), flag, 1, status=1).err
 
 
+def test_mistakes_in_acting_on_the_advice_are_named(cli, album, tmp_path):
+    def problem(*arguments):
+        return cli("duplicates", album.with_name("db"), *arguments, status=1).err
+
+    assert "no such folder" in problem("--keep", f"{album}s") and "is empty" in problem("--keep", "")
+    assert "its own --keep" in problem("--keep", album, tmp_path, "--trash") and "--trash" in problem("--yes")
+
+
 def test_search_finds_a_turned_copy(cli, album, tmp_path):
     photo(3).transpose(Image.Transpose.TRANSVERSE).save(query := tmp_path / "turned.png")
 
@@ -204,11 +212,15 @@ def test_the_duplicates_page_in_a_browser(cli, album, visit, tmp_path):
     keep, *copies = page.locator(".name").all_inner_texts()
     assert (keep, sorted(copies)) == ("0.jpg", SHOWN_NAMES)
     assert page.locator(".label").all_inner_texts() == ["1. Keep", *(f"{place}. Can go" for place in range(2, 8))]
-    assert page.locator(".remark").all_inner_texts()[:2] == ["The best copy", "The same picture as 1: resized"]
+    assert page.locator(".remark").all_inner_texts()[:3] == [
+        "The best copy",
+        "Chosen over 2, 3, 4, 5, 6, 7 because it has more pixels",
+        "The same picture as 1: resized",
+    ]
     assert "Dropping 6 files would free" in page.locator("header").inner_text()
     assert page.locator(".facts").first.inner_text().startswith("210 \N{MULTIPLICATION SIGN} 203")
     assert len(copies) == page.locator("img").count() - 1
-    links = page.evaluate("[...document.links].map(link => new URL(link.href).pathname)")
+    links = page.evaluate("[...document.images].map(image => new URL(image.parentNode.href).pathname)")
     assert {os.fsdecode(unquote_to_bytes(link)) for link in links} == {
         str(album / name) for name in ("0.jpg", *AWKWARD_NAMES)
     }
@@ -216,6 +228,31 @@ def test_the_duplicates_page_in_a_browser(cli, album, visit, tmp_path):
     page.set_viewport_size({"width": 360, "height": 740})
     assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     assert page.locator("figure").nth(0).bounding_box()["y"] == page.locator("figure").nth(1).bounding_box()["y"]
+
+
+def test_the_page_puts_most_to_free_first_and_compares_two_pictures(cli, album, visit, tmp_path):
+    folder, db = save_photos(tmp_path / "photos", [0]), tmp_path / "db"
+    shutil.copy(folder / "0.jpg", save_photos(folder / "safe", []))
+    (tags := Image.Exif()).get_ifd(0x8769)[0x9003] = "2019:07:14 09:30:00"
+    whole_photo(1).save(folder / "big.jpg", quality=95, exif=tags)
+    whole_photo(1).resize((480, 320)).save(folder / "mailed.jpg", quality=95)
+    shutil.copy(folder / "big.jpg", save_photos(folder / "old", []))
+    os.utime(folder / "big.jpg", (1e9, 1e9))
+    assert "--exclude: 1." in cli("build", folder, "-o", db, "--model", album.with_name("db"), "--exclude", "Old/").err
+    cli("duplicates", db, "--html", tmp_path / "page.html", "--keep", folder / "safe")
+    page = visit(tmp_path / "page.html")
+
+    assert [text[:10] for text in page.locator("h2").all_inner_texts()] == ["Group 2: 2", "Group 1: 2"]
+    assert "Taken 2019-07-14 09:30\nSaved 2001-09-0" in page.locator("figure").first.inner_text()
+    assert f"because it is in a folder to keep\n{folder}/safe/0.jpg" in page.locator("figure").nth(2).inner_text()
+    for size, way in ({"width": 1280, "height": 720}, "x"), ({"width": 360, "height": 740}, "y"):
+        page.set_viewport_size(size)
+        page.get_by_text("Compare with 1").first.click()
+        one, other = (page.locator("img").nth(place).bounding_box() for place in range(2))
+        assert other[way] > one[way] + 300 and min(one["width"], other["width"]) > min(size["width"] - 20, 600)
+        page.get_by_text("Back to all").nth(1).click()
+        assert page.locator("img").first.bounding_box()["width"] < 300
+    assert page.evaluate("document.images[0].naturalWidth") == 640
 
 
 def test_the_search_page_shows_what_is_printed(cli, album, visit, tmp_path):

@@ -11,7 +11,7 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import IndexedFields, KeptFields, index_fields, other_columns
 from evohash.cli.output import say, since
-from evohash.cli.pictures import Features
+from evohash.cli.pictures import Exclude, Features
 from evohash.cli.source import PictureSource, load_model, source_of
 from evohash.cli.training import TrainingOptions, described
 from evohash.runtime.wording import counted, listed
@@ -43,6 +43,7 @@ def build(
     fields: KeptFields = None,
     index_text: IndexedFields = None,
     features: Features = None,
+    exclude: Exclude = None,
     jobs: options.Jobs = -1,
     scheduler: options.Scheduler = None,
     force: options.Force = False,
@@ -60,7 +61,9 @@ def build(
     inputs = [path for path in (*options.expand(vectors), labels, pairs, queries, ids, model) if path]
     check_target(output, force, inputs, "Add --force to replace it, or use `evohash add` to add to it")
     if isinstance(source, PictureSource):
-        source.with_memory = not codes_only
+        source.with_memory, source.exclude = not codes_only, exclude or ()
+    else:
+        options.refuse({"exclude": exclude}, f"is for folders of pictures, but {source.name} holds vectors.")
     hasher = None
     if model:
         options.refuse(vars(training) | {"features": features}, "cannot be used with --model, which learns nothing.")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
@@ -9,16 +10,18 @@ from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, confirm
 
 import evohash
 from evohash.cli.options import Force, Jobs, expand
 from evohash.cli.output import check_output, note, print_rows, say
-from evohash.runtime.wording import counted
+from evohash.runtime.wording import counted, listed
 
 if TYPE_CHECKING:
     from evohash.pictures.advice import Copy
     from evohash.pictures.describing import PictureTable
+    from evohash.pictures.duplicates import Findings
+    from evohash.pictures.trashing import Plan
 
 PICTURES = "Pictures"
 # JPEG, PNG, GIF, WebP, HEIC and AVIF, as downloads without a usable name begin.
@@ -36,6 +39,32 @@ Features = Annotated[
         rich_help_panel=PICTURES,
     ),
 ]
+Exclude = Annotated[
+    list[str] | None,
+    Option(
+        "--exclude",
+        metavar="PATTERN",
+        help="Leave out a name or a path, such as Screenshots or '*.gif', also in `add`. Repeatable.",
+        rich_help_panel=PICTURES,
+    ),
+]
+Keep = Annotated[
+    list[str] | None,
+    Option(
+        "--keep",
+        metavar="FOLDER",
+        help="Nothing in it goes, and its copy is the one to stay. Repeatable.",
+        rich_help_panel=PICTURES,
+    ),
+]
+Trash = Annotated[
+    bool, Option("--trash", help="Move what can go to the system's bin, after asking.", rich_help_panel=PICTURES)
+]
+EditedTable = Annotated[
+    Path | None,
+    Argument(metavar="TABLE", help="With --trash: your edit of what --format csv printed.", show_default=False),
+]
+Yes = Annotated[bool, Option("--yes", help="With --trash: do not ask.", rich_help_panel=PICTURES)]
 Prune = Annotated[
     bool, Option("--prune", help="Drop the rows of these folders' deleted pictures.", rich_help_panel=PICTURES)
 ]
@@ -112,16 +141,18 @@ def read_pictures(
     features: str | None = None,
     recipe: dict[str, Any] | None = None,
     jobs: int = -1,
+    exclude: Sequence[str] = (),
     **options: Any,
 ) -> "PictureTable":
     """Describe pictures by a model's `recipe` or, with no model yet, by `features`."""
     from evohash.pictures.describing import describe_listing, make_recipe
+    from evohash.pictures.exclusions import Exclusions
     from evohash.pictures.folders import list_files
 
-    listing = list_files(_picture_paths(sources))
+    listing = list_files(_picture_paths(sources), exclusions=Exclusions.typed(exclude))
     with our_pixel_limit():
         table = describe_listing(listing, recipe or make_recipe(features), jobs, **options)
-    _report_skipped(sources, table.skipped, len(table.ids))
+    _report_skipped(sources, table.skipped, len(table.ids), listing.n_excluded)
     return table
 
 
@@ -130,7 +161,7 @@ def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = Fa
     with our_pixel_limit():
         update = evohash.PictureCollection(db).update(_picture_paths(sources) or None, prune=prune)
     found = update.new + update.changed + update.unchanged + update.moved + update.gone
-    _report_skipped(sources or [f"the folders of {db.path}"], update.skipped, found)
+    _report_skipped(sources or [f"the folders of {db.path}"], update.skipped, found, update.excluded)
     others = f", {update.moved:,} moved" * bool(update.moved) + f", {update.gone:,} pruned" * prune
     say(
         f"{update.new:,} new, {update.changed:,} changed, {update.unchanged:,} unchanged{others}. "
@@ -140,17 +171,75 @@ def add_pictures(db: "evohash.Collection", sources: Sources, *, prune: bool = Fa
         note(f"Still listed, though deleted: {counted(update.gone, 'picture')}. Add --prune to drop such rows.")
 
 
-def print_copies(db: "evohash.Collection", format: str, details: bool, html: Path | None, where: Any) -> None:
-    from rich.filesize import decimal
-
+def tidy_copies(
+    db: "evohash.Collection",
+    where: Any,
+    format: str,
+    *,
+    details: bool,
+    html: Path | None,
+    keep: Sequence[str] | None,
+    trash: bool,
+    table: Path | None,
+    yes: bool,
+) -> None:
+    """`duplicates`, for pictures."""
+    from evohash.pictures.bins import send2trash
     from evohash.pictures.duplicates import find_copies
-    from evohash.pictures.galleries import summary_of, write_duplicates_gallery
+    from evohash.pictures.galleries import write_duplicates_gallery
+    from evohash.pictures.trashing import plan_of, plan_of_table, read_table
 
+    if trash:
+        send2trash()
+    edits = read_table(table, db) if table else None
     with our_pixel_limit():
-        findings = find_copies(db, where)
+        findings = find_copies(db, where, [folder for text in keep or () for folder in _folders(text)])
         if html:
             write_duplicates_gallery(html, findings)
             say(f"Wrote {html}.")
+    if edits:
+        plan = plan_of_table(db, findings.groups, edits)
+        print_rows(["id", "copy_that_stays"], [[(copy.id, keeper.id) for copy, keeper in plan.moves]], format)
+    else:
+        _print_copies(findings, format, details)
+    if trash:
+        _trash(db, plan if edits else plan_of(findings.groups), yes)
+
+
+def _folders(text: str) -> list[Path]:
+    if not text:  # a shell's variable that is not set
+        raise ValueError("--keep needs a folder, but is empty.")
+    return expand([text])
+
+
+def _trash(db: "evohash.Collection", plan: "Plan", yes: bool) -> None:
+    from rich.filesize import decimal
+
+    from evohash.pictures.trashing import carry_out
+
+    sizes = {copy.id: os.path.getsize(copy) if copy.keep else copy.frees for copy, _ in plan.moves}
+    if own := [copy for copy, _ in plan.moves if copy.keep]:
+        note(f"The table drops {counted(len(own), 'file')} that evohash would keep: {listed(list(map(str, own)))}.")
+    if plan.moves:
+        say(f"To move to the bin: {counted(len(sizes), 'file')}, {decimal(sum(sizes.values()))}.")
+        if not yes and not (sys.stdin and sys.stdin.isatty()):
+            raise ValueError("Nothing was moved, since there is no terminal to ask on. Add --yes to go ahead.")
+        if not yes and not confirm("Move them?", err=True):
+            return say("Nothing was moved.")
+    done = carry_out(db, plan)
+    for id, reason in done.stayed.items():
+        say(f"{id}: {reason}", label="Stayed", style="yellow")
+    moved = f"Moved {counted(len(done.moved), 'file')} to the bin."
+    freed = f" Emptying it frees {decimal(sum(map(sizes.__getitem__, done.moved)))}." * bool(done.moved)
+    say(f"{moved}{freed} {done.log} lists what went where." if done.log else "Nothing was moved.")
+    if done.stayed:
+        raise ValueError(f"{counted(len(done.stayed), 'file')} could not go.")
+
+
+def _print_copies(findings: "Findings", format: str, details: bool) -> None:
+    from rich.filesize import decimal
+
+    from evohash.pictures.galleries import summary_of
 
     def details_of(copy: "Copy") -> tuple[Any, ...]:
         changes, reason = ", ".join(copy.changes), copy.kept_because
@@ -170,9 +259,11 @@ def print_copies(db: "evohash.Collection", format: str, details: bool, html: Pat
     say(summary_of(findings, f"{counted(len(groups), 'group')} of {counted(len(rows), 'row')} in all."))
 
 
-def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int) -> None:
+def _report_skipped(sources: Sources, skipped: Mapping[str, str], found: int, n_excluded: int = 0) -> None:
     for id, reason in sorted(skipped.items()):
         say(f"{id}: {reason}", label="Skipped", style="yellow")
+    if n_excluded:
+        say(f"Files and folders left out by --exclude: {n_excluded:,}.")
     if not found:
         hint = " Vector files are read only if they are named themselves." if any(map(os.path.isdir, sources)) else ""
         raise ValueError(f"Found no picture that can be read in {', '.join(map(str, sources))}.{hint}")

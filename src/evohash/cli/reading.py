@@ -9,7 +9,7 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import check_output, plain, print_rows, say
-from evohash.cli.pictures import Details, Html, print_copies
+from evohash.cli.pictures import Details, EditedTable, Html, Keep, Trash, Yes, tidy_copies
 from evohash.cli.source import need_model, state_of, stored_ids
 from evohash.runtime.wording import counted
 
@@ -65,6 +65,7 @@ def _start_of(vector: list[float]) -> str:
 
 def duplicates(
     collection: options.CollectionPath,
+    table: EditedTable = None,
     radius: Annotated[
         int | None,
         Option("--radius", metavar="BITS", min=0, help="For vectors: the most bits in which two codes differ."),
@@ -77,22 +78,29 @@ def duplicates(
     format: options.OutputFormat = options.Format.table,
     html: Html = None,
     details: Details = False,
+    keep: Keep = None,
+    trash: Trash = False,
+    yes: Yes = False,
     jobs: options.Jobs = -1,
     force: options.Force = False,
 ) -> None:
     """List groups of near-identical rows or pictures. Nothing is deleted."""
     from evohash.runtime.threads import spans
 
-    with evohash.Collection.open(collection, n_jobs=jobs) as db:
+    if table and (not trash or table.is_dir()):
+        raise ValueError(f"{table} is one argument too many. A table needs --trash, and each folder its own --keep.")
+    options.refuse({"yes": yes and not trash}, "is for --trash.")
+    for_pictures: dict[str, Any] = {"details": details, "html": html, "keep": keep, "trash": trash}
+    with evohash.Collection.open(collection, writable=trash, n_jobs=jobs) as db:
         if html:
-            check_output(html, force)
+            check_output(html, force, inputs=[table])
         only, has_pictures = filter_of(db, where), bool(state_of(db).schema.recipe)
         if has_pictures and state_of(db).id_kind != "int":
             reason = "is for vectors. Pictures are compared by a look at the files, so leave it out."
             options.refuse({"radius": radius, "threshold": threshold}, reason)
-            print_copies(db, format, details, html, where=only)
+            tidy_copies(db, only, format, **for_pictures, table=table, yes=yes)
             return
-        options.refuse({"details": details, "html": html}, f"is for picture files, but {collection} holds vectors.")
+        options.refuse(for_pictures, f"is for picture files, but {collection} holds vectors.")
         if radius is not None:
             need_model(db, collection, "--radius", "--threshold needs none. ")
         groups = db.duplicates(radius=radius, threshold=threshold, where=only)

@@ -108,6 +108,7 @@ class PictureSource(Source):
 
     features: str | None = None
     jobs: int = -1
+    exclude: Sequence[str] = ()
     with_memory: bool = False  # for `duplicates`
     with_turns: bool = False  # for `search`
 
@@ -125,6 +126,7 @@ class PictureSource(Source):
             features=self.features,
             recipe=schema.recipe if schema else None,
             jobs=self.jobs,
+            exclude=self.exclude,
             with_memory=self.with_memory,
             with_turns=self.with_turns,
         )

@@ -4,8 +4,8 @@ A file may go only for one that stays, that shows the same picture, and that has
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Container, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evohash.pictures.companions import Companions
@@ -17,6 +17,7 @@ from evohash.pictures.loading import RAW
 from evohash.pictures.remembering import Content
 
 BEST, LINK, SAME_BYTES, SAME_PICTURE, EDITED = "best", "link", "same bytes", "same picture", "edited"
+PROTECTED = "it is in a folder to keep"
 
 _UNSEEN_GAP = 1.5  # in grey levels
 _NO_SURPLUS, _THIN_SURPLUS = 0.15, 0.3
@@ -34,6 +35,9 @@ class Copy:
     changes: tuple[str, ...] = ()
     kept_because: str | None = None
     frees: int = 0
+    _digest: str = field(default="", repr=False, compare=False)  # of the bytes that were compared
+    _is_protected: bool = field(default=False, repr=False, compare=False)
+    _outranked_because: str = field(default="", repr=False, compare=False)  # said of the file that it is a copy of
 
     def __fspath__(self) -> str:
         return os.fspath(picture_path(self.id))
@@ -51,6 +55,7 @@ class Stored:
     content: Content
     holdings: Holdings
     is_secure: bool  # whether it can be relied on to keep a picture
+    is_protected: bool
 
     @property
     def id(self) -> str:
@@ -64,10 +69,14 @@ class Stored:
 
 
 def stored_files(
-    content: Content, holdings: Holdings, files: Mapping[str, os.stat_result], companions: Companions
+    content: Content,
+    holdings: Holdings,
+    files: Mapping[str, os.stat_result],
+    companions: Companions,
+    protected: Container[str],
 ) -> list[Stored]:
     """The files with one content, best first, without counting links twice."""
-    weaknesses = {id: _weaknesses(id) for id in files}
+    weaknesses = {id: _weaknesses(id, protected) for id in files}
 
     def flaws(id: str) -> tuple[Any, ...]:
         return weaknesses[id], not companions.exist(picture_path(id)), files[id].st_mtime_ns, len(id), id
@@ -77,12 +86,15 @@ def stored_files(
         # A share that is mounted twice is two devices, and some network drives give every file the number 0.
         facts = files[id]
         names.setdefault((facts.st_ctime_ns, facts.st_ino or os.path.realpath(picture_path(id))), []).append(id)
-    return [Stored(ids, files[ids[0]], content, holdings, not any(weaknesses[ids[0]][:2])) for ids in names.values()]
+    return [
+        Stored(ids, files[ids[0]], content, holdings, not any(weaknesses[ids[0]][:2]), any(i in protected for i in ids))
+        for ids in names.values()
+    ]
 
 
-def _weaknesses(id: str) -> tuple[bool, bool, bool]:
+def _weaknesses(id: str, protected: Container[str]) -> tuple[bool, ...]:
     path = picture_path(id)
-    return is_in_a_bin(real := path.resolve()), path.is_symlink(), real != path
+    return is_in_a_bin(real := path.resolve()), path.is_symlink(), id not in protected, real != path
 
 
 def advise(
@@ -102,11 +114,28 @@ def advise(
                 best = rival if _is_derived(best, rival, verdict(best, rival)) else best
         return best
 
+    def preferred(best: Stored, rivals: list[Stored]) -> Stored:
+        """One in a folder to keep, unless the best holds more."""
+        for rival in [each for each in rivals if each.is_protected > best.is_protected][:_MOST_KEEPERS]:
+            found = verdict(rival, best) if rival.is_secure else None
+            if found and found.is_same and not _reason_to_keep(best, rival, found):
+                return rival
+        return best
+
+    def explained(copy: Copy) -> Copy:
+        own, advantage = stored[copy.id], ""
+        if copy.kind in (SAME_BYTES, SAME_PICTURE):
+            other = stored[str(copy.copy_of)]
+            is_compared = other.content != own.content and not copy.keep
+            advantage = _advantage(other, own, verdict(other, own) if is_compared else None, companions)
+        return replace(copy, _digest=own.content.digest, _is_protected=own.is_protected, _outranked_because=advantage)
+
+    stored = {id: file for own in files.values() for file in own for id in file.ids}
     copies: dict[str, list[Stored]] = {}
     versions = []
     for numbers in pictures:
         ranked = _by_merit([files[number][0] for number in numbers])
-        versions.append(keeper := winner(ranked, among_equals=True))
+        versions.append(keeper := preferred(winner(ranked, among_equals=True), ranked))
         for other in (each for each in ranked if each is not keeper):
             if (found := verdict(keeper, other)) and found.is_same:
                 copies.setdefault(keeper.id, []).append(other)
@@ -150,7 +179,7 @@ def advise(
             entry, keeper = judged(other, keepers)
             advice += _with_equal_files(entry, files[other.content.number], keeper, companions)
             keepers += [other] * entry.keep
-    return advice
+    return list(map(explained, advice))
 
 
 def _is_derived(file: Stored, other: Stored, verdict: Verdict | None) -> bool:
@@ -201,6 +230,25 @@ def _reason_to_keep(file: Stored, keeper: Stored, verdict: Verdict) -> str | Non
     return next((reason for reason, holds in reasons.items() if holds), None)
 
 
+def _advantage(keeper: Stored, file: Stored, verdict: Verdict | None, companions: Companions) -> str:
+    """The weightiest thing that is true of the keeper and not of the other file."""
+    own, other = keeper.content, file.content
+    reasons = {
+        PROTECTED: keeper.is_protected > file.is_protected,
+        "it is neither a link nor in a bin": keeper.is_secure > file.is_secure,
+        f"it has {own.extra}": own.extra and own.extra != other.extra,
+        "it has more pixels": own.pixels > other.pixels,
+        "it has the camera's data": own.taken and not other.taken,
+        f"it has {_lacking(keeper, file)}": _lacking(keeper, file),
+        "it has finer detail": verdict and verdict.lesser == 1,
+        "other files or tags belong to it": companions.exist(picture_path(keeper.id))
+        and not companions.exist(picture_path(file.id)),
+        "it is less compressed": keeper.facts.st_size > 1.25 * file.facts.st_size,
+        "it is older": keeper.facts.st_mtime_ns < file.facts.st_mtime_ns,
+    }
+    return next((reason for reason, holds in reasons.items() if holds), "it is as good")
+
+
 def _lacking(file: Stored, other: Stored) -> str:
     """Words for what only the first file holds."""
     names = list(dict.fromkeys(words for digest, words in file.holdings.items() if digest not in other.holdings))
@@ -212,6 +260,8 @@ def _lacking(file: Stored, other: Stored) -> str:
 def _entry(
     file: Stored, kind: str, keeper: Stored, changes: tuple[str, ...], reason: str | None, companions: Companions
 ) -> Copy:
+    if not reason and file.is_protected:
+        reason = PROTECTED
     if not reason and not keeper.is_secure:
         reason = "the other is a link or in a bin"
     if not reason and any(picture_path(id).is_symlink() for id in file.ids[1:]):

@@ -11,6 +11,7 @@ from sklearn.base import clone
 from evohash.collection.collection import BaseCollection, snapshot_of
 from evohash.collection.storage.manifest import Schema
 from evohash.collection.storage.replacing import check_target, new_collection_folder
+from evohash.files.writing import check_parent
 from evohash.hashers.attachment import check_hasher
 from evohash.hashers.base import Hasher
 from evohash.hashers.registry import DEFAULT_METHOD, make_hasher
@@ -18,10 +19,14 @@ from evohash.hashers.traits import check_params
 from evohash.pictures.advice import Copy
 from evohash.pictures.describing import describe_listing, describer_of, make_recipe, recipe_of
 from evohash.pictures.duplicates import find_copies
+from evohash.pictures.exclusions import Exclusions
 from evohash.pictures.fitting import fit_on_features
 from evohash.pictures.folders import id_of, list_files, picture_path
+from evohash.pictures.galleries import write_duplicates_gallery
 from evohash.pictures.loading import UnreadablePictureError, load_picture, picture_of, pillow
+from evohash.pictures.trashing import Trashed, carry_out, plan_of, plan_of_table, read_table
 from evohash.pictures.updating import Update, forget_pictures, remembered_folders, store_pictures, update_pictures
+from evohash.runtime.atomic import as_path
 from evohash.runtime.parameters import check_flag, check_integer
 from evohash.runtime.threads import serial_blas, thread_count, thread_map
 from evohash.runtime.wording import note
@@ -35,8 +40,8 @@ COPY_DISTANCE = 0.04  # the cosine distance of gist within which a turned pictur
 class PictureCollection:
     """The pictures of some folders, to search and to find duplicates in. Get one from `create` or `open`.
 
-    A picture's id is its absolute path. No picture is ever changed or deleted. The folder is the one that
-    `evohash build` makes, and `Collection.open` gives its vectors, fields, `refit`, `backup` and `export`.
+    A picture's id is its absolute path. No picture is ever changed or deleted, and only `trash` moves any. The folder
+    is the one that `evohash build` makes, and `Collection.open` gives its vectors, fields, `refit` and `backup`.
     """
 
     def __init__(self, db: BaseCollection) -> None:
@@ -51,6 +56,7 @@ class PictureCollection:
         path: str | os.PathLike[str],
         pictures: Paths,
         *,
+        exclude: Paths = (),
         features: str = "gist",
         hasher: Hasher | None = None,
         force: bool = False,
@@ -61,6 +67,7 @@ class PictureCollection:
         `features` is "gist", "dinov2" or "dinov2:FOLDER". `hasher` gives the method and parameters of the model: by
         default a 64-bit rank-hash for cosine distance. A warning counts the files that had to be skipped.
         With `force`, a collection at `path` is replaced once the new one is whole.
+        `exclude` gives names or paths to leave out, with * and ?, which `update` remembers.
         """
         target, paths = Path(path).expanduser(), _paths(pictures)
         thread_count(n_jobs)
@@ -68,7 +75,8 @@ class PictureCollection:
         if hasher is None:
             hasher = make_hasher(DEFAULT_METHOD, metric="cosine", random_state=0, n_jobs=n_jobs)
         check_params(hasher := clone(check_hasher(hasher)))
-        table = describe_listing(list_files(paths, leave_out=target), make_recipe(features), n_jobs, with_memory=True)
+        listing = list_files(paths, leave_out=target, exclusions=Exclusions.typed(_listed(exclude, "exclude")))
+        table = describe_listing(listing, make_recipe(features), n_jobs, with_memory=True)
         if skipped := table.skipped:
             first = min(skipped)
             note(f"Skipped {len(skipped):,} files or folders, such as {first}: {skipped[first]}. update() lists all.")
@@ -86,7 +94,7 @@ class PictureCollection:
     def open(
         cls, path: str | os.PathLike[str], *, writable: bool = False, n_jobs: int | None = -1, timeout: float = 10
     ) -> Self:
-        """Open a collection of pictures. Only `update` and `remove` need it `writable`."""
+        """Open a collection of pictures. Only `update`, `remove` and `trash` need it `writable`."""
         db = BaseCollection.open(path, writable=writable, n_jobs=n_jobs, timeout=timeout)
         try:
             return cls(db)
@@ -151,21 +159,52 @@ class PictureCollection:
         distances, ids = zip(*search_turns(vectors, find, k, limit), strict=True)
         return np.array(distances), np.array(ids)
 
-    def duplicates(self, *, where: Any = None) -> list[list[Copy]]:
+    def duplicates(
+        self, *, keep: Paths = (), where: Any = None, html: str | os.PathLike[str] | None = None, force: bool = False
+    ) -> list[list[Copy]]:
         """Groups of copies, each confirmed by a look at the files as they are now. The best of a group is first.
 
         Each file has an `id`, its `kind` ("best", "link", "same bytes", "same picture" or "edited"), the id that it
         is a `copy_of`, its `changes`, and the advice: `keep`, `kept_because`, and the bytes that dropping it `frees`.
         A group may have several files to keep. With `where`, only the pictures whose fields match are compared.
+        Nothing goes from the folders in `keep`, and their copy is the one to stay unless another holds more.
+        `html` is a page of thumbnails to write, which replaces a file only with `force`.
         See docs/reference/pictures.md.
         """
-        return find_copies(self._db, where).groups
+        if page := None if html is None else as_path(html):
+            check_parent(page)
+            if not check_flag("force", force) and os.path.lexists(page):
+                raise FileExistsError(f"{page} exists. Pass force=True to replace it.")
+        findings = find_copies(self._db, where, _paths(keep, "keep"))
+        if page:
+            write_duplicates_gallery(page, findings)
+        return findings.groups
+
+    def trash(self, advice: Iterable[Iterable[Copy]] | str | os.PathLike[str], *, keep: Paths = ()) -> Trashed:
+        """Move the files that are not to be kept to the system's bin, without asking, and forget them.
+
+        `advice` is some of the groups of `duplicates`, or the path of an edited table with the columns `id` and `keep`.
+        If no copy of some picture would stay, nothing is moved. A file stays if it or its copy has changed, if there
+        is no bin for it, or if it lies in a folder in `keep`. The result has each file's place in the bin in `moved`
+        (None where that cannot be told), the reason for each that `stayed`, and the path of a `log` of both.
+        """
+        db, folders = self._db, _paths(keep, "keep")
+        if isinstance(advice, str | os.PathLike):
+            table = read_table(as_path(advice), db)
+            return carry_out(db, plan_of_table(db, find_copies(db, None, folders).groups, table))
+        groups: list[Any] = [list(group) if isinstance(group, Iterable) else [None] for group in advice]
+        if not all(isinstance(copy, Copy) for group in groups for copy in group):
+            raise ValueError("advice must be a list of whole groups, as duplicates() gives them, or a table's path.")
+        if folders:
+            raise ValueError("keep goes with a table. For groups, give it to duplicates(), which chooses what stays.")
+        return carry_out(db, plan_of(groups))
 
     def update(self, pictures: Paths | None = None, *, prune: bool = False) -> Update:
         """Take in the new, changed and moved pictures of some folders and files: by default, of all folders so far.
 
         With `prune`, the deleted pictures of those folders are forgotten. The result counts the pictures that are
-        `new`, `changed`, `unchanged`, `moved` and `gone`, and its `skipped` gives the reason for each other file.
+        `new`, `changed`, `unchanged`, `moved` and `gone`, and the files and folders that are `excluded`.
+        Its `skipped` gives the reason for each other file.
         """
         paths = self._present_folders() if pictures is None else _paths(pictures)
         return update_pictures(self._db, paths, prune=check_flag("prune", prune), n_jobs=self._n_jobs)
@@ -212,17 +251,17 @@ def search_turns(
     return merged
 
 
-def _listed(pictures: Any) -> list[Any]:
+def _listed(pictures: Any, name: str = "pictures") -> list[Any]:
     listed = list(pictures) if isinstance(pictures, Iterable) and not isinstance(pictures, str) else [pictures]
     for picture in listed:
         if not isinstance(picture, str | os.PathLike):
             hint = " A stored picture is a file, so save the image first." * isinstance(picture, pillow().Image)
-            raise ValueError(f"pictures must be paths of folders or files, not {type(picture).__name__}.{hint}")
+            raise ValueError(f"{name} must be paths of folders or files, not {type(picture).__name__}.{hint}")
     return listed
 
 
-def _paths(pictures: Any) -> list[Path]:
-    return [Path(os.path.expanduser(picture)) for picture in _listed(pictures)]
+def _paths(pictures: Any, name: str = "pictures") -> list[Path]:
+    return [Path(os.path.expanduser(picture)) for picture in _listed(pictures, name)]
 
 
 def _image_of(query: Any, least_side: int) -> Any:

@@ -1,7 +1,9 @@
 """Groups of duplicate pictures, as their files are now: candidates by their codes, a look at each, and advice."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping, Sequence
+from functools import partial
 from itertools import groupby
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +16,7 @@ from evohash.pictures.aligning import likely_placements, opencv
 from evohash.pictures.companions import Companions
 from evohash.pictures.confirming import Examiner
 from evohash.pictures.describing import read_files
-from evohash.pictures.folders import File, digest_if_readable, in_libraries, picture_path, version_of
+from evohash.pictures.folders import File, digest_if_readable, ids_in, in_libraries, picture_path, version_of
 from evohash.pictures.glances import SIDE
 from evohash.pictures.loading import RAW, borrowed_setting
 from evohash.pictures.proposing import propose
@@ -35,12 +37,13 @@ class Findings(NamedTuple):
     n_left_out: int  # gone or unreadable
 
 
-def find_copies(db: BaseCollection, where: Any = None) -> Findings:
+def find_copies(db: BaseCollection, where: Any = None, keep: Sequence[Path] = ()) -> Findings:
     """The groups come in the order of their earliest ids."""
     state, rows = rows_of(db, where)
     if state.id_kind == "int":
         raise ValueError(f"The ids in {db.path} are numbers, not paths, so there are no files to look at.")
     ids, n_jobs, groups = state.ids_at(rows.positions).tolist(), state.n_threads, []
+    protected = {id for folder in keep for id in ids_in(folder, list(db))}
     if owned := in_libraries(ids):
         note(
             f"Passed over, as parts of a program's own library: {counted(len(owned), 'picture')}, such as {min(owned)}."
@@ -53,7 +56,8 @@ def find_copies(db: BaseCollection, where: Any = None) -> Findings:
         _find_candidates(memory, n_jobs)
         parts, companions = _parts(known, memory.candidate_pairs()), Companions()
         with task("Comparing pictures", sum(map(len, parts))) as advance:
-            for own, examiner in thread_imap(lambda part: _examine(part, memory, companions), parts, n_jobs):
+            examine = partial(_examine, memory=memory, companions=companions, protected=protected)
+            for own, examiner in thread_imap(examine, parts, n_jobs):
                 groups += own
                 unreadable |= examiner.unreadable
                 advance(len(examiner.partners))
@@ -142,7 +146,9 @@ def _parts(known: Mapping[str, tuple[str, int]], pairs: np.ndarray) -> list[_Fil
     return list(parts.values())
 
 
-def _examine(part: _Files, memory: Memory, companions: Companions) -> tuple[list[list[Copy]], Examiner]:
+def _examine(
+    part: _Files, memory: Memory, companions: Companions, protected: Container[str]
+) -> tuple[list[list[Copy]], Examiner]:
     examiner, groups = Examiner(memory, part), []
     for pictures in examiner.groups():
         numbers, files = [number for each in pictures for number in each], {}
@@ -150,7 +156,9 @@ def _examine(part: _Files, memory: Memory, companions: Companions) -> tuple[list
             for content in map(memory.content, numbers):
                 is_needed = len(numbers) > 1 and content.extra != RAW
                 holdings = examiner.holdings(content.number) if is_needed else {}
-                files[content.number] = stored_files(content, holdings, examiner.files[content.number], companions)
+                files[content.number] = stored_files(
+                    content, holdings, examiner.files[content.number], companions, protected
+                )
             groups.append(advise(pictures, files, examiner, companions))
     examiner.release_pictures()
     return groups, examiner

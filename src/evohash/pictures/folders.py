@@ -4,10 +4,12 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Container, Iterable
+from collections.abc import Collection, Container, Iterable
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
+
+from evohash.pictures.exclusions import Exclusions
 
 PICTURE_SUFFIX = re.compile(
     r"\.(jpe?g|jpe|jfif|mpo|a?png|webp|hei[cf]|hif|avif|gif|tiff?|bmp|jp2|j2k|p[bgnp]m|psd|qoi|ico|tga)", re.IGNORECASE
@@ -74,6 +76,42 @@ def in_libraries(ids: Iterable[str]) -> set[str]:
     return {id for id in ids if _IN_A_LIBRARY.search(f"{id}\0{real(id)}".replace(os.sep, "/"))}
 
 
+def ids_in(folder: Path, ids: Collection[str]) -> set[str]:
+    """Those that lie in a folder to keep, under whatever name, or that a link in it leads to."""
+    if not folder.is_dir():
+        raise ValueError(f"Cannot keep {folder}: {'it is not a' if folder.exists() else 'there is no such'} folder.")
+    roots, places = [real := folder.resolve()], {_identity(real)}
+    for root in roots:
+        for parent, folders, files in os.walk(root):
+            for link in filter(os.path.islink, (os.path.join(parent, name) for name in folders + files)):
+                target = Path(os.path.realpath(link))
+                if not real.is_relative_to(target) and (place := _identity(target)) not in places:
+                    places.add(place)
+                    roots.append(target)
+
+    @cache
+    def holds(parent: Path) -> bool:
+        return any(_identity(each) in places for path in (parent, parent.resolve()) for each in (path, *path.parents))
+
+    def is_in(path: Path) -> bool:
+        return holds(path.parent) or (len(places) > 1 and _identity(path) in places)
+
+    if found := {id for id in ids if is_in(picture_path(id))}:
+        return found
+    raise ValueError(
+        f"Cannot keep {folder}: none of the collection's pictures lies in it. If they have moved there, add it first."
+    )
+
+
+def _identity(path: Path) -> object:
+    """The same under any spelling. Some network drives give every file the number 0."""
+    try:
+        facts = path.stat()
+    except OSError:
+        return path
+    return (facts.st_dev, facts.st_ino) if facts.st_ino else os.path.realpath(path).casefold()
+
+
 def is_in_a_bin(path: Path) -> bool:
     """A collection holds such a file if the user named it, or if an older release took it in."""
     return any(map(_bin_kind, path.parts[:-1])) or "/.local/share/Trash/" in path.as_posix()
@@ -131,19 +169,27 @@ class Listing:
     folders: list[str] = field(default_factory=list)
     files: dict[str, File] = field(default_factory=dict)
     skipped: dict[str, str] = field(default_factory=dict)
+    exclusions: Exclusions = field(default_factory=Exclusions)
+    n_excluded: int = 0  # files and whole folders
 
 
-def list_files(paths: Iterable[str | os.PathLike[str]], *, leave_out: Path | None = None) -> Listing:
+def list_files(
+    paths: Collection[str | os.PathLike[str]], *, leave_out: Path | None = None, exclusions: Exclusions | None = None
+) -> Listing:
     """The files named and those below the folders named, each folder's in order of name."""
-    listing, visited = Listing(), {leave_out.resolve()} if leave_out else set()
+    listing, visited = Listing(exclusions=exclusions or Exclusions()), {leave_out.resolve()} if leave_out else set()
     for path in map(Path, paths):
         if not path.exists():
             raise FileNotFoundError(f"{path} does not exist.")
-        if path.is_dir():
-            listing.folders.append(picture_id(path.resolve()))
-            _walk(path.resolve(), listing, visited)
+        path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+        if listing.exclusions.match_named(path, is_alone=len(paths) == 1):
+            listing.n_excluded += 1
+        elif path.is_dir():
+            listing.folders.append(picture_id(path))
+            _walk(path, listing, visited)
         else:
-            _list_file(path.parent.resolve() / path.name, listing)
+            _list_file(path, listing)
+    listing.exclusions.check_all_used()
     return listing
 
 
@@ -167,6 +213,10 @@ def _walk(root: Path, listing: Listing, visited: set[Path]) -> None:
             subfolders.clear()
             continue
         visited.add(folder.resolve())
+        for names in subfolders, files:
+            wanted = [name for name in names if not listing.exclusions.match(folder / name)]
+            listing.n_excluded += len(names) - len(wanted)
+            names[:] = wanted
         skipped = {name: why for name in subfolders if (why := _why_skipped(folder / name))}
         listing.skipped |= {picture_id(folder / name): why for name, why in skipped.items()}
         subfolders[:] = sorted(name for name in subfolders if name not in skipped and not is_alias(folder / name))

@@ -2,7 +2,10 @@
 
 import base64
 import io
+import re
 from collections.abc import Sequence
+from datetime import datetime
+from functools import partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +14,7 @@ import numpy as np
 from rich.filesize import decimal
 
 from evohash.collection.collection import BaseCollection
-from evohash.pictures.advice import BEST, EDITED, LINK, SAME_BYTES, SAME_PICTURE, Copy
+from evohash.pictures.advice import BEST, EDITED, LINK, PROTECTED, SAME_BYTES, SAME_PICTURE, Copy
 from evohash.pictures.describing import ReadFile, read_files
 from evohash.pictures.duplicates import Findings
 from evohash.pictures.folders import File, picture_path
@@ -19,9 +22,11 @@ from evohash.pictures.loading import Picture
 from evohash.pictures.updating import stored_pictures
 from evohash.runtime.atomic import atomic_path
 from evohash.runtime.extras import require
-from evohash.runtime.wording import counted
+from evohash.runtime.wording import counted, listed
 
-THUMBNAIL_SIDE = 240
+# So many thumbnails get each size, in pixels. A page of 5,000 large ones would take gigabytes to show.
+SIDES = {200: 1000, 1000: 500}
+LEAST_SIDE = 280
 MAX_THUMBNAILS = 5000
 MAX_THUMBNAILS_PER_GROUP = 200
 
@@ -35,7 +40,7 @@ _KINDS = {
 
 
 class Card(NamedTuple):
-    """`style` is "first" for a query, "keep" or "drop"."""
+    """`style` is "first" for a query, "keep" or "drop". `partner` is the place of the card to compare it with."""
 
     id: str
     label: str
@@ -43,9 +48,13 @@ class Card(NamedTuple):
     warning: str | None = None
     style: str = ""
     remarks: tuple[str, ...] = ()
+    partner: int | None = None
 
 
-Group = tuple[str, list[Card]]  # with its heading
+class Group(NamedTuple):
+    heading: str
+    cards: list[Card]
+    is_alike: bool = False  # byte for byte, so that there is little to see
 
 
 def write_search_gallery(
@@ -55,22 +64,22 @@ def write_search_gallery(
     stored, groups = stored_pictures(db), []
     for query, (distances, ids) in zip(map(str, queries), hits, strict=True):
         cards = [
-            Card(id, f"Rank {rank}", float(distance), _warning(stored.get(id)))
+            Card(id, f"Rank {rank}", float(distance), _warning(stored.get(id)), partner=1)
             for rank, (distance, id) in enumerate(zip(distances, map(str, ids), strict=True), 1)
         ]
         heading = query.rpartition("/")[2] + ("" if cards else ": nothing found")
-        groups.append((heading, [Card(query, "Query", style="first"), *cards]))
+        groups.append(Group(heading, [Card(query, "Query", style="first"), *cards]))
     summary = f"The nearest of {len(db):,} pictures. A smaller distance is nearer."
     _write_page(path, "Similar pictures", summary, groups)
 
 
 def write_duplicates_gallery(path: Path, findings: Findings) -> None:
+    """The groups that free most come first, under their numbers in the table."""
     groups, shown = findings.groups, []
-    for number, group in enumerate(groups, 1):
-        places = {copy.id: place for place, copy in enumerate(group, 1)}
+    for number, group in sorted(enumerate(groups, 1), key=lambda pair: -sum(copy.frees for copy in pair[1])):
         freed = sum(copy.frees for copy in group)
         heading = f"Group {number}: {len(group):,} pictures" + f", {decimal(freed)} to free" * (freed > 0)
-        shown.append((heading, [_card(copy, places) for copy in group]))
+        shown.append(Group(heading, _cards(group), len({copy._digest for copy in group}) == 1))
     found = f"{sum(map(len, groups)):,} of {findings.n_compared:,} pictures have a duplicate."
     _write_page(path, "Duplicate pictures", summary_of(findings, found), shown)
 
@@ -89,15 +98,24 @@ def summary_of(findings: Findings, found: str) -> str:
     return outcome + f" Left out, as gone or unreadable: {n_left_out:,}." * bool(n_left_out)
 
 
-def _card(copy: Copy, places: dict[str, int]) -> Card:
-    kind = _KINDS[copy.kind].format(places.get(str(copy.copy_of))) + f": {', '.join(copy.changes)}" * bool(copy.changes)
-    remarks = (
-        kind,
-        copy.kept_because and f"Kept because {copy.kept_because}",
-        copy.frees and f"Frees {decimal(copy.frees)}",
-    )
-    label, style = ("Keep", "keep") if copy.keep else ("Can go", "drop")
-    return Card(copy.id, f"{places[copy.id]}. {label}", style=style, remarks=tuple(map(str, filter(None, remarks))))
+def _cards(group: list[Copy]) -> list[Card]:
+    places, cards = {copy.id: place for place, copy in enumerate(group, 1)}, []
+    advantages: dict[str | None, dict[str, list[str]]] = {}
+    for copy in group:
+        if copy._outranked_because:
+            advantages.setdefault(copy.copy_of, {}).setdefault(copy._outranked_because, []).append(str(places[copy.id]))
+    for place, copy in enumerate(group, 1):
+        partner = places.get(str(copy.copy_of))
+        remarks = [_KINDS[copy.kind].format(partner) + f": {', '.join(copy.changes)}" * bool(copy.changes)]
+        own = advantages.get(copy.id, {})
+        remarks += [f"Chosen over {listed(others, 6)} because {reason}" for reason, others in own.items()]
+        usual = {BEST: None if own else "it seems to be the original", EDITED: "an edit is a picture of its own"}
+        if reason := copy.kept_because or (PROTECTED if copy._is_protected and not own else usual.get(copy.kind)):
+            remarks.append(f"Kept because {reason}")
+        remarks += [f"Frees {decimal(copy.frees)}"] * bool(copy.frees)
+        label, style = ("Keep", "keep") if copy.keep else ("Can go", "drop")
+        cards.append(Card(copy.id, f"{place}. {label}", style=style, remarks=tuple(remarks), partner=partner))
+    return cards
 
 
 def _warning(picture: ReadFile | None) -> str | None:
@@ -109,23 +127,34 @@ def _warning(picture: ReadFile | None) -> str | None:
 def _write_page(path: Path, title: str, summary: str, groups: list[Group]) -> None:
     """Pictures past the limits on thumbnails are still listed by name."""
     jinja2 = require("jinja2", "images", "Writing a gallery")
-    ids = dict.fromkeys(card.id for _, cards in groups for card in cards[:MAX_THUMBNAILS_PER_GROUP])
-    shown = [File(id, 0, 0) for id in ids if picture_path(id).is_file()][:MAX_THUMBNAILS]
-    thumbnails = {
-        record.file.id: {"data": data, "record": record, "bytes": picture_path(record.file.id).stat().st_size}
-        for record, data in read_files(shown, _thumbnail, THUMBNAIL_SIDE, -1)
-        if data is not None
-    }
+    ids = dict.fromkeys(card.id for group in groups for card in group.cards[:MAX_THUMBNAILS_PER_GROUP])
+    shown, sides = set([id for id in ids if picture_path(id).is_file()][:MAX_THUMBNAILS]), dict[str, int]()
+    for group in sorted(groups, key=lambda group: group.is_alike):
+        side = next((side for count, side in SIDES.items() if len(sides) < count), LEAST_SIDE)
+        sides |= {card.id: side for card in group.cards if card.id in shown and card.id not in sides}
+    thumbnails: dict[str, dict[str, Any]] = {}
+    for side in dict.fromkeys(sides.values()):
+        own = [File(id, 0, 0) for id in sides if sides[id] == side]
+        read = read_files(own, partial(_thumbnail, side), side * 2 // 3, -1)
+        thumbnails |= {record.file.id: thumbnail for record, thumbnail in read if thumbnail}
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["address"] = lambda id: picture_path(id).absolute().as_uri()
     template = environment.from_string(files(__package__).joinpath("gallery.html").read_text("utf-8"))
     with atomic_path(path) as scratch:
-        template.stream(title=title, summary=summary, groups=groups, thumbnails=thumbnails).dump(str(scratch), "utf-8")
+        places = sorted({card.partner for group in groups for card in group.cards if card.partner})
+        page = template.stream(title=title, summary=summary, groups=groups, thumbnails=thumbnails, places=places)
+        page.dump(str(scratch), "utf-8")
 
 
-def _thumbnail(_: File, picture: Picture) -> Any:
-    image = picture.image
-    image.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    image.info = {}  # a JPEG's comment would be copied along
-    image.save(jpeg := io.BytesIO(), "JPEG", quality=80)
-    return base64.b64encode(jpeg.getvalue()).decode()
+def _thumbnail(side: int, file: File, picture: Picture) -> dict[str, Any]:
+    image, facts = picture.image, picture_path(file.id).stat()
+    image.thumbnail((side, side))
+    image.info = {}  # its tags would be copied along
+    image.save(webp := io.BytesIO(), "WEBP", quality=50 if side == LEAST_SIDE else 70, method=2)
+    taken = re.match(r"(\d{4}):(\d\d):(\d\d) (\d\d:\d\d)", picture.taken)
+    return {
+        "data": base64.b64encode(webp.getvalue()).decode(),
+        "size": f"{picture.width} \N{MULTIPLICATION SIGN} {picture.height}, {decimal(facts.st_size)}",
+        "taken": taken and "{}-{}-{} {}".format(*taken.groups()),
+        "saved": f"{datetime.fromtimestamp(max(facts.st_mtime, 0)):%Y-%m-%d %H:%M}",  # Windows has no earlier dates
+    }

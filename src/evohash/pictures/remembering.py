@@ -52,6 +52,7 @@ class Content:
     """What the files with certain bytes show. The last three fields are those of a `Picture`."""
 
     number: int
+    digest: str
     pixels: int
     extra: str
     taken: str
@@ -120,7 +121,7 @@ class Memory:
         return {id: (version, number) for id, version, number in rows}
 
     def content(self, number: int) -> Content:
-        query = "SELECT number, pixels, extra, taken, is_lossless FROM contents WHERE number = ?"
+        query = "SELECT number, digest, pixels, extra, taken, is_lossless FROM contents WHERE number = ?"
         return Content(*self._rows(query, number)[0])
 
     def number_of(self, digest: str) -> int | None:

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,8 @@ from evohash.collection.collection import (
     snapshot_of,
 )
 from evohash.pictures.describing import PictureTable, ReadFile, describe_files, recipe_of
-from evohash.pictures.folders import File, digest_if_readable, list_files, picture_path
+from evohash.pictures.exclusions import Exclusions
+from evohash.pictures.folders import File, Listing, digest_if_readable, list_files, picture_id, picture_path
 from evohash.pictures.loading import pillow
 from evohash.pictures.remembering import memory_of
 from evohash.runtime.progress import task
@@ -32,6 +34,7 @@ from evohash.runtime.threads import spans, thread_imap
 PICTURES_PER_CHANGE = 1000
 
 _FOLDER, _PICTURE, _SKIPPED = "folder:", "picture:", "skipped:"
+_EXCLUDE = "exclude:"
 _LOADER = 2  # raised whenever `load_picture` learns to read more
 
 
@@ -45,11 +48,12 @@ class Update:
     moved: int = 0
     gone: int = 0
     skipped: dict[str, str] = field(default_factory=dict)
+    excluded: int = 0
 
 
 def store_pictures(db: BaseCollection, table: PictureTable) -> None:
     """Fill a new collection."""
-    _store(db, table.records, table.vectors, folders=table.listing.folders)
+    _store(db, table.records, table.vectors, more=_notes_on(db, table.listing))
     if table.memory:
         table.memory.save_in(db.path)
 
@@ -78,9 +82,11 @@ def update_pictures(
 
 def _update(db: BaseCollection, paths: Sequence[str | os.PathLike[str]], prune: bool, n_jobs: int | None) -> Update:
     recipe = recipe_of(snapshot_of(db).schema)
-    listing = list_files(paths, leave_out=db.path)
+    patterns, folders = ([picture_path(id) for id in notes_of(db, kind)] for kind in (_EXCLUDE, _FOLDER))
+    exclusions = Exclusions.remembered(patterns, folders, list(map(Path, paths)))
+    listing = list_files(paths, leave_out=db.path, exclusions=exclusions)
     pictures, unreadable, present = stored_pictures(db), notes_of(db, _SKIPPED), set(db)
-    update, todo = Update(skipped=dict(listing.skipped)), []
+    update, todo = Update(skipped=dict(listing.skipped), excluded=listing.n_excluded), []
     for id, file in listing.files.items():
         if id in present and id in pictures and pictures[id].file == file:
             update.unchanged += 1
@@ -89,7 +95,7 @@ def _update(db: BaseCollection, paths: Sequence[str | os.PathLike[str]], prune: 
         else:
             todo.append(file)
 
-    _store(db, [], None, folders=sorted(set(listing.folders) - set(remembered_folders(db))))
+    _store(db, [], None, more=_notes_on(db, listing))
     if todo:
         with memory_of(db.path) if db.keeps_vectors else nullcontext() as memory:
             if memory:
@@ -129,11 +135,17 @@ def forget_pictures(db: BaseCollection, ids: Sequence[str], *, missing_ok: bool 
     return remove_with_notes(db, ids, notes, missing_ok=missing_ok)
 
 
+def _notes_on(db: BaseCollection, listing: Listing) -> list[str]:
+    """The keys for those of its folders and patterns that are not remembered yet."""
+    kinds = {_FOLDER: listing.folders, _EXCLUDE: [picture_id(Path(each)) for each in listing.exclusions.patterns]}
+    return [kind + name for kind, names in kinds.items() for name in sorted(set(names) - set(notes_of(db, kind)))]
+
+
 def _store(
-    db: BaseCollection, records: list[ReadFile], vectors: Any, *, folders: Sequence[str] = (), fields: Any = None
+    db: BaseCollection, records: list[ReadFile], vectors: Any, *, more: Sequence[str] = (), fields: Any = None
 ) -> None:
-    """Add or replace the pictures and remember the folders, as one change."""
-    notes: dict[str, Any] = {_FOLDER + folder: True for folder in folders}
+    """Add or replace the pictures and remember `more` keys, as one change."""
+    notes: dict[str, Any] = dict.fromkeys(more, True)
     for record in records:
         id, stamp = record.file.id, _stamp(record.file)
         if not record.problem:
