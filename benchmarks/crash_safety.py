@@ -7,6 +7,11 @@ whole change in flight), and the collection must take a new change. Failing sing
 names an empty folder on a file system of a few megabytes, which is filled; without it, a limit on the size of files
 stands in. The start "cells" has enough rows for a cell index, which every compaction builds again. "format-1" is a
 collection of release 0.1, so that the fault meets its upgrade. Linux only.
+
+    python benchmarks/crash_safety.py --shared SECONDS
+
+Four processes each replace a document's chunks again and again, add rows, compact and refit, and are killed at random.
+A fifth searches the documents. This runs without transactions and snapshots, and then with them.
 """
 
 import argparse
@@ -16,12 +21,14 @@ import os
 import resource
 import shutil
 import signal
+import struct
 import subprocess
 import tempfile
 import time
 import traceback
 import warnings
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -41,8 +48,9 @@ FAULTS = {
 FORMAT_1 = Path(__file__).parents[1] / "tests/collection/format-1/integers"
 POOL = np.random.default_rng(0).integers(256, size=(500, 6), dtype=np.uint8)
 # How often each is drawn for a kill.
-KINDS = {"add": 0.3, "update": 0.15, "remove": 0.1, "remove where": 0.1, "compact": 0.15, "refit": 0.1, "backup": 0.1}
-FAILED = 3
+KINDS = {"add": 0.2, "update": 0.1, "remove": 0.1, "remove where": 0.1, "transaction": 0.15}
+KINDS |= {"compact": 0.15, "refit": 0.1, "backup": 0.1}
+FAILED, CHUNKS = 3, 5
 INDEXED_ROWS = 2500  # their ids are below -9, and they are never removed
 
 Rows = dict[int, tuple[list[float], dict]]
@@ -61,6 +69,7 @@ class Change:
     kind: str
     ids: tuple[int, ...] = ()
     numbers: tuple[int, ...] = ()
+    steps: tuple["Change", ...] = ()
 
     @property
     def records(self) -> list[dict]:
@@ -78,12 +87,18 @@ class Change:
                 db.remove(self.ids)
             case "remove where":
                 db.remove(where={"group": self.numbers[0]})
+            case "transaction":
+                with db.transaction():
+                    for step in self.steps:
+                        step.apply(db)
             case "backup":
                 db.backup(db.path.with_name("backup"), force=True)
             case _:
                 getattr(db, self.kind)()
 
     def after(self, state: State) -> State:
+        for step in self.steps:
+            state = step.after(state)
         rows, gone = dict(state.rows), self.ids * (self.kind != "update")
         for id in gone:
             rows.pop(id, None)
@@ -96,6 +111,12 @@ class Change:
 
 
 def random_change(kind: str, state: State, rng: Generator) -> Change:
+    if kind == "transaction":
+        steps = []
+        for step in ("remove where", "add", "update", "add"):
+            steps.append(random_change(step, state, rng))
+            state = steps[-1].after(state)
+        return Change(kind, steps=tuple(steps))
     if kind == "remove where":
         if groups := [record["group"] for _, record in state.rows.values() if "group" in record]:
             group = int(rng.choice(groups))
@@ -179,7 +200,7 @@ def check(folder: Path, start: State, changes: list[Change], acknowledged: int) 
 def check_recovery(folder: Path) -> None:
     with Collection.open(folder / "db", writable=True, n_jobs=1) as db:
         db.compact()
-        n_codes, scratch = len(list(db.path.glob("*.codes"))), list(db.path.glob(".writing-*"))
+        n_codes, scratch = len(list(db.path.glob("*.codes"))), [*db.path.glob(".writing-*"), *db.path.glob("*.job")]
         assert n_codes == db.info()["segments"] and not scratch, "Files were left."
 
 
@@ -279,6 +300,65 @@ def full_disk(start: Path, folder: Path, held: State, changes: list[Change], is_
     return refused
 
 
+def write_forever(path: Path, document: int, life: int, is_atomic: bool, acks: int) -> None:
+    rng = np.random.default_rng(life)
+    with Collection.open(path, writable=True, n_jobs=1) as db:
+        for step in itertools.count(life << 20):
+            with db.transaction() if is_atomic else nullcontext():
+                db.remove(where={"document": document})
+                db.add(POOL[step % 400 :][:CHUNKS], fields={"document": document, "edition": step})
+            [id] = db.add(POOL[step % 400], fields={"step": step})
+            os.write(acks, struct.pack("2q", step, id))
+            if (luck := rng.random()) < 0.03:
+                db.compact() if luck < 0.025 else db.refit()
+
+
+def shared(folder: Path, seconds: float, is_atomic: bool, rng: Generator) -> Counter:
+    def start(document: int) -> int:
+        tally["writers"] += 1
+        if not (pid := os.fork()):
+            try:
+                write_forever(db.path, document, tally["writers"], is_atomic, acks.fileno())
+            finally:
+                traceback.print_exc()
+                os._exit(1)
+        return pid
+
+    def kill(pid: int) -> None:
+        os.kill(pid, signal.SIGKILL)
+        assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL, "A writer failed."
+
+    tally: Counter = Counter()
+    with Collection.open(folder / "db", writable=True, n_jobs=1) as db, open(folder / "acks", "ab") as acks:
+        db.add(POOL[: 4 * CHUNKS], fields={"document": np.arange(4).repeat(CHUNKS), "edition": 0, "step": None})
+        writers, end = [start(document) for document in range(4)], time.monotonic() + seconds
+        try:
+            while time.monotonic() < end:
+                with db.snapshot() if is_atomic else nullcontext(db) as view:
+                    [ids] = view.search(POOL[0], where={"document": (document := int(rng.integers(4)))})[1]
+                    time.sleep(0.005)
+                    try:
+                        editions = {record["edition"] for record in view.fields(ids)}
+                        tally["whole" if len(ids) == CHUNKS and len(editions) == 1 else "empty or mixed"] += 1
+                    except KeyError:
+                        tally["fields gone"] += 1
+                if rng.random() < 0.02:
+                    kill(writers.pop(document))
+                    writers.insert(document, start(document))
+        finally:
+            for pid in writers:
+                kill(pid)
+        rows, told = db.select({"step": {"$exists": True}}), np.fromfile(acks.name, np.int64).reshape(-1, 2).tolist()
+        ids = {row["step"]: row["id"] for row in rows}
+        assert len(ids) == len(rows) and len(set(db)) == len(db), "A row is there twice."
+        assert all(ids.get(step) == id for step, id in told), "A row was lost."
+        assert np.array_equal(db.get(list(ids.values())), POOL[np.array(list(ids), int) % 400]), "A vector is wrong."
+        assert not (is_atomic and tally.keys() - {"whole", "writers"}), f"A search saw no whole commit: {tally}"
+        db.verify()
+    check_recovery(folder)
+    return tally + Counter({"rows acknowledged": len(told)})
+
+
 def fill(filler: Path, room: int) -> None:
     with open(filler, "wb", buffering=0) as file:
         try:
@@ -300,6 +380,7 @@ def main() -> None:
     parser.add_argument("--every", type=int, default=1, help="try only every n-th failure")
     parser.add_argument("--small-disk", type=Path)
     parser.add_argument("--start", choices=["cells", "plain", "format-1"], default="cells")
+    parser.add_argument("--shared", type=float, metavar="SECONDS")
     options, rng = parser.parse_args(), np.random.default_rng(0)
     vector_search.CELLS_FROM_ROWS = INDEXED_ROWS
     warnings.simplefilter("ignore", UserWarning)
@@ -311,6 +392,10 @@ def main() -> None:
         changes = [random_change(kind, held, rng) for kind in KINDS]
         with Collection.open(fresh_copy(start, folder) / "db", writable=True, n_jobs=1) as db:
             db.refit()  # the writers inherit what it has imported and compiled
+        if options.shared:
+            for name, is_atomic in (("separate commits", False), ("transactions and snapshots", True)):
+                print(f"{name}:", dict(shared(fresh_copy(start, folder), options.shared, is_atomic, rng)), flush=True)
+            return
         kills = random_kills(start, folder, held, options.kills, options.start != "format-1", rng)
         print("kills survived:", dict(kills), flush=True)
         on_disk = options.small_disk / "work" if options.small_disk else folder

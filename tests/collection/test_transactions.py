@@ -123,11 +123,12 @@ def test_a_task_is_not_drawn_into_the_transaction_of_another(db):
     async def first():
         with db.transaction():
             db.remove("a")
-            await asyncio.sleep(0)
+            with pytest.raises(ValueError, match="Do not await"):
+                await asyncio.to_thread(db.remove, "c")
 
     async def second():
         assert "a" in db
-        with pytest.raises(ValueError, match="Another task"):
+        with pytest.raises(ValueError, match="Do not await"):
             db.remove("b")
 
     async def both():

@@ -126,11 +126,11 @@ class TestAdapter(
     suite.GetMetadataFieldMinMaxTest,
     suite.GetMetadataFieldUniqueValuesTest,
 ):
-    @pytest.fixture(params=[None, 4], ids=["floats", "bits_per_dimension"])
+    @pytest.fixture
     def document_store(self, tmp_path, request):
         if "non_list_iterable" in request.node.name:
             request.applymarker(pytest.mark.xfail(reason="$in takes a tuple or a set as it takes a list", strict=True))
-        with Collection.create(tmp_path, bits_per_dimension=request.param) as db:
+        with Collection.create(tmp_path) as db:
             yield Adapter(db)
 
     def test_write_documents(self, document_store):

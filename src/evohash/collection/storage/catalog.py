@@ -166,7 +166,12 @@ class Catalog:
 
     def write(self, work: Callable[[], Manifest | None]) -> None:
         """Commit the changes of `work` with the manifest that it returns."""
-        self._transaction("BEGIN IMMEDIATE", lambda: (manifest := work()) and self.put_manifest(manifest.to_json()))
+
+        def whole() -> None:
+            if manifest := work():
+                self.put_manifest(manifest.to_json())
+
+        self._transaction("BEGIN IMMEDIATE", whole)
 
     def put_manifest(self, text: bytes) -> None:
         self._seen = None

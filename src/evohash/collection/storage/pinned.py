@@ -22,6 +22,7 @@ class Pinned(Store):
 
     _state: Snapshot
     _past: HeldPast | None
+    _block: object
 
     def __init__(self, store: Store) -> None:
         super().__init__(store.folder, store.n_threads)
@@ -83,7 +84,7 @@ class Pinned(Store):
             try:
                 return self._store.read_catalog(in_the_folder)
             except _PastEndedError:
-                if not (copy := past and past.catalog()):
+                if not (copy := past.catalog() if past else None):
                     raise self._lost() from None
         return copy.read(lambda: back_from(copy.manifest_json(), copy))
 

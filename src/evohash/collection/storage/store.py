@@ -183,11 +183,8 @@ class Store:
             this_thread.mark = outer_mark
 
     def _own_job(self) -> Job | None:
-        if (transaction := self._transaction) and transaction.is_of_this_thread and not transaction.is_mine:
-            raise ValueError(
-                f"Another task of this thread has a transaction open on {self.folder}. Do not await inside a "
-                "transaction, or give it a thread of its own."
-            )
+        if transaction := self._transaction:
+            transaction.refuse_near_ones()
         for job in self._jobs.copy().values():
             if job.file.closed:
                 self._jobs.pop(job.mark, None)
@@ -229,12 +226,13 @@ class Store:
         """
 
         def whole(before: Snapshot, catalog: Catalog) -> Manifest | None:
+            catalog.check_unchanged(transaction.base.stored if transaction else before.stored)
             return keeping_past(catalog, before.manifest, partial(work, before, catalog), ends_past=ends_past)
 
         def alone(before: Snapshot, catalog: Catalog) -> None:
             if ends_past:
                 hand_over(catalog, before.manifest.past)
-            catalog.write(lambda: catalog.check_unchanged(before.stored) or whole(before, catalog))
+            catalog.write(partial(whole, before, catalog))
 
         if not (transaction := self.own_transaction):
             return self.write(alone)
@@ -268,7 +266,7 @@ class Store:
             job = self.job
             with (
                 taking_turn(self.folder, job.timeout, is_brief=False) as turn,
-                SpooledTemporaryFile(_LOG_IN_MEMORY, dir=self.folder) as log,
+                SpooledTemporaryFile(_LOG_IN_MEMORY, dir=str(self.folder)) as log,
                 closing(Catalog(self.folder)) as catalog,
                 catalog.announcing((base := self.latest_for_sure()).stored),
                 catalog.sql,  # it rolls back, and Ctrl-C cannot come between

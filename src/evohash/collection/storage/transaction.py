@@ -42,12 +42,16 @@ class Transaction:
         free_at_forks(self)
 
     @property
-    def is_of_this_thread(self) -> bool:
-        return self.thread == get_ident() and not self.turn.closed
-
-    @property
     def is_mine(self) -> bool:
-        return self.is_of_this_thread and self.turn in _entered.get()
+        return self.thread == get_ident() and self.turn in _entered.get() and not self.turn.closed
+
+    def refuse_near_ones(self) -> None:
+        """Another task of its thread, or a thread that its task awaits, would wait for it in vain."""
+        if (self.thread == get_ident()) != (self.turn in _entered.get()) and not self.turn.closed:
+            raise ValueError(
+                f"A transaction is open on {self.base.folder}, and only the thread and task that began it can make "
+                "changes meanwhile. Do not await inside a transaction."
+            )
 
     def acquire(self) -> None:
         """For a fork."""
