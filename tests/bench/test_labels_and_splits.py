@@ -1,7 +1,7 @@
 """How many labels the methods see, a new split for each run, the curve of precision at N, and the timings."""
 
 import csv
-from itertools import accumulate, chain
+from itertools import accumulate, chain, count
 
 import numpy as np
 import pytest
@@ -33,11 +33,11 @@ def test_no_labels_is_a_fit_without_them_that_is_scored_by_them(tmp_path):
     assert "relevant: the same label; methods see 0 labels" in str(results)
 
 
-@pytest.mark.parametrize(("n_labels", "count"), [("all", 270), (" ALL", 270), (40, 40), ("40", 40), ("1,000", 270)])
-def test_the_caption_counts_the_labels_that_were_seen(n_labels, count, tmp_path):
+@pytest.mark.parametrize(("n_labels", "seen"), [("all", 270), (" ALL", 270), (40, 40), ("40", 40), ("1,000", 270)])
+def test_the_caption_counts_the_labels_that_were_seen(n_labels, seen, tmp_path):
     compare(labels=CLASSES, n_labels=n_labels, output=tmp_path)
-    assert len(numbers(tmp_path, "labelled")) == count
-    assert f"methods see {count} labels" in (tmp_path / "tables.tex").read_text()
+    assert len(numbers(tmp_path, "labelled")) == seen
+    assert f"methods see {seen} labels" in (tmp_path / "tables.tex").read_text()
 
 
 @pytest.mark.parametrize("spelling", ["20/class", "20 per class", "20-per-class"])
@@ -118,10 +118,18 @@ def test_short_work_is_repeated_and_its_median_taken(seconds, expected, monkeypa
     assert len(calls) == len(seconds)
 
 
+@pytest.mark.parametrize("share", [0.3, 1.0])
+def test_times_from_a_busy_machine_are_pointed_out(share, monkeypatch):
+    wall, used = count(0, 10), count(0, 10 * share)
+    monkeypatch.setattr("evohash.bench.rankers.perf_counter", wall.__next__)
+    monkeypatch.setattr("evohash.bench.rankers.process_time", lambda: next(used) * 5)  # two timings lie between
+    assert ("kept this process waiting" in str(compare().summary.timing_doubts())) == (share < 1)
+
+
 def test_times_from_different_thread_counts_are_pointed_out(tmp_path):
-    assert not compare(n_jobs=1, output=tmp_path).summary.timing_doubts()
+    assert "threads" not in str(compare(n_jobs=1, output=tmp_path).summary.timing_doubts())
     compare(methods=["ssh", "lsh"], n_jobs=2, output=tmp_path)
-    assert "Times were taken on 1 and 2 threads" in (tmp_path / "tables.md").read_text(encoding="utf-8")
+    assert "on 1 and 2 threads" in (tmp_path / "tables.md").read_text(encoding="utf-8")
 
 
 def test_a_repeated_fit_has_a_new_object_and_changes_no_score():
@@ -135,7 +143,7 @@ def test_a_repeated_fit_has_a_new_object_and_changes_no_score():
             X[:] = 9
 
         def transform(self, X):
-            return (X > self.mean)[:, : self.n_bits]
+            return (self.mean < X)[:, : self.n_bits]
 
     fits = []
     repeated = compare(methods=[Spoiler, "itq"], n_bits=4)

@@ -104,14 +104,15 @@ def test_the_ece_page_has_the_papers_order_and_this_runs_figures(digits, tmp_pat
     page, runs = page_in(tmp_path), runs_in(tmp_path / "data-1")
     order = ["V", "Figure 5", "Table III", "Figure 6", "Figure 7", "Table IV", "Table V", "Methods"]
     assert re.findall("<h2[^>]*>([^.<]*)", page) == order
-    assert page.count("<img") == 3
+    assert page.count("<img") == 2 + 8
     assert ODD_NAME not in page
     assert ODD_NAME in html.unescape(page)
 
-    scores = {method: float(runs[method, 48]["map"]) for method in experiments.TABLE_3}
-    assert f"{max(scores, key=scores.get)} leads with a MAP of {max(scores.values()):.3f}" in page
+    exact = {method: float(runs[method, 48]["map"]) for method in experiments.TABLE_3}
+    scores = {method: round(score, 3) for method, score in exact.items()}
+    assert f"{max(exact, key=exact.get)} comes 1st of 15 with {max(scores.values()):.3f}" in page
     assert f"ECE comes {place('ECE', scores)} of 15 with {scores['ECE']:.3f} (paper: 1st, 0.412)" in page
-    assert f"<td>{scores['RBPL-ECE'] / scores['ITQ'] - 1:+.1%}</td><td>+21.31%</td>" in page
+    assert f"<td>{exact['RBPL-ECE'] / exact['ITQ'] - 1:+.1%}</td><td>+21.31%</td>" in page
     assert "32 bits: not run" in page
     assert re.search("from [59] clusters, chosen by cross-validation", page)
     assert "RBM was given n_steps=5" in page

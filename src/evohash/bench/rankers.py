@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from time import perf_counter
+from time import perf_counter, process_time
 from typing import Any
 
 import numpy as np
@@ -77,6 +77,13 @@ def timed(work: Callable[..., Any], arguments: Callable[[], tuple[Any, ...]] = t
     while first < LONG_SECONDS and len(times) < MOST_TIMINGS and (len(times) < 3 or sum(times) < ENOUGH_SECONDS):
         times.append(once()[1])
     return result, statistics.median(times)
+
+
+def watched(work: Callable[[], Any]) -> tuple[Any, bool]:
+    """The result, and whether the process stood still for much of the time, as it does on a busy machine."""
+    start, used = perf_counter(), process_time()
+    result, seconds = work(), perf_counter() - start
+    return result, seconds > LONG_SECONDS and process_time() - used < 0.7 * seconds
 
 
 @cache

@@ -18,7 +18,7 @@ from evohash.bench.foreign import code_with_foreign, fresh_model
 from evohash.bench.given_codes import GivenCodes
 from evohash.bench.methods import SET_BY_THE_BENCHMARK, Method, listed
 from evohash.bench.protocols import Protocol
-from evohash.bench.rankers import EncodedBase, code_with_hasher, split_codes, timed
+from evohash.bench.rankers import EncodedBase, code_with_hasher, split_codes, timed, watched
 from evohash.bench.references import REFERENCE_RANKS, code_with_faiss, import_faiss
 from evohash.bench.scoring import score
 from evohash.hashers.base import Hasher
@@ -223,11 +223,16 @@ class Run:
         rows, split = self.experiment.rows(), self.experiment.split()
         try:
             with task(str(self.entry), 1):
-                encoded = self._code(rows, split)
+                encoded, was_kept_waiting = watched(lambda: self._code(rows, split))
+                doubt = {
+                    "was_kept_waiting": was_kept_waiting and not self.entry.method.is_users
+                }  # theirs may use a GPU
                 if self.model_path and encoded.hasher:
                     encoded.hasher.save(self.model_path)
                 for rank in [rank for rank in self.entry.ranks if rank not in self.records()]:
-                    write_text(self.path(rank), to_json(self._measure(encoded, rank, split, len(split.base(rows)))))
+                    write_text(
+                        self.path(rank), to_json(self._measure(encoded, rank, split, len(split.base(rows))) | doubt)
+                    )
         except OSError:  # a full disk or a lost file would fail every other run too
             raise
         except Exception as error:

@@ -106,9 +106,11 @@ class Summary:
         doubts, threads = [], sorted({record["threads"] for record in self.records})
         if any(record["is_on_cluster"] for record in self.records):
             doubts.append("on a cluster, where other runs may have shared the machine")
+        elif any(record.get("was_kept_waiting") for record in self.records):
+            doubts.append("while other work kept this process waiting")
         if len(threads) > 1:
             doubts.append(f"on {' and '.join(map(str, threads))} threads, by different commands")
-        advice = "To compare times, repeat the runs on one machine, in a new folder."
+        advice = "To compare times, repeat the runs on one idle machine, in a new folder."
         return [f"Times were taken {', and '.join(doubts)}. {advice}"] if doubts else []
 
     def ranked(self, measure: str, bits: int | None = None) -> list[Series]:

@@ -139,6 +139,8 @@ def bench(
             client=client,
         )
     _print(results)
+    for doubt in results.summary.timing_doubts():
+        say(doubt)
     if results.failures:
         say(f"Failed: {'; '.join(results.failures)}.")
     if output is not None:
@@ -205,5 +207,5 @@ def _print(results: "Results") -> None:
             for column, text in enumerate(texts[1:], 1):
                 line.append(text.rjust(widths[column] + 2), "bold green" if (row, column) in table.best else "")
             out.print(line, style="dim" if row < 0 else "", soft_wrap=True)
-    if sentences := summary.verdict() + summary.timing_doubts():
+    if sentences := summary.verdict():
         out.print(Text("\n" + "\n".join(map(printable, sentences))), soft_wrap=True)

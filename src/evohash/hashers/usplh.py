@@ -37,7 +37,7 @@ class USPLH(Hasher):
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
         rows = train.rows
         spread = covariance(rows, self.n_jobs)
-        size = max(1, min(self.region_size, len(rows) // 8))
+        size = rows_in_a_region(self.region_size, len(rows))
         decays = DECAYS if self.decay is None else [self.decay]
         with task("Learning bits", len(decays) * self.n_bits) as advance:
             learn = partial(sequential_directions, rows, spread, self.n_bits, region_size=size, advance=advance)
@@ -52,6 +52,10 @@ class USPLH(Hasher):
 
     def _values(self, rows: np.ndarray) -> np.ndarray:
         return project(rows, self.directions_) - self.thresholds_
+
+
+def rows_in_a_region(region_size: int, n_rows: int) -> int:
+    return max(1, min(region_size, n_rows // 8))
 
 
 def sequential_directions(

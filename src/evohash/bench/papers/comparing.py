@@ -44,8 +44,8 @@ class Outcome:
         return next((one for one in self.summary.series if one.method == method), None)
 
     def scores(self, measure: str, bits: int) -> dict[str, float]:
-        """By method, best first."""
-        return {one.method: float(one.mean(bits, measure)) for one in self.summary.ranked(measure, bits)}
+        """By method, largest first. They are rounded as in the tables, so that no sentence rests on a hidden digit."""
+        return {one.method: round(float(one.mean(bits, measure)), 3) for one in self.summary.ranked(measure, bits)}
 
     def plot(self, name: str, kind: str, subject: Any) -> "Plot":
         """`bench`'s plot of that `kind`, under this data set's name."""
@@ -102,6 +102,7 @@ def data_section(heading: str, source: str, paper_sets: Iterable[PaperSet], outc
             "Runs": (len(setup["seeds"]), theirs.n_runs),
         }
         rows = [[what, *("not given" if one is None else f"{one:,}" for one in both)] for what, both in facts.items()]
+        rows = [row for row in rows if row[1:] != ["0", "0"]]
         rows.append(["Bits", *(", ".join(map(str, own)) for own in (outcome.summary.lengths, theirs.lengths))])
         rows.append(["Metric", setup["metric"], "euclidean"])
         header = ["", f"Here: {outcome.name}", f"The {source}: {theirs.name}"]

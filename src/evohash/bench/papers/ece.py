@@ -91,16 +91,12 @@ def _best(scores: dict[str, float]) -> str:
 def _beside_printed(ours: dict[str, float], printed: dict[str, float]) -> str:
     if not ours:
         return "not run."
-    best, theirs = _best(ours), _best(printed)
-    parts = [f"{best} leads with a MAP of {ours[best]:.3f}, " + ("as" if best == theirs else f"where {theirs} leads")]
-    parts[0] += " in the paper."
-    parts += [
+    return " ".join(
         f"{method} comes {place(method, ours)} of {len(ours)} with {ours[method]:.3f} "
         f"(paper: {place(method, printed)}, {printed[method]:.3f})."
-        for method in dict.fromkeys([*_EVOLVED, best])
-        if method in ours
-    ]
-    return " ".join(parts)
+        for method in ours
+        if method in (_best(ours), *_EVOLVED)
+    )
 
 
 def _figure_6(outcomes: list[Outcome]) -> Section:
@@ -124,12 +120,12 @@ def _figure_7(outcome: Outcome) -> Section:
     if (model := _model(outcome, "ECE")) is None:
         section.sentences.append("ECE has no finished run.")
         return section
-    description, bits, files = Description(model, full=False), range(min(_DRAWN_BITS, model.n_bits)), {}
+    description, bits = Description(model, full=False), range(min(_DRAWN_BITS, model.n_bits))
     with tempfile.TemporaryDirectory() as scratch:
-        for suffix in ("png", "pdf"):
-            description.draw(path := Path(scratch, f"trees.{suffix}"), bits)
-            files[suffix] = path.read_bytes()
-    section.plots.append(Plot(f"figure-7-{outcome.folder}", "The evolved trees", files))
+        for bit in bits:  # side by side, they would be too small to read
+            description.draw(path := Path(scratch, "tree.png"), [bit])
+            name = f"figure-7-bit-{bit}-{outcome.folder}"
+            section.plots.append(Plot(name, description.formulas[bit], {"png": path.read_bytes()}))
     shortest = int(np.argmin([len(formula) for formula in description.formulas[: len(bits)]]))
     section.sentences += [
         f"These are the first {len(bits)} trees of ECE's {model.n_bits}-bit code for {outcome.name}. The shortest, "

@@ -44,7 +44,7 @@ MNIST = PaperSet(
     70_000,
     784,
     "poster-mnist",
-    _POSTER_METHODS | {"RBMs": "rbm", "BSSC": "bssc", "PCAH": "ssh", "S3PLH": "s3plh"},
+    _POSTER_METHODS | {"RBM": "rbm", "BSSC": "bssc", "PCAH": "ssh", "S3PLH": "s3plh"},
     {"PCAH": {"orthogonal": True}},
     n_labels=1000,
 )
