@@ -192,6 +192,53 @@ def test_the_index_follows_every_change(tmp_path):
         assert_ranks_as_fts5(copy, texts, queries)
 
 
+@pytest.mark.parametrize("count", [60, pytest.param(2400, marks=pytest.mark.slow)])
+def test_a_snapshot_keeps_its_words_and_scores(tmp_path, monkeypatch, count):
+    monkeypatch.setattr("evohash.collection.bm25.KEPT_BYTES", -1)  # or it would answer from memory
+    texts, queries = dict(enumerate(sentences(0, count))), [*sentences(1, 6, 8), "flap", "zeppelin"]
+    with Collection.create(tmp_path) as db:
+        db.index_text("body", "title")
+        db.add(ROWS[:count], fields={"body": list(texts.values())})
+        with db.snapshot() as view:
+            then, answers = dict(texts), view.search_text(queries)[1]
+            for step in (
+                lambda: db.update(0, {"title": "zeppelin"}),
+                lambda: change_at_random(db, texts, 0),
+                lambda: change_at_random(db, texts, 1),
+                lambda: (db.add(ROWS[0], fields={"note": "zeppelin"}), db.index_text("note")),
+                db.compact,
+            ):
+                step()
+                assert_ranks_as_fts5(view, then, queries)
+                assert all(map(np.array_equal, view.search_text(queries)[1], answers))
+
+
+def test_a_transaction_sees_its_words_and_takes_them_back(tmp_path):
+    texts, queries = dict(enumerate(sentences(0, 60))), sentences(1, 6, 8)
+    with Collection.create(tmp_path) as db, Collection.open(tmp_path) as reader:
+        with db.transaction():
+            db.add(ROWS[:60], fields={"body": list(texts.values())})
+            db.index_text("body")
+            assert_ranks_as_fts5(db, texts, queries)
+        with db.transaction():
+            before = dict(texts)
+            change_at_random(db, texts, 0)
+            with pytest.raises(KeyError), db.transaction():
+                change_at_random(db, undone := dict(texts), 1)
+                assert_ranks_as_fts5(db, undone, queries)
+                db.add(ROWS[0], fields={"note": queries[0]})
+                db.index_text("note")
+                raise KeyError
+            assert_ranks_as_fts5(db, texts, queries)
+            assert_ranks_as_fts5(reader, before, queries)
+        with pytest.raises(KeyError), db.transaction():
+            db.remove(list(texts))
+            assert found(db, "flap") == []
+            raise KeyError
+        assert_ranks_as_fts5(reader, texts, queries)
+        db.verify()
+
+
 @pytest.mark.slow
 def test_it_outlasts_refit_and_compress(tmp_path, hasher):
     texts, queries = dict(enumerate(sentences(0, 1200))), sentences(1, 8, 8)

@@ -114,7 +114,11 @@ def search(
             raise ValueError("--distance lists every row within it, so it does not go with -k.")
         others = {"radius": radius, "rank": rank and rank != "exact", "shortlist": shortlist, "scheduler": scheduler}
         options.refuse(others, "does not go with --distance, which lists every row within it.")
-    with evohash.Collection.open(collection, n_jobs=jobs) as db, dask_client(scheduler) as client:
+    with (
+        evohash.Collection.open(collection, n_jobs=jobs) as opened,
+        opened.snapshot() as db,
+        dask_client(scheduler) as client,
+    ):
         for flag, value in {"--radius": radius, "--shortlist": shortlist, f"--rank {rank}": rank}.items():
             if value not in (None, "exact"):
                 need_model(db, collection, flag)

@@ -12,9 +12,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from evohash.collection.storage.catalog import Catalog
+from evohash.collection.storage.pinned import Pinned
 from evohash.collection.storage.snapshot import Snapshot
-from evohash.collection.storage.store import Store
-from evohash.collection.storage.text_index import LENGTH_BITS, MAX_LENGTH, WordReader, broken, reading_words
+from evohash.collection.storage.text_index import LENGTH_BITS, MAX_LENGTH, broken, needing_fts5
+from evohash.collection.storage.word_reader import WordReader
 from evohash.collection.storage.words import Term
 from evohash.search.hits import Hits
 from evohash.search.segments import Selection
@@ -39,14 +40,14 @@ class _Known(dict[Term, Matches | None]):
 _KNOWN: WeakKeyDictionary[Snapshot, _Known] = WeakKeyDictionary()
 
 
-def best_by_words(store: Store, state: Snapshot, rows: Selection, terms: Sequence[Term], k: int) -> Hits:
+def best_by_words(store: Pinned, rows: Selection, terms: Sequence[Term], k: int) -> Hits:
     """Scores and positions, ties by position. Widespread words rank only the rows that have none of the others."""
-    scores = np.zeros(state.n_positions)
-    widespread = _add_scores(store, state, terms, scores, is_thorough=False)
+    scores = np.zeros(rows.n_rows)
+    widespread = _add_scores(store, terms, scores, is_thorough=False)
     found = _found(scores, rows)
     if widespread and len(found) < k:
-        slight = np.zeros(state.n_positions)
-        _add_scores(store, state, widespread, slight, is_thorough=True)
+        slight = np.zeros(rows.n_rows)
+        _add_scores(store, widespread, slight, is_thorough=True)
         found = _found(scores := np.where(scores > 0, scores, slight), rows)
     if len(found) > k:
         found = found[scores[found] >= np.partition(scores[found], -k)[-k]]
@@ -62,19 +63,19 @@ def _found(scores: np.ndarray, rows: Selection) -> np.ndarray:
     return np.flatnonzero(is_found)
 
 
-def _add_scores(
-    store: Store, state: Snapshot, terms: Sequence[Term], scores: np.ndarray, *, is_thorough: bool
-) -> list[Term]:
+def _add_scores(store: Pinned, terms: Sequence[Term], scores: np.ndarray, *, is_thorough: bool) -> list[Term]:
     """Returns the widespread terms that it left out. The order of the sum is the query's, whatever was known."""
+    state = store.snapshot()
     least = max(WIDESPREAD_FROM_ROWS, math.ceil(state.manifest.fields.n_texts / 2))
     if (known := _KNOWN.get(state)) is None or known.size > KEPT_BYTES:
         known = _KNOWN[state] = _Known()
     unread = [term for term in terms if term not in known or (is_thorough and known[term] is None)]
 
     def read(_: Snapshot, catalog: Catalog) -> None:
-        with reading_words(catalog, [term.word for term in unread if term.word]) as reader:
+        with needing_fts5(catalog):
+            reader = WordReader(catalog, state, [term.word for term in unread if term.word])
             for term in unread:
-                if not is_thorough and not term.sequence and reader.is_in_rows(term.word, least):
+                if not is_thorough and not term.sequence and reader.is_surely_in(term.word, least):
                     known.setdefault(term, None)
                 else:
                     known[term] = matches = _matches(state, catalog, reader, term)
@@ -93,7 +94,7 @@ def _add_scores(
 
 
 def _matches(state: Snapshot, catalog: Catalog, reader: WordReader, term: Term) -> Matches:
-    keys, counts = np.unique(reader.with_word(term.word) if term.word else np.empty(0, np.int64), return_counts=True)
+    keys, counts = _counted(reader.with_word(term.word) if term.word else np.empty(0, np.int64))
     scores = _bm25(state, keys, counts, len(keys))
     if term.sequence:
         others = np.setdiff1d(reader.with_sequence(term.sequence), keys, assume_unique=True)
@@ -103,6 +104,14 @@ def _matches(state: Snapshot, catalog: Catalog, reader: WordReader, term: Term) 
     if len(positions) and not 0 <= positions.min() <= positions.max() < state.n_positions:
         raise broken(catalog)
     return Matches(positions, scores)
+
+
+def _counted(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Equal keys follow each other, so this needs no sort."""
+    is_border = np.ones(len(keys) + 1, bool)
+    np.not_equal(keys[1:], keys[:-1], out=is_border[1:-1])
+    borders = is_border.nonzero()[0]
+    return keys[borders[:-1]], borders[1:] - borders[:-1]
 
 
 def _bm25(state: Snapshot, keys: np.ndarray, counts: np.ndarray | int, n_rows: int) -> np.ndarray:

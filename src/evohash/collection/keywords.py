@@ -10,8 +10,7 @@ from evohash.collection.bm25 import best_by_words
 from evohash.collection.filters import field_number
 from evohash.collection.searching import search
 from evohash.collection.selecting import select
-from evohash.collection.storage.catalog import Catalog
-from evohash.collection.storage.manifest import Manifest
+from evohash.collection.storage.pinned import Pinned
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.store import Store, change
 from evohash.collection.storage.text_index import rebuild_words
@@ -31,28 +30,30 @@ def index_text(store: Store, given: Sequence[Any]) -> None:
     if not names:
         raise ValueError("Name the fields whose text is to be indexed.")
 
-    def put(state: Snapshot, catalog: Catalog) -> Manifest | None:
-        entry = state.manifest.fields
-        if not (new := [name for name in dict.fromkeys(names) if name not in entry.indexed]):
-            return None
-        for name in new if len(state) else ():  # an empty collection has yet to see its fields
-            if "text" not in (kinds := entry.kinds[field_number(entry, name, "index_text")][1]):
+    if set(names) <= set(store.snapshot().manifest.fields.indexed):  # as at each start of a service: wait for no turn
+        return
+    with store.turn():
+        old = (state := store.snapshot()).manifest.fields
+        for name in (name for name in names if len(state) and name not in old.indexed):  # or its fields are yet to come
+            if "text" not in (kinds := old.kinds[field_number(old, name, "index_text")][1]):
                 holds = f"which holds no text ({described(kinds)}). A filter finds its values."
                 raise ArgumentError("", "index_text", f" names the field {name!r}, {holds}")
-        entry = rebuild_words(catalog, state, replace(entry, indexed=(*entry.indexed, *new)))
-        return replace(state.manifest, fields=entry)
-
-    store.commit(put)
+        if (new := replace(old, indexed=tuple(dict.fromkeys([*old.indexed, *names])))) != old:
+            store.commit(
+                lambda _, catalog: replace(state.manifest, fields=rebuild_words(catalog, state, new)),
+                ends_past=bool(old.indexed),
+            )
 
 
 def search_text(store: Store, text: Any, k: int, vectors: Any, recall: Any, where: Any, among: Any) -> tuple[Any, Any]:
     queries, k = list(map(_terms, _texts(text))), check_integer("k", k, 1)
     if vectors is None and recall is not None:
         raise ArgumentError("", "recall", " is for a search with vectors. One by words alone misses no row.")
-    state, rows = select(store, where, among)
-    _check_indexed(state)
     depth = k if vectors is None else max(k, FUSED_ROWS)
-    hits = [best_by_words(store, state, rows, terms, depth) for terms in queries]
+    with Pinned(store) as pinned:
+        state, rows = select(pinned, where, among)
+        _check_indexed(state)
+        hits = [best_by_words(pinned, rows, terms, depth) for terms in queries]
     hits = [(scores, state.ids_at(positions)) for scores, positions in hits]
     if vectors is not None:
         try:

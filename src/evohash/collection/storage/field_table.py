@@ -173,6 +173,13 @@ def changed_since(catalog: Catalog, number: int) -> dict[int, Value]:
     return {key - start: None if value == _ABSENT else _given(value) for key, value in first.items()}
 
 
+def keys_changed_since(catalog: Catalog) -> np.ndarray:
+    """Of the values of any field that were set, updated or removed since `as_of`, but not added with their row."""
+    assert catalog.as_of is not None
+    rows = catalog.sql.execute("SELECT key FROM past WHERE number > ? AND NOT is_id", (catalog.as_of.n_records,))
+    return np.fromiter((key for (key,) in rows), np.int64)
+
+
 def check_fields(catalog: Catalog, entry: FieldsEntry) -> None:
     if entry.kinds and _checksum(catalog.sql.execute("SELECT key, value FROM fields")) != entry.checksum:
         raise catalog.damage("has fields that do not match their checksum")

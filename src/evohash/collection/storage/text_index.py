@@ -5,7 +5,7 @@ Every function is called inside the catalog's transaction.
 """
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
 from typing import Any
@@ -27,16 +27,16 @@ LENGTH_BITS = 16
 MAX_LENGTH = 2**LENGTH_BITS - 1  # a longer text counts as this long
 _ROWS_AT_ONCE, _ROWS_WORTH_A_PROGRESS_BAR = 128, 20_000
 
-_SCHEMA = (
+SCHEMA = (
     "CREATE VIRTUAL TABLE words USING fts5"
     f"""(text, content='', columnsize=0, tokenize="porter ascii tokenchars '{SIGNS_IN_WORDS}'")""",
     "CREATE VIRTUAL TABLE word_places USING fts5vocab(words, instance)",
     "CREATE VIRTUAL TABLE word_list USING fts5vocab(words, row)",
 )
-_INSERT = "INSERT INTO words (rowid, text) VALUES (?, ?)"
+INSERT = "INSERT INTO words (rowid, text) VALUES (?, ?)"
 _DELETE = "INSERT INTO words (words, rowid, text) VALUES ('delete', ?, ?)"
 # Stems travel as bytes, since the stemmer may cut a character in two.
-_OF_STEM = "FROM word_places WHERE term = CAST(? AS TEXT)"
+OF_STEM = "FROM word_places WHERE term = CAST(? AS TEXT)"
 
 
 @contextmanager
@@ -73,15 +73,15 @@ def put_fields_and_words(
     if is_update and entry.indexed:
         fields = list(fields)
         touched = np.sort(serials) if any(each.name in entry.indexed for each in fields) else serials[:0]
-        entry = _enter(catalog, entry, touched, -1)
-    return _enter(catalog, put_fields(catalog, entry, fields, serials, is_update=is_update), touched, 1)
+        entry = enter_rows(catalog, entry, touched, -1)
+    return enter_rows(catalog, put_fields(catalog, entry, fields, serials, is_update=is_update), touched, 1)
 
 
 def drop_fields_and_words(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray) -> FieldsEntry:
-    return drop_fields(catalog, _enter(catalog, entry, serials, -1), serials)
+    return drop_fields(catalog, enter_rows(catalog, entry, serials, -1), serials)
 
 
-def _enter(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray, sign: int, into: Any = None) -> FieldsEntry:
+def enter_rows(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray, sign: int, into: Any = None) -> FieldsEntry:
     """Add the words that these rows now have, or with the sign -1 take them out. FTS5 is quick if serials ascend."""
     if not (names := [name for name in entry.indexed if name in entry.numbers]) or not len(serials):
         return entry
@@ -95,7 +95,7 @@ def _enter(catalog: Catalog, entry: FieldsEntry, serials: np.ndarray, sign: int,
                     length = min(len(words), MAX_LENGTH)
                     rows.append((serial << LENGTH_BITS | length, " ".join(words)))
                     n_texts, n_words = n_texts + sign, n_words + sign * length
-            (into or catalog.sql).executemany(_INSERT if sign > 0 else _DELETE, rows)
+            (into or catalog.sql).executemany(INSERT if sign > 0 else _DELETE, rows)
             advance(len(records))
     return replace(entry, n_texts=entry.n_texts + n_texts, n_words=entry.n_words + n_words)
 
@@ -108,9 +108,9 @@ def _text(value: Value) -> str:
 
 
 def _build(catalog: Catalog, state: Snapshot, entry: FieldsEntry, into: Any) -> FieldsEntry:
-    for statement in _SCHEMA:
+    for statement in SCHEMA:
         into.execute(statement)
-    return _enter(catalog, replace(entry, n_texts=0, n_words=0), state.serials.at(state.live.positions), 1, into)
+    return enter_rows(catalog, replace(entry, n_texts=0, n_words=0), state.serials.at(state.live.positions), 1, into)
 
 
 def rebuild_words(catalog: Catalog, state: Snapshot, entry: FieldsEntry) -> FieldsEntry:
@@ -129,7 +129,7 @@ def are_words_sound(catalog: Catalog, state: Snapshot) -> bool:
         return True
     listing, places = (
         "SELECT CAST(term AS BLOB) FROM word_list",
-        f"SELECT group_concat(doc || ' ' || offset) {_OF_STEM}",
+        f"SELECT group_concat(doc || ' ' || offset) {OF_STEM}",
     )
     with needing_fts5(catalog), closing(sqlite3.connect("", isolation_level=None)) as new:
         new.execute("BEGIN")
@@ -144,38 +144,3 @@ def are_words_sound(catalog: Catalog, state: Snapshot) -> bool:
             if _is_lack(error):
                 raise
             return False
-
-
-class WordReader:
-    """Looks up the keys of the rows that had a word at one commit."""
-
-    def __init__(self, catalog: Catalog, words: Sequence[str], scratch: sqlite3.Connection) -> None:
-        """FTS5 lends its stemmer only to a table, so the `words` that will be asked for go into one in `scratch`."""
-        for statement in _SCHEMA[:2]:
-            scratch.execute(statement)
-        scratch.execute(_INSERT, (0, " ".join(words)))
-        stems = scratch.execute("SELECT CAST(term AS BLOB) FROM word_places ORDER BY offset")
-        self._sql, self._stems = catalog.sql, dict(zip(words, stems, strict=True))
-
-    def is_in_rows(self, word: str, count: int) -> bool:
-        """Whether at least so many have it. Counting takes a fraction of the time of listing them."""
-        query = "SELECT 1 FROM words WHERE words MATCH ? LIMIT 1 OFFSET ?"
-        return bool(self._sql.execute(query, (f'"{word}"', count - 1)).fetchall())
-
-    def with_word(self, word: str) -> np.ndarray:
-        """Each key as often as its row has the word."""
-        return self._keys(f"SELECT group_concat(doc) {_OF_STEM}", self._stems[word])
-
-    def with_sequence(self, words: Sequence[str]) -> np.ndarray:
-        """No word holds a quote, so none is read as FTS5's syntax."""
-        return self._keys("SELECT group_concat(rowid) FROM words WHERE words MATCH ?", (f'"{" ".join(words)}"',))
-
-    def _keys(self, query: str, arguments: tuple[Any, ...]) -> np.ndarray:
-        """They come as one text, which is several times as quick as a tuple for each."""
-        return np.fromstring(self._sql.execute(query, arguments).fetchall()[0][0] or "", np.int64, sep=",")
-
-
-@contextmanager
-def reading_words(catalog: Catalog, words: Sequence[str]) -> Iterator[WordReader]:
-    with needing_fts5(catalog), closing(sqlite3.connect(":memory:")) as scratch:
-        yield WordReader(catalog, words, scratch)
