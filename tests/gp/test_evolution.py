@@ -27,10 +27,10 @@ def weights_for(bit):
 HARD = weights_for(ROWS[:, 0] * ROWS[:, 1] + np.sin(3 * ROWS[:, 2]) + ROWS[:, 3] > 0)
 
 
-def run(weights=HARD, threads=1, seeds=None, random_state=1, **changes):
+def run(weights=HARD, threads=1, random_state=1, **changes):
     with ThreadTeam(threads) as team:
         fitness, rng = ListedPairs(FIRST, SECOND, weights), np.random.default_rng(random_state)
-        tree, error = evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, team, seeds)
+        tree, error = evolve(to_blocks(ROWS), fitness, replace(SMALL, **changes), rng, team)
     return SimpleNamespace(tree=tree, error=error)
 
 
@@ -82,8 +82,9 @@ def test_the_best_error_is_true_and_never_rises(changes):
 def test_evolution_stops_early_and_equal_errors_go_to_the_smaller_tree(monkeypatch):
     padded = Forest(np.array([FEATURE, FEATURE, ADD], np.uint8), np.array([2, 2, 0], np.float32))
     monkeypatch.delattr(evolution, "breed")
-    outcome = run(weights_for(ROWS[:, 2] > 0), seeds=Forest.join([padded, Forest.of_features([2])]))
-    assert (outcome.error, len(outcome.tree.opcodes)) == (0, 1)
+    seeds, rng = Forest.join([padded, Forest.of_features([2])]), np.random.default_rng(0)
+    table, roots, _ = evolution.evolve_population(lambda _, roots: np.zeros(len(roots)), 4, SMALL, rng, seeds)
+    assert table.forest(roots[:1]).operands.tolist() == [2]
 
 
 def test_threads_and_a_full_node_table_change_nothing(monkeypatch):

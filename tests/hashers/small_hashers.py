@@ -11,7 +11,7 @@ EVOLUTION = {"population_size": 20, "n_generations": 2}
 LEARNERS = {
     "ece": EVOLUTION | {"n_rows": 200},
     "rbpl-ece": EVOLUTION | {"n_pairs": 500},
-    "rank-ece": EVOLUTION | {"n_pairs": 500, "n_passes": 1},
+    "rank-ece": EVOLUTION | {"n_pairs": 500, "n_passes": 1, "n_steps": 4},
     "rank-hash": {"n_steps": 4, "n_terms": 16},
 }
 

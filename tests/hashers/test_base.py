@@ -185,7 +185,7 @@ def interrupted_after(count):
 
 @pytest.mark.parametrize(
     "method, params, stop_at",
-    [("ece", {}, 3), ("rbpl-ece", {}, 4), ("rank-ece", {"n_passes": 2}, 8), ("rank-hash", {"n_steps": 70}, 55)],
+    [("ece", {}, 3), ("rbpl-ece", {}, 4), ("rank-ece", {"n_passes": 3}, 2), ("rank-hash", {"n_steps": 70}, 55)],
 )
 def test_an_interrupted_fit_resumes_to_the_same_model(method, params, stop_at, digits, tmp_path):
     hasher = small_hasher(method, n_bits=6, **params)

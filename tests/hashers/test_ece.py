@@ -54,7 +54,9 @@ def test_sets_share_bits_that_they_do_not_divide(digits):
 
 @pytest.mark.parametrize("method", ["ece", "rbpl-ece", "rank-ece"])
 def test_labels_and_pairs_replace_clusters(method):
-    small = SMALL | ({"n_pairs": 4000, "leaves": "features"} if method == "rank-ece" else {})
+    small = SMALL | (
+        {"n_pairs": 4000, "leaves": "features", "n_passes": 2, "n_steps": 30} if method == "rank-ece" else {}
+    )
     hashers = [evohash.make_hasher(method, n_bits=4, **small | {"random_state": seed}) for seed in range(3)]
     plain, labelled, paired = (
         np.mean([hasher.fit(ROWS, **known).score(ROWS, LABELS) for hasher in hashers])
@@ -89,7 +91,11 @@ def test_a_models_size_does_not_depend_on_the_budget(tmp_path):
 
 @pytest.mark.parametrize(
     "method, params",
-    [("ece", {}), ("rbpl-ece", {"metric": "cosine", "max_nodes": 300}), ("rank-ece", {"n_pairs": 4000})],
+    [
+        ("ece", {}),
+        ("rbpl-ece", {"metric": "cosine", "max_nodes": 300}),
+        ("rank-ece", {"n_passes": 1, "n_pairs": 4000, "n_steps": 9}),
+    ],
 )
 def test_the_exported_function_gives_the_models_bits(method, params):
     hasher = evohash.make_hasher(method, n_bits=11, **SMALL | params).fit(ROWS)

@@ -13,21 +13,16 @@ from hashers.small_hashers import ranking, small_hasher
 
 import evohash
 from evohash.cli.app import run
-from evohash.gp.evolution import Settings
-from evohash.gp.expressions import Forest
-from evohash.hashers.rank_ece import RankBooster
 from evohash.hashers.traits import prepare_queries
-from evohash.learning.neighborhoods import NearestShare
 from evohash.metrics.neighbors import exact_neighbors
 from evohash.metrics.precision import mean_average_precision
 from evohash.runtime.progress import reporting_to
-from evohash.runtime.threads import ThreadTeam
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*no better than chance")
 
 LEARNERS = {
     "rank-hash": {"n_steps": 150, "n_terms": 32, "batch_size": 128},
-    "rank-ece": {"population_size": 60, "n_generations": 6, "n_pairs": 8000, "n_passes": 2},
+    "rank-ece": {"population_size": 60, "n_generations": 2, "n_pairs": 8000, "n_passes": 2, "n_steps": 60},
 }
 _rng = np.random.default_rng(0)
 # The queries vary most where the rows vary least.
@@ -66,18 +61,6 @@ def test_two_networks_rank_rows_of_many_lengths_better_than_one():
     assert two > 1.1 * one
 
 
-@pytest.mark.parametrize("spoiled, kept", [(0, 3), (3, 0)], ids=["row's", "query's"])
-def test_evolution_brings_one_sides_tree_back_to_the_others(spoiled, kept):
-    rows = ROWS[:, :3].copy()
-    booster = RankBooster(rows, len(rows), [NearestShare(rows, 0, 0.02, 1)], 3, 8000, seed=0)
-    for number in range(6):
-        booster.put(number, Forest.of_features([1 if number == spoiled else number % 3]))
-    with ThreadTeam(1) as team:
-        booster.improve(spoiled, 0, Settings(population_size=60, n_generations=5), team)
-    assert (booster.signs[0, :, 0] == booster.signs[1, :, 0]).mean() > 0.9
-    assert booster.trees[kept].operands.tolist() == [0]
-
-
 @pytest.mark.parametrize("method", LEARNERS)
 def test_they_are_saved_pickled_and_used_by_a_collection(method, digits, tmp_path):
     hasher, rows = two_sided(method), digits[0][:300]
@@ -109,7 +92,7 @@ def test_one_model_whatever_the_threads_and_after_an_interruption(method, tmp_pa
     settings = {"n_bits": 4, "separate_queries": True}
     settings |= {"n_passes": 2} if method == "rank-ece" else {"n_steps": 60, "batch_size": 32}
     whole = small_hasher(method, n_jobs=1, **settings).fit(ROWS[:400], queries=SAMPLE)
-    left = [55 if method == "rank-hash" else 7]
+    left = [55 if method == "rank-hash" else 2]
 
     @contextmanager
     def interrupting(description, total):

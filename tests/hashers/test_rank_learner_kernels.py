@@ -1,16 +1,11 @@
-"""The kernels of rank-hash and rank-ece, each beside a plain NumPy twin."""
+"""The kernels of rank-hash, each beside a plain NumPy twin."""
 
 import numpy as np
 import pytest
 from learning.loss_twin import batch_with_queries, normal, plain_loss, slope_along, some_batch
 
-from evohash.gp.evaluator import Program, to_blocks
-from evohash.gp.expressions import Forest
-from evohash.gp.fitness import WantedSigns
 from evohash.hashers import rank_hash as tuning
-from evohash.hashers.rank_ece import _sample_pairs
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network, Objective, _back_through_bits, add_gradient
-from evohash.runtime.threads import ThreadTeam
 
 
 @pytest.mark.parametrize("has_query_bits", [False, True])
@@ -75,20 +70,3 @@ def test_adam():
         means, squares = 0.9 * means + 0.1 * gradients.sum(0), 0.99 * squares + 0.01 * gradients.sum(0) ** 2
         weights -= 0.1 * means / (1 - 0.9**step) / np.sqrt(squares / (1 - 0.99**step))
     np.testing.assert_allclose(state[0], weights, atol=1e-3)
-
-
-@pytest.mark.parametrize("shape, is_symmetric", [((12, 12), True), ((7, 12), False)])
-def test_pairs_are_sampled_in_proportion_to_the_gradient(shape, is_symmetric):
-    gradient = normal(*shape) ** 3
-    pairs, counts = _sample_pairs(gradient, 500, 0.3, is_symmetric), np.zeros(shape)
-    counts[pairs[:, 0], pairs[:, 1]] = pairs[:, 2]
-    used = np.tril(gradient, -1) if is_symmetric else gradient
-    assert np.abs(counts + 500 * used / np.abs(used).sum()).max() < 1
-
-
-def test_wanted_signs_give_the_weighted_share_of_wrong_bits():
-    rows, weights = normal(77, 3), np.float64(normal(77))
-    with ThreadTeam(1) as team:
-        errors = WantedSigns(weights)(Program.of(Forest.of_features(range(3))).signs(to_blocks(rows)), 3, team)
-    expected = np.abs(weights) @ ((rows > 0) != (weights > 0)[:, None]) / np.abs(weights).sum()
-    np.testing.assert_allclose(errors, expected, atol=1e-6)

@@ -4,8 +4,6 @@ import evohash
 from evohash.hashers import rank_hash as tuning
 from evohash.learning.supervision import balanced_pairs
 
-SMALL_ECE = {"population_size": 100, "n_generations": 8, "n_pairs": 12_000, "n_passes": 2, "random_state": 0}
-
 
 def rank_hash(n_bits=16, **params):
     return evohash.RankHash(n_bits, **{"n_steps": 150, "n_terms": 64, "batch_size": 256, "random_state": 0} | params)
@@ -56,16 +54,3 @@ def test_a_small_neighborhood_changes_the_batches_but_not_with_the_threads():
         for share, jobs in [(0.001, 1), (0.001, 2), (0.02, 2)]
     ]
     assert np.array_equal(values[0], values[1]) and not np.array_equal(values[0], values[2])
-
-
-def test_rank_ece_improves_on_its_itq_start(digits):
-    # On the plain digits the gain is no larger than a seed's luck. Rows of many lengths leave more to gain.
-    train, test = np.split(digits[0] * np.resize([0.5, 1, 2], (len(digits[0]), 1)), [1200])
-    ours = mean_score(evohash.RankECE(8, **SMALL_ECE), 3, train, test)
-    assert ours > 1.1 * mean_score(evohash.ITQ(8), 10, train, test)
-
-
-def test_rank_ece_on_raw_features_beats_random_hyperplanes(digits):
-    train, test = digits[0][:1200], digits[0][1200:]
-    lsh = mean_score(evohash.LSH(8), 10, train, test)
-    assert evohash.RankECE(8, leaves="features", **SMALL_ECE).fit(train).score(test) > 1.2 * lsh

@@ -154,12 +154,10 @@ def encoder_of(hasher: Hasher) -> Encoder:
 def _values(hasher: Hasher, scaled: Scaled, *, are_queries: bool = False) -> Step:
     step: Step = scaled
     if isinstance(hasher, EvolvedHasher):
-        trees, query_trees, axes = trees_and_axes(hasher)
+        trees, axes = trees_and_axes(hasher, are_queries=are_queries)
         if axes is not None:
             step = Projected("axes", (step,), axes)
-        if are_queries and query_trees:
-            return Trees("query_trees", (step,), Forest.join(query_trees))
-        return Trees("trees", (step,), Forest.join(trees))
+        return Trees("query_trees" if are_queries and hasattr(hasher, "query_opcodes_") else "trees", (step,), trees)
     if method_of(hasher) == "rank-hash":
         own = "query_" if are_queries and hasattr(hasher, "query_output_") else ""
         step = _network_layer(hasher, scaled, f"{own}output", getattr(hasher, f"{own}output_"))

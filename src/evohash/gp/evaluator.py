@@ -74,12 +74,15 @@ class Program:
         """Packed bits, 1 where a tree's value is above 0."""
         return np.ascontiguousarray(packed(self.signs(to_blocks(rows)), len(rows), self.n_trees))
 
-    def values(self, rows: np.ndarray) -> np.ndarray:
-        """(rows, trees) values. An overflow gives the largest float32 of its sign, and NaN gives 0."""
-        blocks = to_blocks(rows)
+    def values_by_tree(self, blocks: np.ndarray) -> np.ndarray:
+        """(trees, rows) values as they are computed, the blocks' padding included."""
         values = np.empty((self.n_trees, len(blocks) * BLOCK), np.float32)
         self.signs(blocks, values=values)
-        return np.nan_to_num(values[:, : len(rows)].T.copy(), copy=False)
+        return values
+
+    def values(self, rows: np.ndarray) -> np.ndarray:
+        """(rows, trees) values. An overflow gives the largest float32 of its sign, and NaN gives 0."""
+        return np.nan_to_num(self.values_by_tree(to_blocks(rows))[:, : len(rows)].T.copy(), copy=False)
 
 
 @kernel

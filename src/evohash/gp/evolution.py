@@ -1,5 +1,6 @@
 """One run of genetic programming, as in Liu & Shao (IEEE TNNLS 2016)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,8 @@ TRIES = 8  # to find a child within the size limit, before the parent is copied
 
 # The table holds this many generations of all-new trees. Most runs never fill it; the others start a new one.
 TABLE_GENERATIONS = 6
+
+Errors = Callable[[NodeTable, np.ndarray], np.ndarray]  # of the trees with these roots
 
 
 @callee
@@ -196,8 +199,8 @@ class Settings:
 class _Population:
     """The surviving trees, best first, and the error of every tree that was ever scored."""
 
-    def __init__(self, blocks: np.ndarray, fitness: Fitness, settings: Settings, team: ThreadTeam, spare: int) -> None:
-        self.blocks, self.fitness, self.settings, self.team = blocks, fitness, settings, team
+    def __init__(self, errors_of: Errors, settings: Settings, spare: int) -> None:
+        self.errors_of, self.settings = errors_of, settings
         self.generation_nodes = settings.population_size * settings.max_nodes
         self._start_table(TABLE_GENERATIONS * self.generation_nodes + spare)
         self.ranked = np.empty(0, np.int64)
@@ -216,8 +219,7 @@ class _Population:
     def admit(self, children: np.ndarray) -> None:
         unscored = _claim_unscored(children, self.errors)
         if len(unscored):
-            words = Program.of_roots(self.table, unscored).signs(self.blocks, self.team)
-            self.errors[unscored] = self.fitness(words, len(unscored), self.team)
+            self.errors[unscored] = self.errors_of(self.table, unscored)
         settings = self.settings
         rivals = np.concatenate([self.ranked[:1] if settings.survival == "keepbest" else self.ranked, children])
         errors = self.errors[rivals]
@@ -240,19 +242,14 @@ def _claim_unscored(roots: np.ndarray, errors: np.ndarray) -> np.ndarray:
     return unscored[:count]
 
 
-def evolve(
-    blocks: np.ndarray,
-    fitness: Fitness,
-    settings: Settings,
-    rng: np.random.Generator,
-    team: ThreadTeam,
-    seeds: Forest | None = None,
-) -> tuple[Forest, float]:
-    """The tree of lowest error on the rows in `blocks`, and that error. `seeds` join the first generation."""
-    size, max_nodes, n_features = settings.population_size, settings.max_nodes, blocks.shape[1]
+def evolve_population(
+    errors_of: Errors, n_features: int, settings: Settings, rng: np.random.Generator, seeds: Forest | None = None
+) -> tuple[NodeTable, np.ndarray, np.ndarray]:
+    """The last generation, best first: its table, roots and errors. `seeds` join the first generation."""
+    size, max_nodes = settings.population_size, settings.max_nodes
     shares = np.array([settings.crossover_rate, settings.mutation_rate, settings.tuning_rate, settings.elitism_rate])
     rates = tuple((shares / shares.sum())[:3].tolist())
-    population = _Population(blocks, fitness, settings, team, len(seeds.opcodes) if seeds else 0)
+    population = _Population(errors_of, settings, len(seeds.opcodes) if seeds else 0)
     table = population.table
     first = ramped_half_and_half(table.nodes, table.lookup, size, settings.max_start_depth, max_nodes, n_features, rng)
     population.admit(np.concatenate([table.add(seeds), first]) if seeds else first)
@@ -266,4 +263,16 @@ def evolve(
             table.nodes, table.lookup, ranked, size, rates, settings.tournament_size, max_nodes, n_features, rng
         )
         population.admit(children)
-    return population.table.forest(population.ranked[:1]), float(population.errors[population.ranked[0]])
+    return population.table, population.ranked, population.errors[population.ranked]
+
+
+def evolve(
+    blocks: np.ndarray, fitness: Fitness, settings: Settings, rng: np.random.Generator, team: ThreadTeam
+) -> tuple[Forest, float]:
+    """The tree whose signs have the lowest error on the rows in `blocks`, and that error."""
+
+    def errors_of(table: NodeTable, roots: np.ndarray) -> np.ndarray:
+        return fitness(Program.of_roots(table, roots).signs(blocks, team), len(roots), team)
+
+    table, roots, errors = evolve_population(errors_of, blocks.shape[1], settings, rng)
+    return table.forest(roots[:1]), float(errors[0])

@@ -36,16 +36,6 @@ class ListedPairs:
         return (self.negative + split[:n_trees]) / self.total
 
 
-class WantedSigns(ListedPairs):
-    """A row with a positive weight wants the bit 1. It is scored as a pair with a further row whose bit is 0."""
-
-    def __init__(self, weights: np.ndarray) -> None:
-        super().__init__(np.arange(len(weights)), np.full(len(weights), len(weights)), -weights)
-
-    def __call__(self, words: np.ndarray, n_trees: int, team: ThreadTeam) -> np.ndarray:
-        return super().__call__(np.pad(words[:, : self.n_rows - 1], ((0, 0), (0, 1))), n_trees, team)
-
-
 @kernel
 def _split_weights(words: np.ndarray, pairs: np.ndarray, next_group: np.ndarray, split: np.ndarray) -> None:
     """Add to each tree's `split` the signed weight of the pairs whose rows get different signs.

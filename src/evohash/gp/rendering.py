@@ -20,6 +20,7 @@ MAX_TREES = 64
 _NAMES = {ADD: "plus", SUBTRACT: "minus", MULTIPLY: "times", QUOTIENT: "AQ", IF: "IF"}
 _COLOURS = {FEATURE: "#d6e8f7", CONSTANT: "#fbeccb"}
 _LETTER_INCHES, _LEVEL_INCHES, _LARGEST_PIXELS = 0.075, 0.36, 8000
+_LONG_SUM, _LINE_LETTERS = 8, 90
 
 
 def formulas(
@@ -47,25 +48,47 @@ def formulas(
     return [text for text, _ in forest.fold(combine)]
 
 
+def _addends(tree: Forest) -> list[tuple[str, Forest]]:
+    """The terms of a long sum, each with the sign before it. Any other tree stays whole."""
+    rest, terms = tree, list[tuple[str, Forest]]()
+    while (opcode := rest.opcodes[-1]) in (ADD, SUBTRACT):
+        rest, term = Forest(rest.opcodes[:-1], rest.operands[:-1]).trees()
+        terms.insert(0, ("+" if opcode == ADD else "\N{MINUS SIGN}", term))
+    return [("", rest), *terms] if len(terms) >= _LONG_SUM else [("", tree)]
+
+
 class _Layout:
-    """Leaves stand side by side, and each operator above the middle of its children. Widths are in letters."""
+    """Leaves stand side by side, and each operator above the middle of its children. Widths are in letters.
+
+    The terms of a long sum are trees of their own, which fill lines as words do.
+    """
 
     def __init__(self, tree: Forest, feature: Callable[[int], str]) -> None:
-        self.feature, self.width = feature, 0.0
+        self.feature, self.width, self.end = feature, 0.0, 0.0
         self.nodes: list[tuple[str, int, float, list[int]]] = []
-        tree.fold(self._place)
-        self.depths = [0] * len(self.nodes)
-        for node in reversed(range(len(self.nodes))):
-            for child in self.nodes[node][3]:
-                self.depths[child] = self.depths[node] + 1
+        self.depths: list[int] = []
+        self.signs: list[tuple[float, int, str]] = []
+        top = 0
+        for sign, term in _addends(tree):
+            if self.end > _LINE_LETTERS:
+                self.end, top = 0.0, max(self.depths) + 1
+            if sign:
+                self.signs.append((self.end + 1, top, sign))
+                self.end += 2
+            term.fold(self._place)
+            first, self.width = len(self.depths), max(self.width, self.end)
+            self.depths += [top] * len(term.opcodes)
+            for node in reversed(range(first, len(self.nodes))):
+                for child in self.nodes[node][3]:
+                    self.depths[child] = self.depths[node] + 1
 
     def _place(self, opcode: int, operand: np.float32, children: list[int]) -> int:
         if children:
             label, x = _NAMES[opcode], (self.nodes[children[0]][2] + self.nodes[children[-1]][2]) / 2
         else:
-            label = self.feature(int(operand))[:24] if opcode == FEATURE else f"{operand:.2f}"
+            label = self.feature(int(operand))[:24] if opcode == FEATURE else f"{operand:.3g}"
             room = max(len(label), 4) + 1.5
-            x, self.width = self.width + room / 2, self.width + room
+            x, self.end = self.end + room / 2, self.end + room
         self.nodes.append((label, opcode, x, children))
         return len(self.nodes) - 1
 
@@ -75,6 +98,8 @@ class _Layout:
                 axes.plot([x, self.nodes[child][2]], [depth, depth + 1], color="#777777", linewidth=0.8)
             box = {"boxstyle": "round,pad=0.2", "facecolor": _COLOURS.get(opcode, "white"), "linewidth": 0.5}
             axes.text(x, depth, label, ha="center", va="center", fontsize=8, bbox=box, parse_math=False)
+        for place in self.signs:
+            axes.text(*place, ha="center", va="center", fontsize=12)
         axes.set(xlim=((self.width - width) / 2, (self.width + width) / 2), ylim=(max(self.depths) + 0.6, -0.6))
         axes.axis("off")
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from evohash.gp.rendering import draw_trees, formulas
 from evohash.hashers.base import Hasher, LinearHasher
-from evohash.hashers.evolved import EvolvedHasher
+from evohash.hashers.evolved import EvolvedHasher, trees_and_axes
 from evohash.hashers.names import is_own_method
 from evohash.hashers.rank_hash import RankHash
 from evohash.hashers.rank_hash_network import FEEDBACK_BITS, Network
@@ -76,15 +76,16 @@ class Description:
         return names
 
     def _describe_trees(self, hasher: EvolvedHasher) -> None:
-        if (axes := hasher._leaf_axes()) is not None:
+        trees, axes = trees_and_axes(hasher)
+        if axes is not None:
             self.leaves = self._define("p", axes, self.features)
             self.legend.append(
-                f"p0 to p{hasher.n_bits - 1} are projections of x on ITQ's directions, and the rest on principal axes."
+                f"p0 to p{hasher.n_bits - 1} are x projected on learned directions, and the rest on principal axes."
             )
         self.legend.append(_OPERATORS)
-        self.formulas = formulas(hasher._forest, self.leaves.__getitem__)
+        self.formulas = formulas(trees, self.leaves.__getitem__)
         if hasher._has_query_bits:
-            self.query_formulas = formulas(hasher._query_forest, self.leaves.__getitem__)
+            self.query_formulas = formulas(trees_and_axes(hasher, are_queries=True)[0], self.leaves.__getitem__)
 
     def _describe_network(self, hasher: RankHash) -> None:
         linear = ["", *self._define("z", hasher.axes_, self.features)]
@@ -103,7 +104,7 @@ class Description:
             raise ValueError(
                 f"Only ece, rbpl-ece and rank-ece have trees to draw, and this is {method_of(self.hasher)}."
             )
-        trees = self.hasher._forest.trees()
+        trees = trees_and_axes(self.hasher)[0].trees()
         draw_trees(path, [trees[bit] for bit in bits], [f"bit {bit}" for bit in bits], self.leaves.__getitem__)
 
 

@@ -1,5 +1,6 @@
 """What the hashers with evolved trees share: the settings of evolution, and encoding by the trees."""
 
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
@@ -7,9 +8,11 @@ import numpy as np
 from evohash.gp.evaluator import Program
 from evohash.gp.evolution import Settings
 from evohash.gp.expressions import MAX_NODES, Forest
+from evohash.gp.simplification import simplified
 from evohash.hashers.base import Hasher
 from evohash.hashers.parameters import choice, number, unchecked, whole
 from evohash.learning.projection import project
+from evohash.learning.scaling import LARGEST_SCALED
 from evohash.runtime.parameters import check_integer
 
 RATES = ("crossover_rate", "mutation_rate", "tuning_rate", "elitism_rate")
@@ -19,6 +22,11 @@ MAX_POPULATION_NODES = 2_000_000
 @lru_cache(maxsize=8)
 def _program(opcodes: bytes, operands: bytes) -> Program:
     return Program.of(Forest(np.frombuffer(opcodes, np.uint8), np.frombuffer(operands, np.float32)))
+
+
+@lru_cache(maxsize=2)
+def _simplified(opcodes: bytes, operands: bytes, largest: float) -> Forest:
+    return simplified(Forest(np.frombuffer(opcodes, np.uint8), np.frombuffer(operands, np.float32)), largest)
 
 
 class EvolvedHasher(Hasher):
@@ -46,12 +54,18 @@ class EvolvedHasher(Hasher):
 
     def _check_params(self) -> None:
         super()._check_params()
-        check_integer("population_size", self.population_size, 2, MAX_POPULATION_NODES // self.max_nodes)
+        check_integer("population_size", self.population_size, 2, MAX_POPULATION_NODES // self._evolved_nodes)
         if not any(getattr(self, name) for name in RATES):
             raise ValueError(f"One of {', '.join(RATES)} must be above 0.")
 
+    @property
+    def _evolved_nodes(self) -> int:
+        """The most nodes of one member of a population."""
+        return self.max_nodes
+
     def _settings(self) -> Settings:
-        return Settings(**{name: type(usual)(getattr(self, name)) for name, usual in vars(Settings()).items()})
+        given = {name: type(usual)(getattr(self, name)) for name, usual in vars(Settings()).items()}
+        return replace(Settings(**given), max_nodes=int(self._evolved_nodes))
 
     @property
     def _forest(self) -> Forest:
@@ -90,8 +104,9 @@ class EvolvedHasher(Hasher):
         return _program(self.opcodes_.tobytes(), self.operands_.tobytes()).codes(self._leaves(rows))
 
 
-def trees_and_axes(hasher: EvolvedHasher) -> tuple[list[Forest], list[Forest] | None, np.ndarray | None]:
-    """A fitted hasher's tree for each bit, the queries' own trees, and the directions of the leaves, if it has such."""
+def trees_and_axes(hasher: EvolvedHasher, *, are_queries: bool = False) -> tuple[Forest, np.ndarray | None]:
+    """A fitted hasher's trees as they are shown and exported, and the directions of the leaves, if it has such."""
     hasher._check_fitted()
-    query_trees = hasher._query_forest.trees() if hasher._has_query_bits else None
-    return hasher._forest.trees(), query_trees, hasher._leaf_axes()
+    forest, axes = hasher._query_forest if are_queries else hasher._forest, hasher._leaf_axes()
+    reach = 1 if axes is None else 2 * float(np.abs(axes).sum(axis=0).max())  # twice, for rounding
+    return _simplified(forest.opcodes.tobytes(), forest.operands.tobytes(), reach * LARGEST_SCALED), axes

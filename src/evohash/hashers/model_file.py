@@ -89,9 +89,11 @@ def read_model(path: str | os.PathLike[str]) -> StoredModel:
 def fingerprint(hasher: Any, learned: dict[str, Any]) -> str:
     """A model's short name. Exported tables keep it, so a later release must give a stored model the same one.
 
-    Parameters at their defaults are left out, since a later release may bring more of them.
+    Parameters at their defaults are left out, since a later release may bring more of them. A class that has changed
+    a default keeps the first one in `_first_defaults`.
     """
-    usual = {name: _text(value) for name, value in defaults(type(hasher)).items()}
+    first_defaults = defaults(type(hasher)) | getattr(hasher, "_first_defaults", {})
+    usual = {name: _text(value) for name, value in first_defaults.items()}
     params = {
         name: text
         for name, value in hasher.get_params(deep=False).items()

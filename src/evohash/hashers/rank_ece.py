@@ -1,213 +1,176 @@
-from collections.abc import Sequence
+from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
-from evohash.gp.evaluator import Program, to_blocks
-from evohash.gp.evolution import Settings, evolve
-from evohash.gp.expressions import Forest
-from evohash.gp.fitness import Fitness, ListedPairs, WantedSigns
+from evohash.gp.evaluator import BLOCK, to_blocks
+from evohash.gp.expressions import MAX_NODES, Forest
+from evohash.gp.sums import TERM_NODES, Remainder, Sum, constant
 from evohash.hashers.evolved import EvolvedHasher
 from evohash.hashers.parameters import choice, number, whole
-from evohash.learning.neighborhoods import WIDE_SHARE, Neighborhoods
-from evohash.learning.ranking_loss import Batch, agreement_scores, loss_gradient, query_gradient, sharpness
+from evohash.hashers.rank_ece_tuning import BATCH_ROWS, DISTINCT_BATCHES, Code, Tuner, batches_of
+from evohash.learning.neighborhoods import WIDE_SHARE
 from evohash.learning.ranking_task import RankingTask
 from evohash.learning.training import TrainingSet
-from evohash.runtime.jit import kernel
 from evohash.runtime.progress import task as progress
 from evohash.runtime.threads import ThreadTeam
 
 PRINCIPAL_LEAVES = 32
+USUAL_TERMS = {"projections": 16, "features": 32}
+PAIRS_PER_BATCH = 5000  # of neighbours
 
-BATCH_ROWS = 512
-PAIRS_PER_BATCH = 4096
-DISTINCT_BATCHES = 600
-SHARPNESS = 2.0
-TWO_TREE_SHARPNESS = 1.7
+# As shares of `n_terms`: what the first pass keeps beyond it, and what it adds. Both fall from pass to pass.
+FIRST_SPARE, FIRST_GROWTH = 0.5, 0.4
+NEAR_THRESHOLD = 0.4  # the share of the rows that new terms are judged on: a small change moves no other row's bit
+JUDGED_ROWS, JUDGED_VALUES = 4096, 2**22  # those are cut to the larger of these limits
+DIRECTION_STEPS, LAST_STEPS = 0.4, 0.3  # as shares of `n_steps`: before the passes, and after the last pruning
+FIRST_SLOPE, LAST_SLOPE = 1.2, 3.5
+MOST_EPOCHS = 150
 
 
 class RankECE(EvolvedHasher):
-    """ECE's evolved trees, boosted on the ranking loss in place of cluster labels.
+    """Each bit is a short sum of terms. Evolution chooses the terms and the ranking loss's gradient their weights.
 
     Parameters
     ----------
-    leaves : "projections" on ITQ's and the principal directions, which rank better, or "features", which give
-        short formulas over named features.
-    start : "itq" starts each bit as one of ITQ's, and "empty" builds the code from nothing. Only projections can
-        hold ITQ's bits, so feature leaves always start empty.
-    separate_queries : evolve a second tree for each bit, for queries. Store `transform`, and search with
+    leaves : "projections" on a tuned hyperplane for each bit and on principal axes, which rank better, or "features",
+        which give formulas over named features.
+    n_terms : the most terms in a bit's formula, beside its constant. None is 16 of projections, or 32 of features.
+    start : "itq" starts each bit near one of ITQ's, and "empty" near a random hyperplane.
+    separate_queries : give each bit a second formula, for queries. Store `transform`, and search with
         `transform_queries`.
-    n_passes : how often each bit is evolved, with the others fixed and its own tree in the first generation.
-    n_pairs : pairs that each evolution is scored on.
+    n_passes : how often each bit's weakest terms make way for evolved ones.
+    n_pairs : pairs of neighbours that each evolution is scored on.
+    n_steps : steps of Adam over all passes, each on two batches. A small training set takes fewer.
 
     The other parameters are those of `ECE`.
     """
 
+    _first_defaults: ClassVar = {"n_passes": 2, "n_pairs": 120_000, "n_generations": 20, "max_nodes": 64}
+
     leaves: str = choice("projections", ("projections", "features"))
+    n_terms: int | None = whole(None, 1, 128)
     start: str = choice("itq", ("itq", "empty"))
     separate_queries: bool = choice(False)
-    n_passes: int = whole(2, 1)
-    n_pairs: int = whole(120_000, 1, DISTINCT_BATCHES // 2 * PAIRS_PER_BATCH)
-    n_generations: int = whole(20, 0)
+    n_passes: int = whole(8, 1)
+    n_pairs: int = whole(500_000, 1, DISTINCT_BATCHES * PAIRS_PER_BATCH)
+    n_steps: int = whole(2000, 0)
+    n_generations: int = whole(5, 0)
     crossover_rate: float = number(0.3, 0, 1)
     tuning_rate: float = number(0.5, 0, 1)
     max_start_depth: int = whole(4, 2, 20)
+    max_nodes: int = whole(MAX_NODES, 3, MAX_NODES)
 
     @property
     def _usual_rows(self) -> int:  # type: ignore[override]
         return min(100_000, 40_000_000 // self.n_bits)
 
+    @property
+    def _n_terms(self) -> int:
+        return self.n_terms or USUAL_TERMS[self.leaves]
+
+    @property
+    def _evolved_nodes(self) -> int:
+        return min(self.max_nodes, TERM_NODES)
+
     def _learn(self, train: TrainingSet, rng: np.random.Generator) -> None:
-        task = RankingTask(train, self._scaling, self.n_bits, WIDE_SHARE, self.n_jobs)
-        if self.leaves == "projections":
-            principal = task.axes[:, :PRINCIPAL_LEAVES] / np.float32(np.sqrt(task.variances[:PRINCIPAL_LEAVES].mean()))
-            self.leaf_axes_ = np.hstack([task.axes @ task.itq_directions(rng), principal])
-        leaves = self._leaves(train.rows)
-        if task.queries is not None:
-            leaves = np.vstack([leaves, self._leaves(task.queries)])
-        booster = RankBooster(leaves, len(train.rows), task.sources, self.n_bits, self.n_pairs, train.seed)
+        task = RankingTask(train, self._scaling, self.n_bits, WIDE_SHARE, self.n_jobs, rng)
+        n_steps = min(self.n_steps, MOST_EPOCHS * -(-task.n_rows // BATCH_ROWS))
+        batch_of = batches_of(task.sources[0], train.seed)
+        tuner_of = partial(Tuner, n_rows=len(task.inputs), batch_of=batch_of, n_bits=self.n_bits, seed=train.seed)
+        with ThreadTeam(self.n_jobs) as team, progress("Evolving bits", self.n_passes + 1) as advance:
+            directions = task.itq_directions(rng)
+            if self.leaves == "projections":
+                tuner = tuner_of(_stacked(task.inputs, None if task.queries is None else task.query_inputs), n_sides=1)
+                self.leaf_axes_ = _leaf_axes_of(task, directions, tuner, int(DIRECTION_STEPS * n_steps), team)
+                directions = np.eye(self.leaf_axes_.shape[1], self.n_bits, dtype=np.float32)
+            else:
+                directions = task.axes @ directions
+            if self.start == "empty":
+                directions = rng.standard_normal(directions.shape, np.float32)
+            blurred = task.inputs[task.n_rows :] @ (task.axes / np.square(task.axes).sum(axis=0)).T
+            leaves = self._leaves(_stacked(train.rows, blurred, task.queries))
+            tuner = tuner_of(leaves, n_sides=1 + self.separate_queries)
 
-        trees, done, kept = [], 0, train.checkpoint.state
-        if kept:
-            trees, done = Forest(kept["opcodes"], kept["operands"]).trees(), int(kept["visits"])
-        elif self.leaves == "projections" and self.start == "itq":
-            trees = Forest.of_features(range(self.n_bits)).trees()
-        for place, tree in enumerate(trees):
-            booster.put(place, tree)
-
-        visits = self._visits()
-        with ThreadTeam(self.n_jobs) as team, progress("Evolving bits", len(visits)) as advance:
-            advance(done)
-            for visit, place in list(enumerate(visits))[done:]:
-                if place >= self.n_bits and place not in booster.trees:
-                    booster.put(place, booster.trees[place - self.n_bits])
-                booster.improve(place, visit, self._settings(), team)
-                state = vars(Forest.join(list(booster.trees.values())))
-                train.checkpoint.keep(state | {"visits": np.array(visit + 1)})
+            kept = train.checkpoint.state
+            code = _code_of(kept) if kept else self._first_code(tuner, directions, team)
+            advance(done := int(kept.get("turns", 0)))
+            for turn in range(done, self.n_passes + 1):
+                code = self._turn(code, turn, tuner, n_steps, team)
+                train.checkpoint.keep(_state_of(code) | {"turns": np.array(turn + 1)})
                 advance(1)
-        trees = list(booster.trees.values())
+        trees = [formula.tree() for formula in code]
         self.opcodes_, self.operands_ = vars(Forest.join(trees[: self.n_bits])).values()
         if self.separate_queries:
             self.query_opcodes_, self.query_operands_ = vars(Forest.join(trees[self.n_bits :])).values()
 
-    def _visits(self) -> list[int]:
-        """The trees to evolve, in order, as `RankBooster` numbers them."""
-        shared = list(range(self.n_bits))
-        if not self.separate_queries:
-            return shared * self.n_passes
-        both = [place for bit in shared for place in (bit + self.n_bits, bit)]
-        return shared + both * (self.n_passes - 1) + both[::2]
+    def _first_code(self, tuner: Tuner, directions: np.ndarray, team: ThreadTeam) -> Code:
+        """Sums of leaves that come near the hyperplanes."""
+        wanted = directions.T @ tuner.leaves[tuner.sample_places[0]].T
+        wanted /= np.sqrt(np.square(wanted).mean(axis=1, keepdims=True)) + np.float32(1e-12)
+        code = team.map(partial(Sum.fitting, blocks=tuner.samples[0], count=self._terms_kept(0)), list(wanted))
+        return code * len(tuner.samples)
+
+    def _terms_kept(self, turn: int) -> int:
+        return round(self._n_terms * (1 + FIRST_SPARE * (1 - turn / self.n_passes) ** 2))
+
+    def _turn(self, code: Code, turn: int, tuner: Tuner, n_steps: int, team: ThreadTeam) -> Code:
+        """Prune each formula, give it new terms unless the passes are over, and tune all the weights."""
+        ends = np.append(np.linspace(0, (1 - LAST_STEPS) * n_steps, self.n_passes + 1), n_steps).astype(int)
+        slopes, is_last = np.linspace(FIRST_SLOPE, LAST_SLOPE, n_steps + 1), turn == self.n_passes
+        n_batches = -(-self.n_pairs // PAIRS_PER_BATCH)
+        batches = range(first := 2 * ends[turn] + turn * n_batches, first + n_batches)
+        pulls = [] if is_last else tuner.pulls(code, slopes[ends[turn]], batches, team)
+        n_new = int(np.ceil(FIRST_GROWTH * self._n_terms * (1 - 0.8 * turn / self.n_passes)))
+
+        def renewed(number: int) -> Sum:
+            terms, max_nodes = tuner.weighed_terms(code, number), self.max_nodes if is_last else np.inf
+            formula = code[number].pruned(terms, self._terms_kept(turn), max_nodes)
+            if is_last:
+                return formula
+            rng, (places, values, pull) = np.random.default_rng([tuner.seed, turn + 1, number]), pulls[number]
+            near = _near_threshold(values, tuner.leaves.shape[1], rng)
+            rest = Remainder(formula, pull[near], to_blocks(tuner.leaves[places[near]]))
+            return formula.with_terms(self._new_terms(rest, n_new, rng))
+
+        return tuner.tuned(team.map(renewed, range(len(code))), slopes[ends[turn] : ends[turn + 1]], batches.stop, team)
+
+    def _new_terms(self, rest: Remainder, count: int, rng: np.random.Generator) -> list[Forest]:
+        return rest.best_among(rest.evolved_terms(self._settings(), rng), count)
 
     def _leaf_axes(self) -> np.ndarray | None:
         return getattr(self, "leaf_axes_", None)
 
 
-class RankBooster:
-    """Improves one of a code's trees at a time, on the pairs that the ranking loss most wants moved.
-
-    `leaves` are those of `n_rows` rows, and then of the real queries if there are any. Trees are numbered by their
-    bits. Those from `n_bits` on, if there are any, are the queries' own.
-    """
-
-    def __init__(
-        self, leaves: np.ndarray, n_rows: int, sources: Sequence[Neighborhoods], n_bits: int, n_pairs: int, seed: int
-    ) -> None:
-        self.leaves, self.n_rows, self.sources, self.n_bits, self.seed = leaves, n_rows, sources, n_bits, seed
-        self.blocks = to_blocks(leaves)
-        self.n_batches = -(-n_pairs // PAIRS_PER_BATCH)
-        self.trees: dict[int, Forest] = {}
-        self.signs = np.zeros((2, len(leaves), n_bits), np.int8)  # a missing bit is 0, the same for every pair
-        self.batches: dict[int, Batch] = {}
-
-    def put(self, number: int, tree: Forest) -> None:
-        """A tree for rows serves queries too, until they get their own."""
-        words, (side, bit) = Program.of(tree).signs(self.blocks), divmod(number, self.n_bits)
-        sides = side if number + self.n_bits in self.trees else slice(side, None)
-        self.trees[number], self.signs[sides, :, bit] = tree, np.where(words[0, : len(self.leaves)], 1, -1)
-
-    def improve(self, number: int, visit: int, settings: Settings, team: ThreadTeam) -> None:
-        """Evolve the tree, starting from the old one if there is one."""
-        rng = np.random.default_rng([self.seed, visit + 1])
-        batches, old = rng.permutation(DISTINCT_BATCHES)[: 2 * self.n_batches].tolist(), self.trees.get(number)
-        if number % self.n_bits + self.n_bits in self.trees:
-            self.put(number, evolve(*self._wanted_signs(number, batches, team), settings, rng, team, old)[0])
-            return
-        winner = evolve(*self._pairs(number, visit, batches[::2], team), settings, rng, team, old)[0]
-        if old is not None:  # sampled pairs are noisy, so a new tree must also win on fresh ones
-            blocks, fitness = self._pairs(number, visit, batches[1::2], team)
-            errors = fitness(Program.of(Forest.join([old, winner])).signs(blocks, team), 2, team)
-            winner = (old, winner)[errors.argmin()]
-        self.put(number, winner)
-
-    def _batch(self, number: int) -> tuple[Batch, np.ndarray]:
-        """With the places of its queries among the leaves."""
-        if number not in self.batches:
-            rng = np.random.default_rng([self.seed, 0, 2, number])
-            self.batches[number] = self.sources[number % len(self.sources)].draw(BATCH_ROWS, rng)
-        batch = self.batches[number]
-        return batch, batch.rows if batch.queries is None else self.n_rows + batch.queries
-
-    def _codes_without(self, bit: int, side: int, places: np.ndarray) -> np.ndarray:
-        codes = self.signs[side, places].T.astype(np.float32)
-        codes[bit] = 0
-        return codes
-
-    def _query_gradient(self, bit: int, batch: Batch, queries: np.ndarray, factor: float) -> np.ndarray:
-        asking = self._codes_without(bit, 1, queries) * sharpness(self.n_bits, factor)
-        return query_gradient(asking, self._codes_without(bit, 0, batch.rows), batch)
-
-    def _pairs(self, bit: int, visit: int, batches: list[int], team: ThreadTeam) -> tuple[np.ndarray, Fitness]:
-        """For a tree that serves both ends of a pair."""
-
-        def sample(number: int) -> tuple[np.ndarray, np.ndarray]:
-            batch, queries = self._batch(number)
-            if batch.queries is None:
-                scores = agreement_scores(self._codes_without(bit, 0, batch.rows), sharpness(self.n_bits, SHARPNESS))
-                gradient = loss_gradient(scores, batch, True)
-            else:
-                gradient = self._query_gradient(bit, batch, queries, SHARPNESS)
-            offset = np.random.default_rng([self.seed, visit + 1, number + 1]).random()
-            pairs = _sample_pairs(gradient, PAIRS_PER_BATCH, offset, batch.queries is None)
-            return np.column_stack([queries[pairs[:, 0]], batch.rows[pairs[:, 1]]]), pairs[:, 2]
-
-        ends, weights = map(np.concatenate, zip(*team.map(sample, batches), strict=True))
-        is_used = np.bincount(ends.ravel()) > 0
-        places = (is_used.cumsum() - 1)[ends]
-        return to_blocks(self.leaves[np.flatnonzero(is_used)]), ListedPairs(places[:, 0], places[:, 1], weights)
-
-    def _wanted_signs(self, tree: int, batches: list[int], team: ThreadTeam) -> tuple[np.ndarray, Fitness]:
-        """For a tree that serves one end. The other end's bits are known, so all of a row's pairs sum to one weight."""
-        side, bit = divmod(tree, self.n_bits)
-
-        def pulls(number: int) -> tuple[np.ndarray, np.ndarray]:
-            batch, queries = self._batch(number)
-            gradient = self._query_gradient(bit, batch, queries, TWO_TREE_SHARPNESS)
-            if side:
-                return queries, -(gradient @ self.signs[0, batch.rows, bit])
-            return batch.rows, -(self.signs[1, queries, bit] @ gradient)
-
-        places, weights = map(np.concatenate, zip(*team.map(pulls, batches), strict=True))
-        distinct, places = np.unique(places, return_inverse=True)
-        return to_blocks(self.leaves[distinct]), WantedSigns(np.bincount(places, weights) + 1e-30)
+def _leaf_axes_of(task: RankingTask, start: np.ndarray, tuner: Tuner, n_steps: int, team: ThreadTeam) -> np.ndarray:
+    """A hyperplane for each bit, tuned so that no terms need be spent on turning it; then the principal axes."""
+    terms = [constant(1), *Forest.of_features(range(len(start))).trees()]
+    code = [Sum(terms, np.pad(direction, (1, 0))) for direction in start.T]
+    code = tuner.tuned(code, np.linspace(FIRST_SLOPE, LAST_SLOPE, n_steps), 0, team)
+    tuned = np.array([formula.weights[1:] for formula in code]).T
+    tuned /= np.sqrt(task.variances @ np.square(tuned)).astype(np.float32)
+    principal = task.axes[:, :PRINCIPAL_LEAVES] / np.float32(np.sqrt(task.variances[:PRINCIPAL_LEAVES].mean()))
+    return np.hstack([task.axes @ tuned, principal])
 
 
-@kernel
-def _sample_pairs(gradient: np.ndarray, count: int, offset: float, is_symmetric: bool) -> np.ndarray:
-    """Rows (i, j, weight) in proportion to |gradient|, by systematic sampling. The weight is minus its sign."""
-    total = 0.0
-    for i in range(len(gradient)):
-        for j in range(i if is_symmetric else gradient.shape[1]):
-            total += abs(gradient[i, j])
-    pairs = np.zeros((count + 1, 3), np.int64)
-    if total == 0:  # the loss is content: any one pair will do
-        pairs[0, 2] = 1
-        return pairs[:1]
-    found, step = 0, total / count
-    reached = offset * step
-    for i in range(len(gradient)):
-        for j in range(i if is_symmetric else gradient.shape[1]):
-            reached += abs(gradient[i, j])
-            if reached >= step and found <= count:
-                times = int(reached / step)
-                pairs[found, 0], pairs[found, 1], pairs[found, 2] = i, j, -times if gradient[i, j] > 0 else times
-                found, reached = found + 1, reached - times * step
-    return pairs[:found]
+def _near_threshold(values: np.ndarray, n_leaves: int, rng: np.random.Generator) -> np.ndarray:
+    """The places of the values next to 0, in random order, and repeated to fill whole blocks."""
+    count = min(int(np.ceil(NEAR_THRESHOLD * len(values))), max(JUDGED_ROWS, JUDGED_VALUES // n_leaves))
+    return np.resize(rng.permutation(np.argsort(np.abs(values))[:count]), -(-count // BLOCK) * BLOCK)
+
+
+def _stacked(first: np.ndarray, *others: np.ndarray | None) -> np.ndarray:
+    more = [rows for rows in others if rows is not None and len(rows)]
+    return np.vstack([first, *more]) if more else first
+
+
+def _state_of(code: Code) -> dict[str, np.ndarray]:
+    return vars(Forest.join([term for formula in code for term in formula.terms])) | {
+        "weights": np.concatenate([formula.weights for formula in code]),
+        "ends": np.cumsum([len(formula.terms) for formula in code]),
+    }
+
+
+def _code_of(state: dict[str, np.ndarray]) -> Code:
+    terms, ends = Forest(state["opcodes"], state["operands"]).trees(), state["ends"].tolist()
+    return [Sum(terms[start:end], state["weights"][start:end]) for start, end in zip([0, *ends], ends, strict=False)]
