@@ -359,7 +359,7 @@ def test_what_needs_the_floats_says_so(small, tmp_path):
     searches = [
         lambda options=options: db.search(QUERIES, **options) for options in ({"rank": "exact"}, {"shortlist": 50})
     ]
-    for call in (db.refit, db.duplicates, lambda: db.compress(tmp_path), *searches):
+    for call in (db.refit, lambda: db.compress(tmp_path), *searches):
         with pytest.raises(ValueError, match="is compressed"):
             call()
 

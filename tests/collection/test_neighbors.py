@@ -1,8 +1,11 @@
 """Searches within a distance, and every row's nearest."""
 
+import re
+
 import numpy as np
 import pytest
 from awkward_data import clustered, recall_of, true_distances
+from sklearn.metrics.pairwise import paired_distances
 
 from evohash import Collection
 from evohash.collection.storage import layered
@@ -105,9 +108,68 @@ def test_the_cells_find_every_rows_neighbours_at_their_recall(indexed, where):
     assert metric == "dot" or not distances[(allowed >= 5000) & (allowed < 5040)].any()
 
 
-def test_thousands_of_copies_name_the_first_others(db, digits):
-    db.add(np.repeat(digits[0][:1], 5000, axis=0))
-    distances, ids = db.neighbors(2)
+def test_near_copies_are_found_across_the_borders_of_cells(indexed):
+    (db, metric), originals = indexed, LIVE[200:2200]
+    if metric == "dot":
+        pytest.skip("a copy need not have a large inner product")
+    for noise in (0.03, 0.1):
+        queries = ROWS[originals] + np.random.default_rng(0).choice([-noise, noise], (len(originals), 24))
+        limit = paired_distances(queries, ROWS[originals], metric=metric).max() * 1.001
+        found = pairs_of(db.range_search(queries, distance=limit), (len(queries), len(ROWS)))
+        assert found[np.arange(len(queries)), originals].mean() > 0.99
+
+
+def test_compressed_rows_within_a_distance_are_found_at_the_stated_recall(compressed):
+    db, metric = compressed
+    true = np.full((len(QUERIES), len(ROWS)), np.inf)
+    true[:, LIVE] = true_distances(QUERIES, ROWS[LIVE], metric)
+    for share in (0.002, 0.2):
+        limit = float(np.quantile(true[:, LIVE], share))
+        found = pairs_of(hits := db.range_search(QUERIES, distance=limit), true.shape)
+        assert found[true <= limit].mean() > db.info()["recall"] - 0.02
+        assert (true[found] <= limit).mean() > db.info()["recall"] - 0.04
+        assert max(distances.max(initial=-np.inf) for distances, _ in hits) <= np.float32(limit)
+    with pytest.raises(ValueError, match="is compressed"):
+        db.range_search(QUERIES, distance=1, recall=1)
+
+
+def test_a_compressed_row_is_within_no_distance_of_its_original(compressed):
+    (db, metric), some = compressed, LIVE[::8]
+    if metric == "dot":
+        pytest.skip("a copy need not have a large inner product")
+    with pytest.warns(UserWarning, match="blurs such small distances"):
+        hits = db.range_search(ROWS[some], distance=0)
+    found = pairs_of(hits, (len(some), len(ROWS)))
+    assert found[np.arange(len(some)), some].mean() > db.info()["recall"] - 0.02
+    assert true_distances(ROWS[some], ROWS, metric)[found].max() < 1e-6 and not hits[0][0].any()
+
+
+def test_the_neighbours_of_compressed_rows_have_the_recall_that_is_told(compressed):
+    db, metric = compressed
+    with pytest.raises(ValueError, match="of its own rows' 10 nearest") as refusal:
+        db.neighbors(recall=db.info()["best_recall"])
+    told = float(re.search(r"about ([\d.]+)", str(refusal.value))[1])
+    ids, true = db.neighbors(recall=told)[1], among_the_others(metric, LIVE, slice(None, None, 9))
+    assert (ids != LIVE[:, None]).all()
+    assert np.mean(np.take_along_axis(true, ids[::9], 1) <= np.partition(true, 9)[:, 9:10]) > told - 0.02
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_duplicates_of_compressed_rows_allow_for_the_codes_errors(tmp_path, metric, monkeypatch):
+    monkeypatch.setattr(layered, "ROWS_TO_LEARN_FROM", 4000)
+    copies = ROWS[200:500] + np.random.default_rng(0).normal(0, 0.01, (300, 24)).astype(np.float32)
+    with Collection.create(tmp_path, metric=metric, bits_per_dimension=4) as db:
+        db.add(np.vstack([ROWS[:4000], copies[:200]]))
+        db.add(copies[200:])  # these stay floats
+        with pytest.warns(UserWarning, match="its distances are estimates"):
+            groups = {tuple(group) for group in db.duplicates(threshold=1e-4 if metric == "cosine" else 0.1)}
+    assert groups <= {(200 + n, 4000 + n) for n in range(300)} and len(groups) > 294
+
+
+def test_thousands_of_copies_name_the_first_others(tmp_path):
+    with Collection.create(tmp_path) as db:
+        db.add(np.repeat(ROWS[:1], 5000, axis=0))
+        distances, ids = db.neighbors(2)
     assert not distances.any()
     assert ids.tolist() == [[1, 2], [0, 2], *[[0, 1]] * 4998]
 

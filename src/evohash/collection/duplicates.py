@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from evohash.collection.searching import as_limit
+from evohash.collection.ranges import as_limit, limits_between_rows
 from evohash.collection.storage.segment import block_rows
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.runtime.parameters import check_integer
@@ -22,8 +22,6 @@ SKETCH_DIMENSIONS = 16
 
 
 def find_duplicates(state: Snapshot, rows: Selection, radius: int | None, threshold: float | None) -> list[np.ndarray]:
-    if state.keeps_vectors:
-        state.need_floats("Finding duplicates")
     if threshold is not None:
         state.need_vectors("A threshold")
         if not isinstance(threshold, Real) or not threshold >= 0:
@@ -62,7 +60,7 @@ def _by_vectors(
         threshold = metric.distance_of(SHARE_OF_TYPICAL_DISTANCE * _typical_distance(sample))
     limit = as_limit(float(threshold))
     if radius is None:
-        limits = np.full(len(live), limit)
+        limits = limits_between_rows(state, rows, limit)
         if metric != state.metric:
             segments = [in_memory(np.asarray(each.vectors), metric, state.n_threads) for each in state.segments]
             rows = Selection(segments, 0, rows.masks)

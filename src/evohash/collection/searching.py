@@ -2,7 +2,7 @@
 
 from functools import partial
 from itertools import chain, pairwise
-from math import isnan, nextafter
+from math import isnan
 from numbers import Real
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from evohash.collection.best_recall import cell_recall, watch
 from evohash.collection.distributing import search_on_workers
+from evohash.collection.ranges import as_limit, near_pairs
 from evohash.collection.storage.segment import Coder
 from evohash.collection.storage.snapshot import LiveVectors, Snapshot
 from evohash.runtime.executor import Executor, map_here
@@ -22,7 +23,6 @@ from evohash.search.hits import Hits, nearest_first
 from evohash.search.indexes import INDEXES
 from evohash.search.segments import Index, Selection
 from evohash.search.vector_search import shortcut
-from evohash.search.within import pairs_within
 from evohash.vectors.rows import Rows, check_finite, check_scale
 
 RANKS = ("hamming", "weighted", "asymmetric", "exact")
@@ -31,6 +31,7 @@ CANDIDATES_AT_ONCE = 2**22
 QUERIES_AT_ONCE = 8192
 GATHERED_VALUES = 2**20
 _MOST_SHORTCUTS = 64
+_MISSES_BETWEEN_CODES = 1.6  # times those of exact queries, where the queries are compressed rows too
 
 # The last bytes of a float32 or a float64, which hold its sign and rough size: below 2 ** -47, and below 2 ** 49.
 _TINY_AND_USUAL = {
@@ -181,8 +182,7 @@ def _within_distance(state: Snapshot, among: Selection, X: Any, distance: Any, r
 
     def find(span: slice) -> list[Hits]:
         block = _checked(state, rows, span)
-        limits = np.full(len(block), limit)
-        lines, distances, positions = pairs_within(among, block, limits, recall, state.n_threads)
+        lines, distances, positions = near_pairs(state, among, block, limit, recall)
         distances, ids = distances.astype(np.float32), state.ids_at(positions)
         ends = np.searchsorted(lines, np.arange(len(block) + 1)).tolist()
         return [(distances[start:stop], ids[start:stop]) for start, stop in pairwise(ends)]
@@ -190,17 +190,16 @@ def _within_distance(state: Snapshot, among: Selection, X: Any, distance: Any, r
     return list(chain.from_iterable(map_here(find, spans(len(rows), QUERIES_AT_ONCE), "Searching")))
 
 
-@np.errstate(over="ignore")
-def as_limit(distance: float) -> float:
-    """The last float64 that a result would show as `distance`, so that one from a search finds its row again."""
-    shown = np.float32(distance)
-    middle = (float(shown) + float(np.nextafter(shown, np.float32(np.inf)))) / 2
-    return middle if np.float32(middle) == shown else nextafter(middle, -np.inf)
-
-
 def neighbors(state: Snapshot, rows: Selection, k: int, recall: float | None) -> Hits:
     state.need_vectors("Finding every row's neighbours")
     k = min(check_integer("k", k, 1), max(rows.n_allowed - 1, 0))
+    if state.layered and recall is not None:
+        best = state.best_recall(max(k, 1))
+        own_best = round(best**_MISSES_BETWEEN_CODES, 3)
+        if check_number("recall", recall, 0, 1, above=True) > own_best:
+            reach = f"{state.folder} is compressed, and can find about {own_best} of its own rows' {k} nearest."
+            raise ArgumentError(f"{reach} Ask for no higher a ", "recall", ", or compress the vectors with more bits.")
+        recall = min(recall * best / own_best, round(best, 3))
     recall = _of_cells(state, k, recall)
     if k:
         distances, positions = nearest_others(rows, LiveVectors(state, rows), k, recall, state.n_threads, np.float32)

@@ -47,14 +47,15 @@ class ExactSearch(Index):
             distances, places = self._nearest(segment, stretch, own, k, recall or DEFAULT_RECALL, n_jobs, limits)
             return distances, places + stretch.offset if stretch.offset else places
 
-        limits = Limits(beyond, len(parts) > 1)
+        limits = Limits(beyond, len(parts) > 1, len(beyond) > 0)
         found = [nearest(*part, queries, limits) for part in parts]
         for part, (distances, positions) in zip(parts, found, strict=True) if limits.may_defer else ():
             # With the other segments' hits to beat, a query that is foreign to this one soon stops.
             if len(deferred := (distances[:, 0] == np.inf).nonzero()[0]):
                 others = hits.merged([(each[0][deferred], each[1][deferred]) for each in found], k)[0][:, -1]
-                to_beat = Limits(np.minimum(np.nextafter(others, np.inf), beyond[deferred] if len(beyond) else np.inf))
-                distances[deferred], positions[deferred] = nearest(*part, queries[deferred], to_beat)
+                to_beat = np.minimum(np.nextafter(others, np.inf), beyond[deferred] if limits.is_range else np.inf)
+                again = Limits(to_beat, False, limits.is_range)
+                distances[deferred], positions[deferred] = nearest(*part, queries[deferred], again)
         return hits.merged(found, k)
 
     def _nearest(

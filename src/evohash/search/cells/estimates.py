@@ -34,7 +34,7 @@ _CLOSE = 1 / 64  # |q - s c|² over |q|², below which 16 bits of the query are 
 
 
 @callee
-def prepare(book: Book, batch: Batch, count: int) -> None:
+def prepare(book: Book, batch: Batch, count: int, is_range: bool) -> None:
     """From the queries' vectors, all that is known of them before any cell is entered."""
     for number in range(count):
         query = batch.queries[number]
@@ -58,19 +58,23 @@ def prepare(book: Book, batch: Batch, count: int) -> None:
             _project(book, batch, number, number + 1, True)
         query.described = _described(book, query, share, squared)
         query.worth = _fill_tables(query, query.projected, 0.0, batch.terms, query.tables)
-        _set_keys(book, query)
+        _set_keys(book, query, is_range)
 
 
 @callee
-def _set_keys(book: Book, query: Query) -> None:
+def _set_keys(book: Book, query: Query, is_range: bool) -> None:
     """Cells are taken in the order of their *keys*: gap + bias, less the least of those. The nearest comes first.
 
     A key's last bits are its cell's number, so that finding the least finds the cell.
+    In a search for all rows within a range no bias holds a cell back: a near copy may lie just across the border.
     """
     gaps, biases, keys, mask = query.gaps, book.biases, query.keys, book.cell_mask
     for cell in range(len(keys)):
         keys[cell] = gaps[cell] + biases[cell]
     lowest = least(keys, 0, len(keys))
+    if is_range and book.opcode != DOT:
+        for cell in range(len(keys)):
+            keys[cell] = min(keys[cell], lowest + max(gaps[cell] - np.float32(query.first_gap), np.float32(0)))
     for cell in range(len(keys)):
         keys[cell] = with_last_bits(keys[cell] - lowest + _LEAST_KEY, mask, cell)
     keys[query.first_cell] = with_last_bits(_LEAST_KEY / np.float32(4), mask, query.first_cell)

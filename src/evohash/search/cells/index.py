@@ -35,10 +35,11 @@ _EVERY_ROW, _NO_TRACE = read_only(np.empty(0, np.uint8)), np.empty((0, 2, 0))
 
 
 class Limits(NamedTuple):
-    """What spares a search of one segment among several. A search is free to ignore both."""
+    """What spares a search of one segment among several. A search is free to ignore them."""
 
     beyond: np.ndarray = np.empty(0)  # for each query, if any: what is found at this distance or further means nothing
     may_defer: bool = False  # a query that is foreign to these rows may get infinite distances, to ask again later
+    is_range: bool = False  # the rows below `beyond` are wanted, however few and near they are
 
 
 NO_LIMITS = Limits()
@@ -106,7 +107,7 @@ class CellScan:
         count, distances, rows = len(queries), np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
 
         def search(span: slice) -> int:
-            own = Limits(limits.beyond[span], limits.may_defer)
+            own = limits._replace(beyond=limits.beyond[span])
             return self._search(queries[span], rule, own, allowed, trace[span], (distances[span], rows[span]))
 
         threads = max(1, thread_count(n_jobs, count // _QUERIES_FOR_A_THREAD))
@@ -132,9 +133,8 @@ class CellScan:
             batch = Batch.of(index, count, max(k, _USUAL_K))
         vectors = np.frombuffer(queries.tobytes(), np.uint8)  # a cast would give up the interpreter's lock
         mask = _EVERY_ROW if allowed is None else read_only(allowed.view(np.uint8))
-        beyond, may_defer = limits
         scanned = kernel.search(
-            index.address, batch.address, vectors, row_type, rule, beyond, may_defer, mask, trace, distances, rows
+            index.address, batch.address, vectors, row_type, rule, *limits, mask, trace, distances, rows
         )
         if k <= _USUAL_K:
             spares.append(batch)

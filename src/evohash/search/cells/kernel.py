@@ -194,8 +194,9 @@ def _scan_round(index: Index, batch: Batch, count: int, allowed: np.ndarray) -> 
 
 
 @callee
-def _begin(query: Query, k: int, opcode: int, beyond: float) -> None:
-    query.count = query.n_near = query.n_near_allowed = query.scanned = query.measured = 0
+def _begin(query: Query, k: int, opcode: int, beyond: float, is_range: bool) -> None:
+    query.count = query.scanned = query.measured = 0
+    query.n_near = query.n_near_allowed = is_range  # a row within it may be near, though none has been seen
     query.goes_on = True
     for place in range(k):
         query.hits[place], query.tags[place] = beyond, 0
@@ -240,6 +241,7 @@ def search(
     limits: tuple,
     beyond: np.ndarray,
     may_defer: bool,
+    is_range: bool,
     allowed: np.ndarray,
     trace: np.ndarray,
     distances: np.ndarray,
@@ -257,9 +259,9 @@ def search(
     for number in range(count):
         vector = batch.queries[number].vector
         widen(vectors[number * (len(vectors) // count) :], row_type, vector)
-    prepare(index.book, batch, count)
+    prepare(index.book, batch, count, is_range)
     for number in range(count):
-        _begin(batch.queries[number], batch.k, index.book.opcode, beyond[number] if len(beyond) else np.inf)
+        _begin(batch.queries[number], batch.k, index.book.opcode, beyond[number] if len(beyond) else np.inf, is_range)
         if trace.shape[1] > SLOTS:
             _trace_estimates(index, batch, number, allowed, trace[number])
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,18 @@ from evohash.vectors.rows import IndexedRows, Rows
 Room = Callable[[int], np.ndarray]  # gives so many zero bytes to write in
 
 _BARS_SAMPLE = 1024
+_BIAS, _SPREADS = 1.3, 3.0
+
+
+class Blur(NamedTuple):
+    """What the codes of some rows leave unknown, in squared gaps. It is 0 for floats.
+
+    Estimates are fitted to queries at a usual distance. Those of a near copy are too high, by about the code's error.
+    """
+
+    errors: np.ndarray  # from a row to its reconstruction
+    residuals: np.ndarray  # and to its cell's centre
+    excess: np.ndarray  # which 99% of such estimates stay below
 
 
 def _sections(book: LayerCodebook, n_rows: int) -> tuple[list[tuple[str, tuple[int, ...], int]], int]:
@@ -105,15 +117,16 @@ class LayeredRows(IndexedRows):
             rows[span] = self.book.reconstructed(self.slots.cells_at(slots), self.slots.read(slots), second)
         return rows
 
-    def squared_errors(self, numbers: np.ndarray) -> np.ndarray:
-        """About how far these rows lie from their reconstructions, as squared gaps. That goes with their error bars."""
-        return self._error_per_bar * np.square(self.slots.factors(self.slot_of[numbers])[2], dtype=np.float64)
+    def blur(self, numbers: np.ndarray) -> Blur:
+        _, gains, bars = np.array(self.slots.factors(self.slot_of[numbers]), np.float64) / self.book.space.scale
+        errors, residuals = self._error_per_bar * bars**2, (self.book.shrink * gains) ** 2
+        return Blur(errors, residuals, _BIAS * errors + _SPREADS * np.sqrt(errors * residuals / self.shape[1]))
 
     @cached
     def _error_per_bar(self) -> float:
         bars = self.slots.factors(np.arange(_BARS_SAMPLE) * len(self) // _BARS_SAMPLE)[2].astype(np.float64)
         high = np.quantile(bars[bars > 0] ** 2, 0.75) if bars.any() else 1.0
-        return float(self.book.arrays["errors"][0] / high / self.book.space.scale**2)
+        return float(self.book.arrays["errors"][0] / high)
 
     def take(self, rows: np.ndarray, axis: int) -> np.ndarray:
         return self[rows]
