@@ -129,7 +129,7 @@ def search(
             check_output(html, force, inputs=[*expand(queries or ()), among])
         allowed = {"where": filter_of(db, where), "among": _ids_among(db, among) if among else None}
         shown = shown_fields(db, show)
-        reading = {"key": key, "id_column": id_column, "transpose": transpose}
+        reading: dict[str, Any] = {"key": key, "id_column": id_column, "transpose": transpose}
         if text:
             vectors = read_beside_fields(source_of(queries, jobs, **reading), db, queries=True) if queries else None
             rows = _text_rows(db, collection, text, vectors, k=k or DEFAULT_K, recall=recall, **allowed)

@@ -17,6 +17,7 @@ from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.text_index import LENGTH_BITS, MAX_LENGTH, broken, needing_fts5
 from evohash.collection.storage.word_reader import WordReader
 from evohash.collection.storage.words import Term
+from evohash.runtime.threads import spans
 from evohash.search.hits import Hits
 from evohash.search.segments import Selection
 
@@ -24,6 +25,7 @@ K1, B = 1.2, 0.75
 LEAST_WEIGHT = 1e-6  # of a word that half of the rows have
 WIDESPREAD_FROM_ROWS = 1000  # in fewer, such a word is quickly read, and settles ties
 KEPT_BYTES, _BYTES_PER_TERM = 2**26, 600
+_TERMS_AT_ONCE = 256  # a commit waits for their reading
 
 
 class Matches(NamedTuple):
@@ -65,17 +67,29 @@ def _found(scores: np.ndarray, rows: Selection) -> np.ndarray:
 
 def _add_scores(store: Pinned, terms: Sequence[Term], scores: np.ndarray, *, is_thorough: bool) -> list[Term]:
     """Returns the widespread terms that it left out. The order of the sum is the query's, whatever was known."""
+    least, widespread = max(WIDESPREAD_FROM_ROWS, math.ceil(store.snapshot().manifest.fields.n_texts / 2)), []
+    for span in spans(len(terms), _TERMS_AT_ONCE):
+        known = _looked_up(store, terms[span], None if is_thorough else least)
+        for term in terms[span]:
+            matches = known[term]
+            if matches is None or (not is_thorough and not term.sequence and len(matches.positions) >= least):
+                widespread.append(term)
+            else:
+                np.add.at(scores, *matches)
+    return widespread
+
+
+def _looked_up(store: Pinned, terms: Sequence[Term], too_many_rows: int | None) -> _Known:
     state = store.snapshot()
-    least = max(WIDESPREAD_FROM_ROWS, math.ceil(state.manifest.fields.n_texts / 2))
     if (known := _KNOWN.get(state)) is None or known.size > KEPT_BYTES:
         known = _KNOWN[state] = _Known()
-    unread = [term for term in terms if term not in known or (is_thorough and known[term] is None)]
+    unread = [term for term in terms if term not in known or (not too_many_rows and known[term] is None)]
 
     def read(_: Snapshot, catalog: Catalog) -> None:
         with needing_fts5(catalog):
             reader = WordReader(catalog, state, [term.word for term in unread if term.word])
             for term in unread:
-                if not is_thorough and not term.sequence and reader.is_surely_in(term.word, least):
+                if too_many_rows and not term.sequence and reader.is_surely_in(term.word, too_many_rows):
                     known.setdefault(term, None)
                 else:
                     known[term] = matches = _matches(state, catalog, reader, term)
@@ -83,22 +97,14 @@ def _add_scores(store: Pinned, terms: Sequence[Term], scores: np.ndarray, *, is_
 
     if unread:
         store.read(read)
-    widespread = []
-    for term in terms:
-        matches = known[term]
-        if matches is None or (not is_thorough and not term.sequence and len(matches.positions) >= least):
-            widespread.append(term)
-        else:
-            np.add.at(scores, *matches)
-    return widespread
+    return known
 
 
 def _matches(state: Snapshot, catalog: Catalog, reader: WordReader, term: Term) -> Matches:
     keys, counts = _counted(reader.with_word(term.word) if term.word else np.empty(0, np.int64))
     scores = _bm25(state, keys, counts, len(keys))
-    if term.sequence:
-        others = np.setdiff1d(reader.with_sequence(term.sequence), keys, assume_unique=True)
-        keys = np.r_[keys, others]
+    if term.sequence and len(others := reader.with_sequence(term.sequence)):
+        keys = np.r_[keys, others := np.setdiff1d(others, keys, assume_unique=True)]
         scores = np.r_[scores, term.weight * _bm25(state, others, 1, len(keys))]
     positions = state.serials.positions(keys >> LENGTH_BITS)
     if len(positions) and not 0 <= positions.min() <= positions.max() < state.n_positions:

@@ -45,6 +45,7 @@ def verify(folder: Path) -> None:
             raise damage(folder, *found.values())
         mendable = [f"the {INDEXES[part.suffix].title} ({problem})" for part, problem in found.items()]
         mendable += catalog.read(lambda: _check_catalog(catalog))
+        mendable += [] if are_words_sound(catalog) else ["the keyword index"]
     if mendable:
         raise DamageError(
             f"The collection {folder} is damaged in {' and '.join(mendable)}. "
@@ -59,12 +60,11 @@ def _check_catalog(catalog: Catalog) -> list[str]:
     if catalog.notes_checksum() != state.manifest.notes_checksum:
         raise catalog.damage("has notes that do not match their checksum")
     check_fields(catalog, state.manifest.fields)
-    mendable = [] if are_words_sound(catalog, state) else ["the keyword index"]
     if _is_index_sound(catalog, state):
-        return mendable
+        return []
     if state.manifest.has_exact_index:
         raise catalog.damage("has a broken index of ids")
-    return [*mendable, "the index of ids"]
+    return ["the index of ids"]
 
 
 def _is_index_sound(catalog: Catalog, state: Snapshot) -> bool:

@@ -1,7 +1,7 @@
 """The keyword index: an FTS5 table in the catalog, with the words of each row's indexed fields but not their text.
 
 A row's key there is its serial and its number of words, so a word's entries hold all that BM25 needs of them.
-Every function is called inside the catalog's transaction.
+Functions are called inside the catalog's transaction.
 """
 
 import sqlite3
@@ -15,6 +15,7 @@ import numpy as np
 from evohash.collection.storage.catalog import Catalog
 from evohash.collection.storage.field_table import drop_fields, put_fields, read_fields
 from evohash.collection.storage.manifest import FieldsEntry
+from evohash.collection.storage.old_formats import snapshot_at
 from evohash.collection.storage.parts import DamageError
 from evohash.collection.storage.snapshot import Snapshot
 from evohash.collection.storage.words import SIGNS_IN_WORDS, words_of
@@ -123,14 +124,23 @@ def rebuild_words(catalog: Catalog, state: Snapshot, entry: FieldsEntry) -> Fiel
         return _build(catalog, state, entry, catalog.sql)
 
 
-def are_words_sound(catalog: Catalog, state: Snapshot) -> bool:
+def are_words_sound(catalog: Catalog) -> bool:
+    """Outside a transaction. It takes as long as indexing, so it works on a copy, and commits wait only for that."""
+
+    def take() -> Snapshot:
+        if (state := snapshot_at(catalog, catalog.manifest_json(), 1, None)).manifest.fields.indexed:
+            catalog.copy_into(copy)
+        return state
+
+    with closing(Catalog(catalog.folder, "")) as copy:
+        state = catalog.read(take)
+        return not state.manifest.fields.indexed or copy.read(lambda: _is_as_new(copy, state))
+
+
+def _is_as_new(catalog: Catalog, state: Snapshot) -> bool:
     """Whether it answers as a new index does. FTS5's own check needs the right to write, and knows no fields."""
-    if not (entry := state.manifest.fields).indexed:
-        return True
-    listing, places = (
-        "SELECT CAST(term AS BLOB) FROM word_list",
-        f"SELECT group_concat(doc || ' ' || offset) {OF_STEM}",
-    )
+    entry, listing = state.manifest.fields, "SELECT CAST(term AS BLOB) FROM word_list"
+    places = f"SELECT group_concat(doc || ' ' || offset) {OF_STEM}"
     with needing_fts5(catalog), closing(sqlite3.connect("", isolation_level=None)) as new:
         new.execute("BEGIN")
         if _build(catalog, state, entry, new) != entry:
