@@ -29,12 +29,12 @@ def index_text(store: Store, given: Sequence[Any]) -> None:
     names = [check_field_name(name) for each in given for name in (each if isinstance(each, list | tuple) else [each])]
     if not names:
         raise ValueError("Name the fields whose text is to be indexed.")
-
     if set(names) <= set(store.snapshot().manifest.fields.indexed):  # as at each start of a service: wait for no turn
         return
     with store.turn():
         old = (state := store.snapshot()).manifest.fields
-        for name in (name for name in names if len(state) and name not in old.indexed):  # or its fields are yet to come
+        unchecked = [name for name in names if name not in old.indexed]
+        for name in unchecked if len(state) else ():  # an empty collection has yet to see its fields
             if "text" not in (kinds := old.kinds[field_number(old, name, "index_text")][1]):
                 holds = f"which holds no text ({described(kinds)}). A filter finds its values."
                 raise ArgumentError("", "index_text", f" names the field {name!r}, {holds}")

@@ -97,7 +97,7 @@ def words_of(text: str) -> list[str]:
 
 def terms_of(query: str) -> list[Term]:
     """Each once. A code, which is a word with digits, is not found by just some of its pieces."""
-    terms = []
+    terms: list[Term] = []
     for run, word in dict.fromkeys(_RUN_OR_WORD.findall(query.translate(_FOLDING))):
         if run:
             pairs = _pairs(characters := _CHARACTER.findall(run))
