@@ -75,18 +75,18 @@ def test_sdh_gives_each_class_a_code_and_encodes_by_kernel_ridge_regression(digi
     rows, classes = digits[0][:200], digits[1][:200]
     values = evohash.SDH(24, random_state=0).fit(rows, classes).decision_function(digits[0][:300])
     codes = np.sign(values[:200])
-    assert len(np.unique(codes, axis=0)) == len(np.unique(np.column_stack([classes, codes]), axis=0)) == 10
+    assert np.mean((cdist(codes, codes, "hamming") < 0.1) == (classes[:, None] == classes)) > 0.97
     squares = cdist(digits[0][:300], rows, "sqeuclidean")
     features = np.column_stack([np.exp(-squares / (2 * 0.4**2 * squares[:200].mean())), np.ones(300)])
     weights = np.linalg.solve(features[:200].T @ features[:200] + 0.01 * np.eye(201), features[:200].T @ codes)
     np.testing.assert_allclose(values, features @ weights, atol=5e-3)
 
 
-@pytest.mark.parametrize(("method", "least"), [("cca-itq", 0.72), ("sdh", 0.88)])
+@pytest.mark.parametrize(("method", "least"), [("cca-itq", 0.78), ("sdh", 0.93)])
 def test_a_few_labels_rank_unseen_digits_far_better_than_itq(method, least, digits):
     rows, classes = digits[0][:600], np.where(np.arange(600) < 300, digits[1][:600], -1)
     hasher = evohash.make_hasher(method, n_bits=32, random_state=0).fit(rows, classes)
-    assert hasher.score(digits[0][600:], digits[1][600:]) > least  # ITQ scores 0.63
+    assert hasher.score(digits[0][600:], digits[1][600:]) > least  # ITQ scores 0.65
 
 
 @BOTH

@@ -171,8 +171,8 @@ def benchmark(
         "seeds": list(seeds),
         **_environment(chosen, n_jobs),
     }
-    for run, reason in failures.items():
-        warnings.warn(f"{run} cannot run: {reason}", stacklevel=2)
+    for refused, reason in failures.items():
+        warnings.warn(f"{refused} cannot run: {reason}", stacklevel=2)
     if target_recall is not None and inputs.queries is None:
         warnings.warn(FLATTERED, stacklevel=2)
 
@@ -188,8 +188,8 @@ def benchmark(
         runs = [Run(experiments[_run_number(entry, seeds) if len(splits) > 1 else 0], entry) for entry in entries]
         given_codes = {digest(one.codes): one.codes for one in given}
         for run in runs:
-            if name := run.entry.codes_digest:
-                write_array(codes_path(run.experiment, name), given_codes[name])
+            if own := run.entry.codes_digest:
+                write_array(codes_path(run.experiment, own), given_codes[own])
         if workers:
             shared = _shared_vectors(caches[0], inputs, workers)
             experiments = [replace(one, vectors=shared) for one in experiments]

@@ -59,7 +59,7 @@ LOOKS = {
     "bssc": ("#66A61E", "P"),
     "rbm": ("#8C6D62", "d"),
     "llh": ("#00A0B0", "v"),
-    "cca-itq": ("#1B9E9E", "D"),
+    "cca-itq": ("#C51B7D", "D"),
     "sdh": ("#A6761D", "s"),
     "faiss-itq": ("#2F4B7C", ">"),
     "faiss-pq": ("#F95D9B", "*"),
@@ -157,7 +157,7 @@ class Plotter:
     def _precision_at_n(self, bits: int) -> Plot:
         places, ranked = self.summary.places, self.summary.ranked("precision_at_n", bits)
         lines = [self._line(one, places, one.mean(bits, "precision_at_n_curve")) for one in ranked]
-        name, title = f"precision-at-n-{bits}", f"Precision among the first N rows at {bits} bits"
+        name, title = f"precision-at-n-{bits}", f"Precision at N, {bits} bits"
         return self._plot(name, title, lines, ("N", "Precision"), lambda axes: axes.set_xlim(0, places[-1]))
 
     def _by_shortlist(self, bits: int) -> Plot:

@@ -42,9 +42,20 @@ def reproduce(
         one if dataset_name(one) else SharedFiles(options.vector_paths([one]), key, id_column, transpose)
         for one in data or ()
     ]
-    settings = {"labels": labels, "n_bits": parse_lengths(bits), "n_runs": runs, "params": method_params(param)}
+    lengths, params = parse_lengths(bits), method_params(param)
     with options.dask_client(scheduler) as client:
-        sections = reproduce(paper, sources, output, force=force, n_jobs=jobs, client=client, **settings)
+        sections = reproduce(
+            paper,
+            sources,
+            output,
+            labels=labels,
+            n_bits=lengths,
+            n_runs=runs,
+            params=params,
+            force=force,
+            n_jobs=jobs,
+            client=client,
+        )
     for section in [sections[0], *(one for one in sections if one.is_finding)]:
         out.print(section.heading, style="bold")
         out.print("\n".join(map(printable, section.sentences)) + "\n", soft_wrap=True)

@@ -73,7 +73,7 @@ def _table_3(outcomes: list[Outcome]) -> Section:
             for method, figures in TABLE_3.items():
                 series, (score, train, test) = outcome.series(method), figures[column]
                 spread = f" ± {TABLE_3_SPREADS[method][column]:.3f}" if method in TABLE_3_SPREADS else ""
-                times = [time_text(series and series.mean(bits, measure)) for measure in COSTS]
+                times = [time_text(series.mean(bits, measure) if series else None) for measure in COSTS]
                 own = score_text(series, bits, "map") if series else "-"
                 rows.append([method, own, f"{score:.3f}{spread}", times[0], f"{train:,g}", times[1], f"{test:.1f}"])
             best = {(list(TABLE_3).index(_best(one)), side) for side, one in ((1, ours), (2, printed)) if one}
@@ -138,7 +138,8 @@ def _figure_7(outcome: Outcome) -> Section:
 def _gains(name: str, theirs: PaperSet, bits: int, printed: dict[str, Any], outcomes: list[Outcome]) -> Section:
     section = Section(f"{name}. What RBPL-ECE gains and saves at {bits} bits")
     for outcome in [one for one in outcomes if one.paper_set is theirs] or outcomes[:1]:
-        subject, rows, maps = outcome.series("RBPL-ECE"), [], {}
+        subject, rows = outcome.series("RBPL-ECE"), []
+        maps: dict[str, float] = {}
         for method, percents in printed.items():
             rival, row = outcome.series(method), [method]
             ours = [gain(subject, rival, bits, measure) if subject and rival else None for measure in ("map", *COSTS)]

@@ -54,7 +54,7 @@ PAPERS = {"ece": (SIFT_1M, GIST_1M), "poster": (MNIST, POSTER_SIFT)}
 
 # Liu and Shao's table III: MAP, seconds to train and microseconds to test, for each of TABLE_3_COLUMNS.
 TABLE_3_COLUMNS = [("SIFT 1M", 32), ("SIFT 1M", 48), ("GIST 1M", 32), ("GIST 1M", 48)]
-TABLE_3 = {
+TABLE_3: dict[str, list[tuple[float, float, float]]] = {
     "LSH": [(0.240, 0.3, 1.1), (0.280, 0.6, 1.9), (0.107, 1.4, 2.7), (0.135, 2.1, 3.0)],
     "KLSH": [(0.150, 10.5, 14.6), (0.230, 10.7, 16.2), (0.110, 29.5, 27.2), (0.120, 30.7, 38.0)],
     "RBM": [(0.245, 45_000, 3.3), (0.262, 58_000, 3.7), (0.123, 55_000, 3.4), (0.142, 62_000, 3.7)],
