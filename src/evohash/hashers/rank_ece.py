@@ -18,6 +18,7 @@ from evohash.runtime.threads import ThreadTeam
 PRINCIPAL_LEAVES = 32
 USUAL_TERMS = {"projections": 16, "features": 32}
 PAIRS_PER_BATCH = 5000  # of neighbours
+MOST_PULLS = 2**25  # gradients that a pass keeps, one for each formula and row
 
 # As shares of `n_terms`: what the first pass keeps beyond it, and what it adds. Both fall from pass to pass.
 FIRST_SPARE, FIRST_GROWTH = 0.5, 0.4
@@ -118,7 +119,7 @@ class RankECE(EvolvedHasher):
         """Prune each formula, give it new terms unless the passes are over, and tune all the weights."""
         ends = np.append(np.linspace(0, (1 - LAST_STEPS) * n_steps, self.n_passes + 1), n_steps).astype(int)
         slopes, is_last = np.linspace(FIRST_SLOPE, LAST_SLOPE, n_steps + 1), turn == self.n_passes
-        n_batches = -(-self.n_pairs // PAIRS_PER_BATCH)
+        n_batches = min(-(-self.n_pairs // PAIRS_PER_BATCH), MOST_PULLS // (len(code) * BATCH_ROWS))
         batches = range(first := 2 * ends[turn] + turn * n_batches, first + n_batches)
         pulls = [] if is_last else tuner.pulls(code, slopes[ends[turn]], batches, team)
         n_new = int(np.ceil(FIRST_GROWTH * self._n_terms * (1 - 0.8 * turn / self.n_passes)))
