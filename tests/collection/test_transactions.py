@@ -254,3 +254,19 @@ def test_no_search_misses_a_document_that_is_ingested_anew(tmp_path, bits):
         ingesting.result()
         assert reader.count({"version": 20}) == 5
         db.verify()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [None, 6])
+def test_an_index_forgets_the_rows_of_a_transaction_that_was_undone(tmp_path, bits):
+    rows = np.random.default_rng(1).normal(size=(25_000, 8)).astype(np.float32)
+    with Collection.create(tmp_path / "db", bits_per_dimension=bits, n_jobs=1) as db:
+        db.add(rows[:20_000])
+        db.search(rows[0])
+        with pytest.raises(ZeroDivisionError), db.transaction():
+            db.add(rows[20_000:22_500])
+            assert np.mean(db.search(rows[20_000:20_200], k=1)[1][:, 0] == range(20_000, 20_200)) > 0.95
+            raise ZeroDivisionError
+        db.add(rows[22_500:])
+        assert np.mean(db.search(rows[22_500:22_700], k=1)[1][:, 0] == range(20_000, 20_200)) > 0.95
+        db.verify()
