@@ -74,7 +74,7 @@ class Change:
     @property
     def records(self) -> list[dict]:
         if self.kind == "update":
-            return [{"group": number % 5, "seen": True} for number in self.numbers]
+            return [{"group": number % 5, "seen": True, "title": f"seen {number}"} for number in self.numbers]
         return [{"group": number % 5, "title": f"row {number}"} for number in self.numbers]
 
     def apply(self, db: Collection) -> None:
@@ -212,6 +212,7 @@ def make_start(folder: Path, kind: str, rng: Generator) -> State:
         return State(rows_of(folder / "db"), rows_of(folder / "backup"))
     hasher = evohash.make_hasher("lsh", n_bits=24, random_state=0, n_jobs=1).fit(POOL)
     with Collection.create(folder / "db", hasher) as db:
+        db.index_text("title")
         count = INDEXED_ROWS if kind == "cells" else 20
         db.add(POOL[np.arange(count) % len(POOL)], np.arange(-count, 0) - 9)
         assert kind != "cells" or list(db.path.glob("*.cells"))

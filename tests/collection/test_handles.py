@@ -119,7 +119,7 @@ def test_ctrl_c_leaves_no_lock_taken(db, name):
 
 
 def test_reads_go_on_while_a_change_is_written(db, monkeypatch):
-    put_fields, seen = changes.put_fields, []
+    put_fields, seen = changes.put_fields_and_words, []
 
     def read(reader):
         return reader.search(ROWS[0], where={"n": {"$gt": 1}}, among=list("abc"))[1].tolist(), reader.fields("d")
@@ -130,7 +130,7 @@ def test_reads_go_on_while_a_change_is_written(db, monkeypatch):
             seen.extend(pool.submit(read, reader).result(60) for reader in (db, other))
         return entry
 
-    monkeypatch.setattr(changes, "put_fields", put_and_read)
+    monkeypatch.setattr(changes, "put_fields_and_words", put_and_read)
     with ThreadPoolExecutor(1) as pool:
         db.add(ROWS, list(map(str, range(3000))), fields={"n": range(3000)})
     assert seen == [([["c"]], {"n": 3})] * 2

@@ -128,13 +128,13 @@ def index_fields(db: "evohash.Collection", choice: str | None) -> None:
 
 
 def with_fields(db: "evohash.Collection", rows: list[Any], id_at: int, names: Sequence[str]) -> list[Any]:
-    """Each row of output, followed by the fields of the id in it."""
+    """Each row of output, followed by the fields of the id in it. `db` is a snapshot."""
     from evohash.collection.collection import fields_in
 
     if not names or not rows:
         return rows
-    records = fields_in(db, [row[id_at] for row in rows], names, missing_ok=True)  # None for one removed since
-    return [(*row, *map((record or {}).get, names)) for row, record in zip(rows, records, strict=True)]
+    records = fields_in(db, [row[id_at] for row in rows], names)
+    return [(*row, *map(record.get, names)) for row, record in zip(rows, records, strict=True)]
 
 
 def filter_of(db: "evohash.Collection", tests: Sequence[str] | None, *, removes: bool = False) -> Any:

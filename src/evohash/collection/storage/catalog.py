@@ -98,8 +98,6 @@ class _Connection(sqlite3.Connection):
     cursors: list[weakref.ref[sqlite3.Cursor]]
     log: Callable[[str, list[Any]], None] | None = None  # is told of each statement that may write, with its rows
 
-    __del__ = sqlite3.Connection.close  # from Python 3.13 on, leaving that to the collector is warned of
-
     def execute(self, statement: str, arguments: Any = ()) -> sqlite3.Cursor:
         if self.log and not statement.startswith("SELECT"):
             self.log(statement, [arguments])
@@ -127,6 +125,8 @@ class Catalog:
         self.as_of: AsOf | None = None  # if set, ids and fields are read as they were then, until the `read` ends
         self._seen: tuple[int, bytes] | None = None  # SQLite's count of others' commits, and the manifest then
         holding(self.lock, self._connect)
+        if private_file == "":  # snapshots share it, so none of them can close it
+            weakref.finalize(self, self.sql.close)
 
     def _connect(self) -> None:
         # Readers ask for "rw" too, so that they can undo a killed writer's half commit. SQLite settles for less.
