@@ -18,12 +18,16 @@ from vector_sets import SETS, Job
 import evohash
 
 K, N_ROWS, N_SCORED = 15, 300_000, 3000
-RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995)
-PEER_SETTINGS = [{"n_neighbors": K + 1}, {"n_neighbors": 30}]
+RECALLS = (0.5, 0.7, 0.8, 0.85, 0.9, 0.93, 0.95, 0.97, 0.98, 0.99, 0.995, 0.999)
+MOST_GAIN = 1.8  # the misses of `search` over those of `neighbors`, which spares trying hopeless settings
+PEER_NEIGHBORS = (K + 1, 30, 50)  # it finds more of the nearest if it keeps more
 
 
-def peer_graph(rows: np.ndarray, metric: str, settings: dict) -> np.ndarray:
-    return NNDescent(rows, metric, n_jobs=1, random_state=0, **settings).neighbor_graph[0]
+def peer_graph(rows: np.ndarray, metric: str, count: int) -> np.ndarray:
+    """Its progressive build finds more in the same time. Fewer trees, larger leaves or an earlier stop did not."""
+    return NNDescent(rows, metric, n_neighbors=count, progressive_build=True, n_jobs=1, random_state=0).neighbor_graph[
+        0
+    ]
 
 
 def compare(name: str) -> None:
@@ -35,9 +39,10 @@ def compare(name: str) -> None:
         others = [[own, *line[line != own][:K]] for own, line in enumerate(ids[:N_SCORED])]
         return (job.recall(np.array(others)) * (K + 1) - 1) / K
 
-    peer_graph(rows[:2000], metric, PEER_SETTINGS[0])
-    with Job(rows[:20_000], rows, metric).collection() as small:
-        small.neighbors(K, recall=0.5)
+    for count in PEER_NEIGHBORS:
+        peer_graph(rows[:3000], metric, count)
+    with Job(rows[:17_000], rows, metric).collection() as small:
+        small.neighbors(K, recall=0.5, among=range(3000))
 
     with tempfile.TemporaryDirectory() as folder, evohash.Collection.create(folder, metric=metric, n_jobs=1) as db:
         start = time.process_time()
@@ -53,13 +58,14 @@ def compare(name: str) -> None:
         likely = {asked: recall_of(db.search(job.queries, K + 1, recall=asked)[1]) for asked in RECALLS}
         print(f"{name}, {len(rows):,} rows: building takes {building:.1f} s")
         print("  by default: {:.1f} s, recall {:.3f}".format(*ours(0.99)), flush=True)
-        for settings in PEER_SETTINGS:
+        for count in PEER_NEIGHBORS:
             start = time.process_time()
-            ids = peer_graph(rows, metric, settings)
+            ids = peer_graph(rows, metric, count)
             theirs, their_recall = time.process_time() - start, recall_of(ids)
-            seconds, recall = ours(asked := next((each for each in RECALLS if likely[each] >= their_recall), 1))
+            hopeful = (each for each in RECALLS if 1 - likely[each] <= MOST_GAIN * (1 - their_recall))
+            seconds, recall = ours(asked := next((each for each in hopeful if ours(each)[1] >= their_recall), 1))
             print(
-                f"  PyNNDescent {settings}: {theirs:.1f} s, recall {their_recall:.3f}. "
+                f"  PyNNDescent with {count}: {theirs:.1f} s, recall {their_recall:.3f}. "
                 f"Ours at {asked}: {seconds:.1f} s, recall {recall:.3f}. Ratio {theirs / seconds:.2f}",
                 flush=True,
             )

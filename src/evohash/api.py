@@ -31,7 +31,8 @@ class Collection(BaseCollection):
         rows). At least 99% of such pairs are found, and a group is a connected set. Under the metric "dot" the
         distance here is Euclidean. `radius` also asks that the model's codes differ in at most that many bits.
         Without vectors only the codes count, and by default they must be equal. Pictures have their own defaults.
-        With `where`, only the rows that match are compared.
+        With `where`, only the rows that match are compared. A compressed collection allows for its codes' errors, and
+        warns how far apart linked rows may then be.
         """
         state, rows = rows_of(self, where)
         if state.schema.recipe and state.keeps_vectors and threshold is None:

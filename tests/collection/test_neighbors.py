@@ -12,6 +12,7 @@ from evohash.collection.storage import layered
 from evohash.search import vector_search
 
 METRICS = ["euclidean", "cosine", "dot"]
+ONE_QUICK = [METRICS[0], *(pytest.param(metric, marks=pytest.mark.slow) for metric in METRICS[1:])]
 QUERIES, ROWS = np.split(clustered(6300), [300])
 ROWS[5000:5040], ROWS[5950:] = ROWS[7], ROWS[100:150]  # more copies than neighbours, and copies in the newest rows
 LIVE = np.flatnonzero(np.arange(len(ROWS)) % 11 != 3)
@@ -25,7 +26,7 @@ def filled(folder, rows, ends, **options):
     return db
 
 
-@pytest.fixture(scope="module", params=METRICS)
+@pytest.fixture(scope="module", params=ONE_QUICK)
 def indexed(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(vector_search, "CELLS_FROM_ROWS", 4000)
@@ -35,7 +36,7 @@ def indexed(request, tmp_path_factory):
         yield db, request.param
 
 
-@pytest.fixture(scope="module", params=METRICS)
+@pytest.fixture(scope="module", params=ONE_QUICK)
 def compressed(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(layered, "ROWS_TO_LEARN_FROM", 4000)
@@ -154,6 +155,7 @@ def test_the_neighbours_of_compressed_rows_have_the_recall_that_is_told(compress
     assert np.mean(np.take_along_axis(true, ids[::9], 1) <= np.partition(true, 9)[:, 9:10]) > told - 0.02
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", METRICS)
 def test_duplicates_of_compressed_rows_allow_for_the_codes_errors(tmp_path, metric, monkeypatch):
     monkeypatch.setattr(layered, "ROWS_TO_LEARN_FROM", 4000)

@@ -58,6 +58,7 @@ def test_each_row_comes_first_among_its_copies_which_are_stored_zeros():
     assert (graph.indices.reshape(50, 4) % 5 == np.arange(50)[:, None] % 5).all()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error")  # they warn of rows that are not sorted
 def test_scikit_learns_consumers_take_it():
     def piped(k, consumer):

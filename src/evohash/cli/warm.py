@@ -84,4 +84,5 @@ def _add_and_search(db: "evohash.Collection", rows: Any, ids: Any) -> None:
             db.search(queries, among=ids[::2])
         if not db.info()["bits_per_dimension"]:
             db.search(rows[:20], recall=1)
+    db.neighbors(among=ids[:20])
     db.get(ids[2:4])

@@ -10,6 +10,7 @@ import numpy as np
 from evohash.runtime.progress import task
 from evohash.runtime.threads import spans
 from evohash.search import join_kernels
+from evohash.search.graph_kernel import offer_back
 from evohash.search.hits import Hits
 from evohash.search.segments import Selection
 from evohash.search.vector_search import CellSearch
@@ -32,7 +33,7 @@ def nearest_others(rows: Selection, vectors: Rows, k: int, recall: float | None,
     places = places[order]
     with task("Searching", len(vectors)) as advance:
         for span in _blocks(len(distinct), max(vectors.shape[1], k)):
-            found = CellSearch().search(rows, taken(vectors, distinct[span]), k + 1, recall, n_jobs)
+            found = CellSearch(by_cell=True).search(rows, taken(vectors, distinct[span]), k + 1, recall, n_jobs)
             served = slice(*np.searchsorted(places, [span.start, span.stop]))
             numbers, lines = order[served], places[served] - span.start
             # Earlier copies, or larger inner products, may have crowded the row itself out. Then the last one goes.
@@ -40,6 +41,10 @@ def nearest_others(rows: Selection, vectors: Rows, k: int, recall: float | None,
             is_other[is_other.all(axis=1), -1] = False
             distances[numbers], positions[numbers] = (each[lines][is_other].reshape(-1, k) for each in found)
             advance(len(numbers))
+    if all(segment.has_floats for segment in rows.segments):  # estimates are not the same both ways
+        numbers = np.empty(rows.n_rows, np.int64)
+        numbers[own_positions] = np.arange(len(own_positions))
+        offer_back(distances, positions, own_positions, numbers)
     return distances, positions
 
 

@@ -94,6 +94,10 @@ def shortcut(rows: Selection, k: int, recall: float | None) -> Callable[[np.ndar
 class CellSearch(ExactSearch):
     name, title = "cells", "cell indexes"
 
+    def __init__(self, *, by_cell: bool = False) -> None:
+        """Queries that come sorted `by_cell` get the same answers sooner."""
+        self._by_cell = by_cell
+
     def wanted(self, segment: Segment, is_asked_for: bool) -> bool:
         return isinstance(segment.vectors, np.ndarray) and len(segment) >= CELLS_FROM_ROWS
 
@@ -114,7 +118,7 @@ class CellSearch(ExactSearch):
         try:
             for file in streamed:
                 file.madvise(mmap.MADV_NORMAL)
-            return scan.nearest(queries, min(k, n_allowed), recall, rows.mask, n_allowed, jobs, limits)
+            return scan.nearest(queries, min(k, n_allowed), recall, rows.mask, n_allowed, jobs, limits, self._by_cell)
         finally:
             for file in streamed:
                 file.madvise(mmap.MADV_RANDOM)

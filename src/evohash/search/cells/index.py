@@ -82,10 +82,13 @@ class CellScan:
         n_allowed: int,
         n_jobs: int,
         limits: Limits = NO_LIMITS,
+        are_alike: bool = False,
     ) -> Hits:
         """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
         if len(queries) != 1:
-            return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits)[:2]
+            return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits, are_alike)[
+                :2
+            ]
         return self.one(k, self.rule(k, recall, n_allowed), allowed, limits, queries)
 
     def one(self, k: int, rule: tuple, allowed: np.ndarray | None, limits: Limits, query: np.ndarray) -> Hits:
@@ -102,6 +105,7 @@ class CellScan:
         n_jobs: int,
         trace: np.ndarray = _NO_TRACE,
         limits: Limits = NO_LIMITS,
+        are_alike: bool = False,
     ) -> tuple[np.ndarray, np.ndarray, int]:
         """`nearest` under a given rule, and the number of rows scanned."""
         count, distances, rows = len(queries), np.empty((len(queries), k)), np.empty((len(queries), k), np.int64)
@@ -112,7 +116,7 @@ class CellScan:
 
         threads = max(1, thread_count(n_jobs, count // _QUERIES_FOR_A_THREAD))
         most = min(_BATCH_QUERIES, _BATCH_BYTES // Batch.bytes_for_a_query(self._index.shape, k) + 1)
-        if self.slots.blocks.nbytes < _CACHED_BYTES:
+        if are_alike or self.slots.blocks.nbytes < _CACHED_BYTES:  # queries that are alike read the same few cells
             most = min(most, _CACHED_QUERIES)
         n_batches = threads * ceil(count / (threads * most))
         return distances, rows, sum(thread_map(search, spans(count, ceil(count / n_batches)), threads))
