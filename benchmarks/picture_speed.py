@@ -1,14 +1,16 @@
-"""The time of `build` and `duplicates`: python benchmarks/picture_speed.py [photos] [growth] [large]
+"""The time of `build` and `duplicates`: python benchmarks/picture_speed.py [photos] [growth] [large] [gallery]
 
 photos  against a loop over imagehash.phash, as its manual calls it and with JPEGs decoded at a reduced size
 growth  from 2,000 to 20,000 made-up pictures, of which a tenth are copies; with the peak memory beyond mapped files
 large   the same for 60,000, only on request
+gallery the size of a page of 2,500 pairs, and Chromium's time to open it, only on request
 
 Each command and each loop is a process of its own, so its time includes the imports.
 """
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -96,10 +98,31 @@ def growth(counts: tuple[int, ...] = (2000, 20_000)) -> None:
         print(f"\nbuild and a first duplicates take {totals[1] / totals[0]:.1f} times as long")
 
 
+def gallery() -> None:
+    from playwright.sync_api import sync_playwright
+
+    with tempfile.TemporaryDirectory() as place, sync_playwright() as playwright:
+        (folder := Path(place, "pictures")).mkdir()
+        for path in (made_up(2778) / f"{number}.jpg" for number in range(2500)):
+            shutil.copy(path, folder)
+            if int(path.stem) % 5:
+                shutil.copy(path, folder / f"{path.stem}-copy.jpg")
+            else:
+                Image.open(path).resize((240, 180)).save(folder / f"{path.stem}-small.jpg", quality=85)
+        cost_of(EVOHASH, "build", folder, "-o", db := Path(place, "db"), "--method", "lsh")
+        cost_of(EVOHASH, "duplicates", db, "--html", html := DATA / "gallery.html", "--force")
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        (tools := page.context.new_cdp_session(page)).send("Performance.enable")
+        page.goto(html.as_uri(), timeout=600_000)
+        metrics = {each["name"]: each["value"] for each in tools.send("Performance.getMetrics")["metrics"]}
+        size = f"{page.locator('img').count():,} thumbnails, {html.stat().st_size / 1e6:.0f} MB"
+        print(f"{size}, opened in {metrics['ProcessTime']:.1f} s of the page's CPU time")
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=["photos", "growth"])
     parts = parser.parse_args().parts
     our_costs(made_up(20))  # compiles the kernels
     for part in parts:
-        {"photos": photos, "growth": growth, "large": lambda: growth((60_000,))}[part]()
+        {"photos": photos, "growth": growth, "large": lambda: growth((60_000,)), "gallery": gallery}[part]()

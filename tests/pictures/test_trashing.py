@@ -134,7 +134,8 @@ groups, left = photos.duplicates(), int(sys.argv[2])
 
 def count(frame, event, function):
     global left
-    if event in ("c_call", "c_return") and function.__name__ in ("rename", "fsync", "flush", "seek"):
+    is_ours = os.path.basename(frame.f_code.co_filename) in ("trashing.py", "plat_other.py")
+    if is_ours and event in ("c_call", "c_return") and function.__name__ in ("rename", "fsync", "flush", "seek"):
         if (left := left - 1) == 0:
             os.kill(os.getpid(), signal.SIGKILL)
 
@@ -146,7 +147,7 @@ photos.trash(groups)
 @pytest.mark.slow
 def test_the_list_is_true_after_a_kill(photos, folder, home):
     before, outcomes = contents(folder), set()
-    for step in (5, 8, 11, 12, 14, 17, 0):  # around each call that a move makes, and at last not at all
+    for step in (7, 8, 11, 12, 0):  # before and after the move and its line in the list, and at last not at all
         n_rows, n_binned = len(logged(folder)), len(binned(home))
         assert child(home, KILLED, photos.path, step).returncode == -signal.SIGKILL * bool(step)
         assert contents(folder) | {path: place.read_bytes() for path, place in binned(home).items()} == before
@@ -167,6 +168,7 @@ def test_without_a_bin_the_files_stay_and_are_named(photos, folder, home):
     assert [row["outcome"] for row in logged(folder)] == ["stayed"] * 5
 
 
+@pytest.mark.slow
 def test_a_bin_on_another_disk(tmp_path, home):
     if not os.access("/dev/shm", os.W_OK) or os.stat("/dev/shm").st_dev == home.stat().st_dev:
         pytest.skip("there is no second file system")
