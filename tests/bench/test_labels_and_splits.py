@@ -110,7 +110,7 @@ def test_the_curve_of_precision_at_n_has_the_known_values(tmp_path):
     assert dict(written.tolist()) == curve
 
 
-@pytest.mark.parametrize(("seconds", "expected"), [([0.9, 0.2, 0.3], 0.3), ([4.0], 4.0), ([0.001] * 15, 0.001)])
+@pytest.mark.parametrize(("seconds", "expected"), [([0.45, 0.1, 0.2], 0.2), ([4.0], 4.0), ([0.001] * 15, 0.001)])
 def test_short_work_is_repeated_and_its_median_taken(seconds, expected, monkeypatch):
     clock, calls = accumulate(chain.from_iterable((0, one) for one in seconds)), []
     monkeypatch.setattr("evohash.bench.rankers.perf_counter", lambda: next(clock))

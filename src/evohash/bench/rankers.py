@@ -22,8 +22,8 @@ from evohash.search.segments import Selection
 from evohash.vectors.rows import Rows
 
 N_PLANES = 4  # the default of `query_planes`
-# Work of under a second is timed 3 times, and the quickest more often, until it has taken ENOUGH_SECONDS.
-LONG_SECONDS, ENOUGH_SECONDS, MOST_TIMINGS = 1.0, 0.02, 15
+# Work of under LONG_SECONDS is timed 3 times, and the quickest more often, until it has taken ENOUGH_SECONDS.
+LONG_SECONDS, ENOUGH_SECONDS, MOST_TIMINGS = 0.5, 0.02, 15
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from evohash.bench import report
 from evohash.bench.api import benchmark
 from evohash.bench.cache import write_array
@@ -34,14 +36,15 @@ class Job:
     lengths: Sequence[int]
     n_runs: int = 1
     n_queries: int | None = None
+    n_rows: int | None = None  # drawn from a stand-in
 
 
 # ECE's time grows with the bits and with the square of the base, so it gets the lengths that the tables and trees need,
-# and about 1,000 base rows. The digits span 61 dimensions, too few for 64 bits of PCAH.
+# and 800 base rows. The digits span 61 dimensions, too few for 64 bits of PCAH.
 _SHORT_JOBS = {
     "ece": [
-        Job(SIFT_1M, PATCHES, None, (16, 32, 48), n_queries=1000),
-        Job(GIST_1M, DIGITS, None, (16, 32, 48), n_queries=800),
+        Job(SIFT_1M, PATCHES, None, (16, 32, 48), n_queries=800, n_rows=1600),
+        Job(GIST_1M, DIGITS, None, (16, 32, 48), n_queries=800, n_rows=1600),
     ],
     "poster": [
         Job(MNIST, DIGITS, None, MNIST.lengths[:-1], n_queries=400),
@@ -136,9 +139,11 @@ def _run(job: Job, folder: Path, changes: dict[str, dict[str, Any]], force: bool
     stand_in = vectors if isinstance(vectors, StandIn) else None
     if stand_in:
         rows, classes = stand_in.load()
-        vectors, labels = folder / report.CACHE / f"{stand_in.name}.npy", classes if paper_set.n_labels else None
+        drawn = np.sort(np.random.default_rng(0).permutation(len(rows))[: job.n_rows])
+        labels = classes[drawn] if classes is not None and paper_set.n_labels else None
+        vectors = folder / report.CACHE / f"{stand_in.name}.npy"
         vectors.parent.mkdir(parents=True, exist_ok=True)
-        write_array(vectors, rows)
+        write_array(vectors, rows[drawn])
     run = partial(
         benchmark,
         vectors,
