@@ -1,15 +1,17 @@
 """The learners' quality as a ratio to ITQ, and top-10 recall beside product quantisation. Prints Markdown rows.
 
-python benchmarks/quality.py [rank-ece] [rank-hash] [long] [large] [top-10]
+python benchmarks/quality.py [rank-hash] [lengths] [large] [top-10]
 """
 
 import sys
+from functools import cache
 from typing import Any
 
 import numpy as np
 from common import Split, fitted, split_of
 
 import evohash
+from evohash.hashers.base import LinearHasher
 from evohash.hashers.traits import CODE_RANKS, prepare_queries
 from evohash.search.indexes import nearest
 from evohash.search.queries import Queries
@@ -26,8 +28,8 @@ def row(*values: Any) -> None:
     )
 
 
-def recall(split: Split, codes: np.ndarray, n_bits: int, queries: Queries) -> float:
-    return split.recall(nearest(Selection.of([codes], n_bits), queries, SHORTLIST)[1])
+def recall(split: Split, codes: np.ndarray, n_bits: int, queries: Queries, shortlist: int = SHORTLIST) -> float:
+    return split.recall(nearest(Selection.of([codes], n_bits), queries, shortlist)[1])
 
 
 def compare(name: str, method: str, n_bits: int, **params: Any) -> None:
@@ -40,11 +42,6 @@ def compare(name: str, method: str, n_bits: int, **params: Any) -> None:
     row(method, params or "", name, n_bits, ours, itq, ours / itq, found, itq_found, found / itq_found)
 
 
-def rank_ece() -> None:
-    for name in ("photo-sift", "fashion"):
-        compare(name, "rank-ece", 32)
-
-
 def rank_hash() -> None:
     for n_bits in (16, 32, 48, 64, 96):
         compare("photo-sift", "rank-hash", n_bits)
@@ -52,22 +49,42 @@ def rank_hash() -> None:
         compare(name, "rank-hash", 32)
 
 
-def long() -> None:
-    split = split_of("glosses")
-    for n_bits in (128, 256):
-        compare("glosses", "rank-hash", n_bits)
-    for n_bits in (128, 256, 384):
-        base, queries = (np.packbits(rows[:, :n_bits] > 0, axis=1) for rows in (split.base, split.queries))
-        row(
-            "signs",
-            "",
-            "glosses",
-            n_bits,
-            split.map(base, queries),
-            "",
-            "",
-            recall(split, base, n_bits, Queries(queries)),
-        )
+@cache
+def whole_itq(name: str, seed: int) -> np.ndarray:
+    base = split_of(name).base
+    return evohash.ITQ(base.shape[1], random_state=seed).fit(base).directions_
+
+
+def itq_of(name: str, n_bits: int) -> Any:
+    """ITQ has at most a bit for each dimension. Beyond that, several stand side by side, each from its own seed."""
+    base = split_of(name).base
+    if n_bits <= base.shape[1]:
+        return evohash.ITQ(n_bits, random_state=0).fit(base)
+    directions = np.hstack([whole_itq(name, seed) for seed in range(-(-n_bits // base.shape[1]))])[:, :n_bits]
+
+    class StackedITQ(LinearHasher):
+        def _learn(self, train: Any, rng: Any) -> None:
+            self.directions_ = directions
+
+    return StackedITQ(n_bits, random_state=0).fit(base)
+
+
+def at_length(name: str, n_bits: int) -> None:
+    split, figures = split_of(name), []
+    ours = fitted(evohash.RankHash(n_bits, random_state=0), name)
+    for hasher in (ours, itq_of(name, n_bits)):
+        codes = hasher.transform(split.base)
+        asked = (prepare_queries(hasher, split.queries, rank) for rank in ("hamming", "asymmetric"))
+        found = [recall(split, codes, n_bits, queries, 50) for queries in asked]
+        figures.append([split.map(codes, hasher.transform(split.queries)), *found])
+    row(name, n_bits, *(f"{one:.3f} ({one / itq:.3f})" for one, itq in zip(*figures, strict=True)), ours.tuned_share_)
+
+
+def lengths() -> None:
+    row("set", "bits", "MAP (ratio to ITQ's)", "recall in 50 by Hamming distance", "asymmetric", "share of tuning kept")
+    for name in ("photo-sift", "glosses"):
+        for n_bits in (16, 32, 64, 128, 256, 512, 1024):
+            at_length(name, n_bits)
 
 
 def large() -> None:
@@ -91,7 +108,7 @@ def top_10() -> None:
             row(name, label, *found, found[-1] / max(peers.values()))
 
 
-PARTS = {part.__name__.replace("_", "-"): part for part in (rank_ece, rank_hash, long, large, top_10)}
+PARTS = {part.__name__.replace("_", "-"): part for part in (rank_hash, lengths, large, top_10)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):

@@ -1,6 +1,6 @@
-"""Separate query bits, real queries, long codes and planes, as ratios to ITQ. Prints Markdown rows.
+"""Separate query bits, real queries, steadiness over seeds and planes, as ratios to ITQ. Prints Markdown rows.
 
-python benchmarks/query_learning.py [separate] [real] [product] [long] [planes]
+python benchmarks/query_learning.py [separate] [real] [product] [seeds] [planes]
 """
 
 import sys
@@ -25,12 +25,12 @@ def recall(split: Split, codes: np.ndarray, queries: Queries, shortlist: int) ->
     return split.recall(nearest(Selection.of([codes], 8 * codes.shape[1]), queries, shortlist)[1])
 
 
-def scores(split: Split, codes: np.ndarray, query_codes: np.ndarray, shortlist: int = 100) -> np.ndarray:
-    return np.array([split.map(codes, query_codes), recall(split, codes, Queries(query_codes), shortlist)])
+def scores(split: Split, codes: np.ndarray, query_codes: np.ndarray) -> np.ndarray:
+    return np.array([split.map(codes, query_codes), recall(split, codes, Queries(query_codes), 100)])
 
 
-def scores_of(split: Split, hasher: Any, shortlist: int = 100) -> np.ndarray:
-    return scores(split, hasher.transform(split.base), hasher.transform_queries(split.queries), shortlist)
+def scores_of(split: Split, hasher: Any) -> np.ndarray:
+    return scores(split, hasher.transform(split.base), hasher.transform_queries(split.queries))
 
 
 def timed_fit(hasher: Any, rows: np.ndarray, **given: Any) -> float:
@@ -79,14 +79,13 @@ def product() -> None:
     row("rank-hash", *ours / itq)
 
 
-def long() -> None:
-    split = split_of("glosses")
-    itq = scores(split, *split.yardstick(256), 50)
-    row("glosses, 256 bits", "MAP", "recall in a shortlist of 50")
-    row("the yardstick, not as ratios", *itq)
-    for params in ({}, {"neighborhood": 0.001}):
-        hasher = fitted(evohash.RankHash(256, random_state=0, **params), "glosses")
-        row(params or "defaults", *scores_of(split, hasher, 50) / itq)
+def seeds() -> None:
+    """A case in which rounding errors in the gradient ruined two fits of seven. A fit takes two minutes of CPU time."""
+    base, terms = load("glosses")[:30_000], load("terms")[::-1][500:]
+    row("seed", "held-out MAP at the start", "tuned", "ratio, which a collapse takes below 1", "share kept")
+    for seed in range(20):
+        hasher = evohash.RankHash(128, metric="cosine", random_state=seed).fit(base, queries=terms)
+        row(seed, hasher.start_map_, hasher.tuned_map_, hasher.tuned_map_ / hasher.start_map_, hasher.tuned_share_)
 
 
 def planes() -> None:
@@ -110,7 +109,7 @@ def planes() -> None:
             row(name, method, n_bits, plain, *by_planes, asymmetric, by_planes[-1] / asymmetric)
 
 
-PARTS = {part.__name__: part for part in (separate, real, product, long, planes)}
+PARTS = {part.__name__: part for part in (separate, real, product, seeds, planes)}
 
 if __name__ == "__main__":
     if not set(sys.argv[1:]) <= set(PARTS):

@@ -23,6 +23,7 @@ CASES = {method: (method, {}) for method in EXPORTED_METHODS} | {
     "rank-hash-cosine": ("rank-hash", {"metric": "cosine", "separate_queries": True}),
     "rank-hash-dot": ("rank-hash", LONG | {"metric": "dot"}),
     "rank-hash-linear": ("rank-hash", {"n_terms": 0, "n_bits": 64}),
+    "rank-hash-least-squares": ("rank-hash", {"metric": "dot", "n_steps": 0}),  # with rows enough, its votes are ITQ's
     "itq-dot": ("itq", {"metric": "dot", "n_bits": 16}),
     "lsh-one-bit": ("lsh", {"n_bits": 1}),
     "sign-cosine": ("sign", {"metric": "cosine", "n_bits": 24}),
@@ -41,7 +42,7 @@ def model(name):
     method, params = CASES[name]
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # models this small are poor
-        hasher = small_hasher(method, **params).fit(TRAIN)
+        hasher = small_hasher(method, **params).fit(_ALL[-500:] if name.endswith("squares") else TRAIN)
     # So few steps of tuning may be discarded, which would leave the feedback and the terms at 0.
     for array in ("output_", "feedback_", "query_output_", "query_feedback_"):
         if hasattr(hasher, array):

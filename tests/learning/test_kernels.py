@@ -8,7 +8,13 @@ from learning.loss_twin import batch_with_queries, normal, plain_gradient, plain
 
 from evohash.learning.neighborhoods import nearest_columns
 from evohash.learning.projection import project
-from evohash.learning.ranking_loss import LISTED_STRANGER_WEIGHT, Batch, agreement_scores, loss_gradient, query_gradient
+from evohash.learning.ranking_loss import (
+    LISTED_STRANGER_WEIGHT,
+    Batch,
+    agreement_gradient,
+    loss_gradient,
+    query_gradient,
+)
 from evohash.learning.scaling import Scaling
 from evohash.vectors.metric import Metric
 
@@ -63,10 +69,8 @@ def test_a_neighbour_far_ahead_of_the_others_leaves_the_gradient_right(lead, has
 
 @pytest.mark.parametrize("n_bits", [16, 256, 1024, 4096])
 def test_rows_with_equal_codes_leave_the_gradient_right(n_bits):
-    codes, sharp = np.sign(normal(n_bits, 20)).repeat(2, axis=1), np.float32(2 / np.sqrt(n_bits))
+    codes, sharp = np.sign(normal(n_bits, 20)).repeat(2, axis=1), np.float32(4 / np.sqrt(n_bits))
     is_neighbor = some_batch(40)[1] | (np.arange(40)[:, None] // 2 == np.arange(40) // 2)
     batch = Batch.of_mask(np.arange(40), is_neighbor)
     expected = plain_gradient(sharp * codes.T @ codes, is_neighbor)
-    np.testing.assert_allclose(
-        loss_gradient(agreement_scores(codes, sharp), batch, True), expected + expected.T, atol=1e-4
-    )
+    np.testing.assert_allclose(agreement_gradient(codes, sharp, batch), expected + expected.T, atol=1e-4)

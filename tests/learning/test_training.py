@@ -128,7 +128,7 @@ def neighbor_pairs(batch):
 def test_batches_leave_out_the_held_out_rows_and_name_true_neighbours(digits):
     rows, labels = digits
     listed = balanced_pairs(labels, 2000, rng())
-    sources = [NearestShare(rows, 200, 0.02, 1), NearGroups(rows, 200, 0.001, 1)]
+    sources = [NearestShare(rows, 200, 0.02, 1), NearGroups(rows, 200, 0.001, 64, 1)]
     sources += [SameLabel(labels, 200), GivenPairs(listed, len(rows), 200)]
     batches = [source.draw(128, rng()) for source in sources]
     assert all(batch.rows.min() >= 200 and len(set(batch.rows)) == len(batch.rows) > 100 for batch in batches)
@@ -139,3 +139,10 @@ def test_batches_leave_out_the_held_out_rows_and_name_true_neighbours(digits):
     for batch in batches[2:]:
         first, second = neighbor_pairs(batch)
         assert len(first) > 50 and (labels[first] == labels[second]).all() and (first != second).all()
+
+
+@pytest.mark.parametrize("n_bits, size, n_neighbors", [(64, 512, 3), (256, 512, 8), (4096, 512, 8), (4096, 32, 3)])
+def test_near_groups_grow_with_the_code_as_far_as_the_batch_allows(digits, n_bits, size, n_neighbors):
+    batch = NearGroups(digits[0], 0, 0.001, n_bits, 1).draw(size, rng())
+    assert size // 4 <= len(set(batch.rows)) == len(batch.rows) <= size
+    assert (np.diff(batch.starts) == n_neighbors).all()

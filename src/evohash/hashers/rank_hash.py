@@ -1,24 +1,22 @@
-from collections.abc import Callable
+import math
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
 from evohash.hashers.base import Hasher
 from evohash.hashers.parameters import choice, number, whole
+from evohash.hashers.rank_hash_judge import Judge, Quality
 from evohash.hashers.rank_hash_network import Network, Objective, add_gradient
 from evohash.learning.adam import adam
-from evohash.learning.calibration import shortlist_recall
 from evohash.learning.checkpoint import Checkpoint
 from evohash.learning.neighborhoods import Neighborhoods
-from evohash.learning.projection import RowFunction, by_blocks, project
+from evohash.learning.projection import project
 from evohash.learning.ranking_loss import Batch, sharpness
-from evohash.learning.ranking_task import INPUT_LENGTH, RankingTask
+from evohash.learning.ranking_task import INPUT_LENGTH, WIDEST_NEAR_SHARE, RankingTask
 from evohash.learning.training import TrainingSet
-from evohash.metrics.neighbors import exact_neighbors
-from evohash.metrics.precision import map_among, mean_average_precision
 from evohash.runtime.progress import task as progress
 from evohash.runtime.threads import ThreadTeam, thread_count
+from evohash.runtime.wording import note
 
 # The fields of a `Network`, as a model keeps them.
 _ARRAYS = ("hidden_", "output_", "feedback_", "vote_matrix_", "query_output_", "query_feedback_")
@@ -27,7 +25,9 @@ WIDE_SHARPNESS = 2.0  # at 16 bits; longer codes measure best with a little less
 NEAR_SHARPNESS = 1.9
 FIRST_SLOPE, LAST_SLOPE = 1.5, 6.0
 OWN_SHARE = 0.3  # keeps the rows' bits good for queries, at a cost in MAP that wide batches alone do not pay
-LONGEST_AT_FULL_RATE, RATE_POWER = 96, 1.6
+LONGEST_AT_FULL_RATE, LEAST_RATE_SHARE = 80, 0.1
+LONGEST_AT_FULL_STEPS = 128
+LONGEST_SOFT, STRICTNESS_POWER = 64, 0.4
 WARM_UP_STEPS = 20
 VOTE_STEPS = 0.12  # after the bits are fixed, as a share of the other steps
 VOTE_RATE = 0.5
@@ -37,8 +37,8 @@ STEPS_PER_CHECKPOINT = 50
 START_SPREAD = 0.3
 LABEL_NOISE = 0.4  # of a row's length, added to it so that a few labels are not just learnt by heart
 
-N_NEAREST, SHORTLIST = 10, 30
-RECALL_NOISE = 0.01
+TUNED_SHARES = (1.0, 0.7, 0.4)  # of the way from the start to the tuned weights, tried in turn
+FAILED_MAP = 0.9  # of the start's: below it, tuning has not just traded one measure for another
 
 
 class RankHash(Hasher):
@@ -54,13 +54,14 @@ class RankHash(Hasher):
     separate_queries : give queries bits of their own, which rank better. Store `transform`, and search with
         `transform_queries`. Under the metric "dot" queries always have their own.
     n_terms : nonlinear terms shared by the bits. 0 leaves only the linear part and the feedback between bits.
-    n_steps : steps of Adam, each on two batches of `batch_size` rows. A small training set takes fewer.
-    learning_rate : Adam's first rate, which falls to 0. Codes of over 96 bits take a share of it.
+    n_steps : steps of Adam, each on two batches of `batch_size` rows. Few rows, or over 128 bits, take fewer.
+    learning_rate : Adam's first rate, which falls to 0. Codes of over 80 bits take a share of it.
 
     Attributes
     ----------
-    start_map_, tuned_map_ : MAP on held-out rows of the ITQ start and of the tuned bits. The better is kept.
-    start_recall_, tuned_recall_ : the same for the 10 nearest in a short list, or None where those are no goal.
+    start_map_, tuned_map_ : MAP on held-out rows of the ITQ start and of the fully tuned bits.
+    start_recall_, tuned_recall_ : the same for the 10 nearest in a short list. None with labels, pairs or few rows.
+    tuned_share_, is_tuned_ : how much of the tuning was kept so that no measure is below the start's, and if any was.
     """
 
     _uses_labels = True
@@ -76,7 +77,7 @@ class RankHash(Hasher):
         super()._check_state()
         shapes = Network.shapes(self.axes_.shape[1], self.hidden_.shape[1], self.n_bits, self._has_query_bits)
         expected = dict(zip(_ARRAYS, shapes, strict=False))
-        if not self._has_own_votes:
+        if hasattr(self, "value_spreads_"):
             del expected["vote_matrix_"]
         if any(getattr(self, name).shape != shape for name, shape in expected.items()):
             raise ValueError("the arrays of its network do not match each other.")
@@ -85,23 +86,49 @@ class RankHash(Hasher):
         scaling = self._scaling
         task = RankingTask(train, scaling, self.n_bits, self.neighborhood, self.n_jobs, rng, learns_product=True)
         has_query_bits = self.separate_queries or train.query_scaling is not None
-        tuner, judge = Tuner(task, self, has_query_bits, train.seed, rng), judge_of(task)
-        functions = tuner.network.values_of, tuner.network.for_queries.values_of
-        self.start_map_, self.start_recall_ = start = judge(*functions)
+        tuner, judge = Tuner(task, self, has_query_bits, train.seed, rng), Judge(task, train)
         with ThreadTeam(min(2, thread_count(self.n_jobs))) as team:
-            tuner.tune_bits(train.checkpoint, team)
-            self.tuned_map_, self.tuned_recall_ = tuned = judge(*functions)
-            is_better = tuned.beats(start)
-            # With nothing to check by, labels are trusted, since the start ignores them.
-            self.is_tuned_ = train.is_supervised if is_better is None else is_better
-            if not self.is_tuned_:
-                tuner.state[0] = tuner.start
-            if has_query_bits or not scaling.metric.is_inner_product:
-                tuner.tune_votes(team)
+            votes = self._tune(tuner, judge, train, team)
         self.axes_ = task.axes
-        for name, array in zip(_ARRAYS, vars(tuner.network).values(), strict=True):
+        for name, array in (dict(zip(_ARRAYS, vars(tuner.network).values(), strict=True)) | votes).items():
             if array is not None:
                 setattr(self, name, array.copy())
+
+    def _tune(self, tuner: "Tuner", judge: Judge, train: TrainingSet, team: ThreadTeam) -> dict[str, np.ndarray]:
+        """Tune, then go back towards the start until no measure is below it. Returns the arrays of `best_votes`."""
+        network = tuner.network
+        asymmetric, start_votes = judge.best_votes(network, is_tuned=False)
+        start = judge.hamming_quality(network)._replace(asymmetric=asymmetric)
+        least = start if tuner.seeks_nearest else Quality(start.map)
+        tuner.tune_bits(train.checkpoint, team)
+        tuned, trials = tuner.state[0].copy(), []
+        if not np.isfinite(tuned).all():
+            raise ValueError("The tuning of rank-hash overflowed. Try a lower learning_rate.")
+        # With nothing to check by, labels are trusted, since the start ignores them.
+        can_gain = tuner.n_steps > 0 and (start.map is not None or train.is_supervised)
+        for share in TUNED_SHARES * can_gain:
+            tuner.state[0] = share * tuned + (1 - share) * tuner.start
+            trials.append(judge.hamming_quality(network))
+            if not trials[-1].falls_short_of(least):
+                tuner.tune_votes(team)
+                asymmetric, votes = judge.best_votes(network, is_tuned=True)
+                trials[-1] = trials[-1]._replace(asymmetric=asymmetric)
+                if not trials[-1].falls_short_of(least):
+                    break
+        else:
+            share, votes, tuner.state[0] = 0.0, start_votes, tuner.start
+            if not votes:
+                tuner.tune_votes(team)
+        self.start_map_, self.start_recall_ = start[:2]
+        self.tuned_map_, self.tuned_recall_ = [*trials, start][0][:2]
+        self.tuned_share_, self.is_tuned_ = share, share > 0
+        if trials and (not share or (self.tuned_map_ or 0) < FAILED_MAP * (start.map or 0)):
+            note(
+                f"Tuning made the {self.n_bits} bits of rank-hash worse on held-out rows ({trials[0]}) than ITQ's, "
+                f"which they started as ({start}). So {1 - share:.0%} of it was undone. More rows, or a lower "
+                "learning_rate, may help."
+            )
+        return votes
 
     @property
     def _has_query_bits(self) -> bool:
@@ -123,7 +150,7 @@ class RankHash(Hasher):
         return self._has_query_bits or not self._scaling.metric.is_inner_product
 
     def _query_votes(self, queries: np.ndarray) -> np.ndarray:
-        if not self._has_own_votes:
+        if hasattr(self, "value_spreads_"):  # votes by least squares
             return super()._query_votes(queries)
         return self._network.votes_of(project(queries, self.axes_))
 
@@ -149,7 +176,12 @@ class Tuner:
         self.network.votes[:] = self.network.output / 2
         self.start = self.state[0].copy()
 
-        self.n_steps = min(budget.n_steps, MOST_EPOCHS * -(-task.n_rows // budget.batch_size))
+        self.seeks_nearest = not task.is_supervised and (budget.neighborhood or 0) < WIDEST_NEAR_SHARE
+        # A soft loss pays for wide margins, which a long code gets by repeating itself along the leading axes. That
+        # costs the detail which tells the nearest rows apart. So its loss is sharper, and wide batches count for less.
+        self.strictness = max(1, task.n_bits / LONGEST_SOFT) ** STRICTNESS_POWER if self.seeks_nearest else 1
+        share = 1 if task.is_supervised else min(1, LONGEST_AT_FULL_STEPS / task.n_bits)
+        self.n_steps = min(math.ceil(share * budget.n_steps), MOST_EPOCHS * -(-task.n_rows // budget.batch_size))
         self.batches: dict[tuple[int, int], Batch] = {}
         self.gradients = np.zeros((2, len(self.start)), np.float32)
 
@@ -169,6 +201,8 @@ class Tuner:
 
     def tune_votes(self, team: ThreadTeam) -> None:
         """Fit the query's side of asymmetric ranking to the finished bits."""
+        if self.task.scaling.metric.is_inner_product and self.network.query_output is None:
+            return  # see `RankHash._has_own_votes`
         self.state[1:] = 0
         rate_share = self._rate_share() if self._is_all_near() else 1  # votes that start afresh have far to go
         if not self._is_all_near():
@@ -176,7 +210,7 @@ class Tuner:
             values = self.network.votes_of(self.task.query_inputs[:2048])
             self.network.votes[:] /= 2 * np.sqrt(np.square(values).mean(axis=0)) + 1e-12
         objective = Objective(np.float32(0), sharpness(self.task.n_bits, NEAR_SHARPNESS), 0, only_votes=True)
-        n_steps = int(np.ceil(VOTE_STEPS * self.n_steps))
+        n_steps = math.ceil(VOTE_STEPS * self.n_steps)
         with progress("Tuning asymmetric ranking", n_steps) as advance:
             for step in range(n_steps):
                 self._step(step, n_steps, [objective] * 2, team, VOTE_RATE * rate_share)
@@ -187,13 +221,14 @@ class Tuner:
 
     def _rate_share(self) -> float:
         """A long code's start is good already, and the noise of large steps would undo more than they gain."""
-        if self.task.is_supervised or self.task.n_bits > self.task.inputs.shape[1]:
+        if self.task.is_supervised:
             return 1
-        return min(1, LONGEST_AT_FULL_RATE / self.task.n_bits) ** RATE_POWER
+        n_independent = min(self.task.n_bits, self.task.inputs.shape[1])
+        return float(np.clip((LONGEST_AT_FULL_RATE / n_independent) ** 2, LEAST_RATE_SHARE, 1))
 
     def _objective(self, source: Neighborhoods, slope: float) -> Objective:
         wide = WIDE_SHARPNESS * (16 / self.task.n_bits) ** 0.12
-        sharp = sharpness(self.task.n_bits, NEAR_SHARPNESS if source.is_near else wide)
+        sharp = sharpness(self.task.n_bits, self.strictness * (NEAR_SHARPNESS if source.is_near else wide))
         own_share = OWN_SHARE if self.task.sources[1].is_near else 0
         return Objective(sharp, sharp if self._is_all_near() else np.float32(0), slope, own_share=own_share)
 
@@ -210,61 +245,10 @@ class Tuner:
             z += noise * np.float32(LABEL_NOISE * INPUT_LENGTH / np.sqrt(z.shape[1]))
         query_z = None if batch.queries is None else self.task.query_inputs[batch.queries]
         add_gradient(self.network, z, batch, objectives[side], Network.over(self.gradients[side], self.shapes), query_z)
+        if self.strictness > 1 and self.task.sources[1].is_near and not self.task.sources[side].is_near:
+            self.gradients[side] /= self.strictness
 
     def _step(self, step: int, n_steps: int, objectives: list[Objective], team: ThreadTeam, factor: float) -> None:
         team.map(partial(self._find_gradient, step, objectives), (0, 1))
         rate = factor * self.budget.learning_rate * (1 - step / n_steps) * min(1, (step + 1) / WARM_UP_STEPS)
         adam(self.state, self.gradients, rate, step + 1)
-
-
-class Quality(NamedTuple):
-    """None where it cannot be measured. Recall is measured only where the very nearest rows are a goal."""
-
-    map: float | None
-    recall: float | None
-
-    def beats(self, other: "Quality") -> bool | None:
-        """A gain in one may make up for a loss in the other, but not for a clear loss of recall."""
-        if self.map is None or other.map is None:
-            return None
-        recall_gain = (self.recall or 0) - (other.recall or 0)
-        return self.map - other.map + recall_gain > 0 and recall_gain > -RECALL_NOISE
-
-
-def judge_of(task: RankingTask) -> Callable[[RowFunction, RowFunction], Quality]:
-    """Judges a code by queries that the learner has not seen, given the rows' and the queries' values of the inputs."""
-    n_jobs, own = task.n_jobs, slice(task.n_held_out)
-    if task.queries is None and task.is_small and task.n_held_out > 2:
-
-        def among_held_out(values_of: RowFunction, query_values_of: RowFunction) -> Quality:
-            """Training rows may be known by heart, so none takes part."""
-            codes, query_codes = (_packed(each(task.inputs[own])) for each in (values_of, query_values_of))
-            found = map_among(codes, rows=task.points[own], query_codes_of=query_codes.__getitem__, n_jobs=n_jobs)
-            return Quality(found, None)
-
-        return among_held_out
-    if task.queries is None and (task.is_small or not task.n_held_out):
-        return lambda *_: Quality(None, None)
-
-    base, relevant = task.sources[0].held_out_neighbors()
-    asking = np.flatnonzero([len(places) for places in relevant])
-    if not len(asking):
-        return lambda *_: Quality(None, None)
-    nearest = None
-    if any(source.is_near for source in task.sources) and len(base) > 10 * SHORTLIST:
-        nearest = exact_neighbors(task.points[base], task.query_points[asking], N_NEAREST, n_jobs=n_jobs)[1]
-
-    def against_training_rows(values_of: RowFunction, query_values_of: RowFunction) -> Quality:
-        bits = by_blocks(lambda part: values_of(task.inputs[part]) > 0, base, n_jobs)
-        query_bits = query_values_of(task.query_inputs[asking]) > 0
-        wanted = [relevant[query] for query in asking.tolist()]
-        return Quality(
-            mean_average_precision(_packed(bits), _packed(query_bits), wanted, n_jobs=n_jobs),
-            None if nearest is None else shortlist_recall(bits, query_bits, nearest, SHORTLIST),
-        )
-
-    return against_training_rows
-
-
-def _packed(values: np.ndarray) -> np.ndarray:
-    return np.packbits(values > 0, axis=1)

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from evohash.learning.projection import project
-from evohash.learning.ranking_loss import Batch, agreement_scores, loss_gradient, query_gradient
+from evohash.learning.ranking_loss import Batch, agreement_gradient, query_gradient
 from evohash.runtime.jit import kernel
 from evohash.runtime.threads import spans
 
@@ -134,8 +134,7 @@ def add_gradient(
     bits, sharp = _Bits(network, features, objective), objective.hamming
     is_symmetric = query_z is None and network.query_output is None
     if sharp and query_z is None and (share := np.float32(1 if is_symmetric else objective.own_share)):
-        scores = agreement_scores(bits.codes, sharp)
-        bits.gradient += (bits.codes * (sharp * share)) @ loss_gradient(scores, batch, True)
+        bits.gradient += (bits.codes * (sharp * share)) @ agreement_gradient(bits.codes, sharp, batch)
     if sharp and not is_symmetric:
         query_bits = _Bits(network.for_queries, query_features, objective)
         score_gradient = query_gradient(query_bits.codes * sharp, bits.codes, batch)

@@ -40,8 +40,12 @@ def ranked_neighbors(rows: np.ndarray, queries: np.ndarray) -> np.ndarray:
 
 def shortlist_recall(values: np.ndarray, query_values: np.ndarray, truth: np.ndarray, shortlist: int) -> float:
     """The share of each query's `truth` among the rows whose signs agree most with its own, ties in random order."""
-    signs, query_signs = (np.where(part > 0, np.float32(1), np.float32(-1)) for part in (values, query_values))
-    distances = -query_signs @ signs.T
+    return recall_by_votes(values, np.where(query_values > 0, np.float32(1), np.float32(-1)), truth, shortlist)
+
+
+def recall_by_votes(values: np.ndarray, votes: np.ndarray, truth: np.ndarray, shortlist: int) -> float:
+    """As `shortlist_recall`, by asymmetric ranking."""
+    distances = -votes @ np.where(values > 0, np.float32(1), np.float32(-1)).T
     last = np.partition(distances, shortlist - 1, axis=1)[:, shortlist - 1, None]
     share_of_ties = (shortlist - (distances < last).sum(axis=1)) / (distances == last).sum(axis=1)
     found = np.take_along_axis(distances, truth, axis=1)

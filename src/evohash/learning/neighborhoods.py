@@ -15,8 +15,8 @@ from evohash.runtime.jit import kernel
 from evohash.vectors.metric import EUCLIDEAN, unit_rows
 
 WIDE_SHARE = 0.02
-GROUP_ROWS = 16
-GROUP_NEIGHBORS = 3
+GROUP_ROWS, MOST_GROUP_ROWS = 16, 128
+FEWEST_GROUP_NEIGHBORS = 3
 N_CENTRES = 8000
 CENTRE_DIMENSIONS = 96  # groups need only be near; neighbours within a batch are found on all axes
 CHECK_ROWS = 20_000
@@ -72,22 +72,27 @@ class NearestShare:
 
 
 class NearGroups(NearestShare):
-    """Groups of rows from around one centre each, so that a batch holds pairs as near as the nearest `share`."""
+    """Groups of rows from around one centre each, so that a batch holds pairs as near as the nearest `share`.
+
+    A long code never mistakes the rows of other groups for neighbours and learns nothing from them, so its groups grow.
+    """
 
     is_near = True
 
-    def __init__(self, points: np.ndarray, start: int, share: float, n_jobs: int | None) -> None:
+    def __init__(self, points: np.ndarray, start: int, share: float, n_bits: int, n_jobs: int | None) -> None:
         super().__init__(points, start, share, n_jobs)
+        self.group_rows = int(np.clip(GROUP_ROWS * (n_bits / 64) ** 1.5, GROUP_ROWS, MOST_GROUP_ROWS))
         leading = np.ascontiguousarray(points[start:, :CENTRE_DIMENSIONS])
-        reach = int(np.clip(4 * share * len(leading), 4 * GROUP_ROWS, 1000))
+        reach = int(np.clip(4 * share * len(leading), 4 * self.group_rows, 1000))
         self.around = start + exact_neighbors(leading, leading[:N_CENTRES], reach, n_jobs=n_jobs)[1].astype(np.int32)
 
     def draw(self, size: int, rng: np.random.Generator) -> Batch:
-        around = self.around[rng.integers(len(self.around), size=size // GROUP_ROWS * 5 // 4)]
+        count = min(self.group_rows, size // 2)
+        around = self.around[rng.integers(len(self.around), size=size // count * 5 // 4)]
         # The smallest of these keys are a sample without repeats whose ranks are log-uniform.
         keys = rng.standard_exponential(around.shape, np.float32) * np.arange(around.shape[1], dtype=np.float32)
-        members = np.take_along_axis(around, np.argpartition(keys, GROUP_ROWS, axis=1)[:, :GROUP_ROWS], axis=1)
-        return self._with_nearest(first_distinct(members.ravel(), size), GROUP_NEIGHBORS)
+        members = np.take_along_axis(around, np.argpartition(keys, count, axis=1)[:, :count], axis=1)
+        return self._with_nearest(first_distinct(members.ravel(), size), max(FEWEST_GROUP_NEIGHBORS, count // 16))
 
 
 @kernel

@@ -55,6 +55,17 @@ def agreement_scores(codes: np.ndarray, sharp: np.float32) -> np.ndarray:
     return scores
 
 
+def agreement_gradient(codes: np.ndarray, sharp: np.float32, batch: Batch) -> np.ndarray:
+    """d loss / d scores, where the rows search each other by `codes`, (bits, rows) from -1 to 1.
+
+    (i, j) and (j, i) have one score, and both places get its whole gradient.
+    """
+    if sharp * len(codes) <= LARGEST_EXPONENT:
+        return loss_gradient((codes * sharp).T @ codes, batch, True)
+    gradient = query_gradient(codes * sharp, codes, batch)
+    return gradient + gradient.T
+
+
 def query_gradient(queries: np.ndarray, codes: np.ndarray, batch: Batch) -> np.ndarray:
     """d loss / d scores, (queries, rows), where a score is the product of a column of each."""
     scores = queries.T @ codes

@@ -125,7 +125,7 @@ class RankingTask:
         else:
             wide = near = NearestShare(points, start, neighborhood or WIDE_SHARE, n_jobs)
             if is_near:
-                near = NearGroups(points, start, neighborhood or NEAR_SHARE, n_jobs)
+                near = NearGroups(points, start, neighborhood or NEAR_SHARE, n_bits, n_jobs)
         self.sources = (near if neighborhood else wide, near)
 
     def _projected(self, rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
