@@ -213,6 +213,7 @@ def test_it_fills_from_the_first_row_and_never_codes_a_row_twice(tmp_path, monke
             ".ids",
             ".ids",
             ".layered",
+            ".past",
         ]
         db.remove(list(db))
         assert not list(db.path.glob("*.codebook"))
