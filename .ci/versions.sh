@@ -43,7 +43,7 @@ if [ "$end" = lowest ]; then
 else
     install newest 3.14 --upgrade -e ".[test]"
 fi
-"$home/$end/bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile -m "not dinov2 and not langchain" "$@"
+"$home/$end/bin/pytest" -q -n auto --maxprocesses 4 --dist loadfile -m "not dinov2 and not haystack and not langchain" "$@"
 
 if [ "$end" = newest ] && [ $# = 0 ]; then
     install newest-core 3.15 --upgrade -e .
