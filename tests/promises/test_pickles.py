@@ -1,4 +1,4 @@
-"""Objects that release 0.1 pickled. Each file holds one, with an input and that release's results for it."""
+"""Objects that releases pickled. Each file in the archive holds one, with an input and the results of release 0.1."""
 
 import pickle
 import zipfile
@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.spatial.distance import cdist
 
 import evohash
 
@@ -47,3 +48,11 @@ def test_a_pickled_index_answers_and_grows():
 def test_a_pickled_table_keeps_its_contents():
     table = pickle.loads(PICKLES["table"])
     assert (table.vectors.tolist(), table.ids.tolist(), table.columns) == ([[1, 2], [3, 4]], ["a", "b"], ["x", "y"])
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_a_pickled_transformer_keeps_its_rows_and_its_index():
+    transformer = pickle.loads(ARCHIVE.with_name("transformer-0.2.pickle").read_bytes())
+    rows = np.arange(3200)[:, None] ** 2 * np.arange(3, 15, 3) // 13 % np.arange(225, 233, 2)
+    true = np.sort(cdist(rows[:100] + 0.25, rows))[:, :3]
+    assert np.isclose(transformer.kneighbors(rows[:100] + 0.25)[0], true).mean() > 0.95
