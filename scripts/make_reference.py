@@ -64,7 +64,8 @@ def call(name: str, function: Any) -> str:
     """The signature without its types, wrapped to fit a page."""
     parameters = inspect.signature(function).parameters.values()
     bare = inspect.Signature([one.replace(annotation=one.empty) for one in parameters if one.name != "self"])
-    lines = textwrap.wrap(f"{name}{bare}", LINE_WIDTH, subsequent_indent="    ", break_on_hyphens=False)
+    text = f"{name}{bare}".replace("'", '"')  # as ruff formats it
+    lines = textwrap.wrap(text, LINE_WIDTH, subsequent_indent="    ", break_on_hyphens=False)
     return "```py3\n" + "\n".join(lines) + "\n```"
 
 

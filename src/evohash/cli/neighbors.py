@@ -8,24 +8,14 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import plain, print_rows, say
+from evohash.cli.search import COLUMNS, HITS_PER_BLOCK, Recall
 from evohash.runtime.parameters import ArgumentError, check_number
-
-_COLUMNS = ("query", "rank", "id", "distance")
-_HITS_PER_BLOCK = 100_000
 
 
 def neighbors(
     collection: options.CollectionPath,
     k: Annotated[int, Option("-k", metavar="N", min=1, help="Neighbours for each row.")] = 10,
-    recall: Annotated[
-        float | None,
-        Option(
-            "--recall",
-            metavar="SHARE",
-            help="The share of the true nearest rows to find. Lower is quicker, and 1 is an exact search.",
-            show_default="0.99",
-        ),
-    ] = None,
+    recall: Recall = None,
     where: Where = None,
     show: Show = None,
     format: options.OutputFormat = options.Format.table,
@@ -49,8 +39,8 @@ def neighbors(
         def block(span: slice) -> list[tuple]:
             ranks = list(range(1, k + 1)) * (span.stop - span.start)
             columns = names[span].repeat(k).tolist(), ranks, ids[span].ravel().tolist(), plain(distances[span].ravel())
-            return with_fields(db, list(zip(*columns, strict=True)), _COLUMNS.index("id"), shown)
+            return with_fields(db, list(zip(*columns, strict=True)), COLUMNS.index("id"), shown)
 
-        print_rows(_COLUMNS, map(block, spans(len(names), 1 + _HITS_PER_BLOCK // (k + 1))), format, fields=shown)
+        print_rows(COLUMNS, map(block, spans(len(names), 1 + HITS_PER_BLOCK // (k + 1))), format, fields=shown)
     if not k:
         say("No rows were found.")

@@ -178,7 +178,7 @@ def _within_distance(state: Snapshot, among: Selection, X: Any, distance: Any, r
         raise ArgumentError("", "distance", f" must be a number, not {distance!r}.")
     if distance < 0 and not state.metric.is_inner_product:
         raise ArgumentError("", "distance", f" must be 0 or more under the metric {state.metric.name}, not {distance}.")
-    rows, recall, limit = state.schema.rows(X), _of_cells(state, 10, recall), as_limit(distance)
+    rows, recall, limit = state.schema.rows(X), _of_cells(state, 10, recall), as_limit(float(distance))
 
     def find(span: slice) -> list[Hits]:
         block = _checked(state, rows, span)

@@ -31,7 +31,7 @@ class Forest:
         return cls(opcodes, np.concatenate([np.empty(0, np.float32), *(forest.operands for forest in forests)]))
 
     @classmethod
-    def of_features(cls, features: Sequence[int]) -> "Forest":
+    def of_features(cls, features: Sequence[int] | np.ndarray) -> "Forest":
         """A tree of one leaf for each feature."""
         return cls(np.full(len(features), FEATURE, np.uint8), np.array(features, np.float32))
 

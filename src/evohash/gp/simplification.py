@@ -17,7 +17,7 @@ from evohash.gp.expressions import ADD, CONSTANT, FEATURE, IF, MULTIPLY, QUOTIEN
 
 MOST_STEPS = 50_000  # of reasoning back from one tree's conditions; each IF within a condition doubles them
 
-_ZERO, _ONE, _INFINITY = np.float32([0, 1, np.inf])
+_ZERO, _ONE, _INFINITY = np.float32(0), np.float32(1), np.float32(np.inf)
 _OPERATORS = {
     ADD: operator.add,
     SUBTRACT: operator.sub,

@@ -106,7 +106,8 @@ class Tuner:
             found = self.soft_bits(stacks, slope, number)
             return [(side, bits.places, bits.values, bits.gradient) for side, bits in found]
 
-        parts, pulls = [part for parts in team.map(measure, batches) for part in parts], []
+        parts = [part for parts in team.map(measure, batches) for part in parts]
+        pulls: list[tuple[np.ndarray, ...]] = []
         for side in range(len(stacks)):
             own = (part[1:] for part in parts if part[0] == side)
             places, values, gradients = (np.concatenate(each, axis=-1) for each in zip(*own, strict=True))

@@ -25,7 +25,8 @@ _FIRST_LINKS, _LARGE_GROUP = 4, 256
 def nearest_others(rows: Selection, vectors: Rows, k: int, recall: float | None, n_jobs: int, dtype: type) -> Hits:
     """For each of more than k rows, the distances and positions of the k nearest others."""
     firsts, own_positions = _first_copies(vectors), rows.positions
-    distances, positions = np.empty((len(vectors), k), dtype), np.empty((len(vectors), k), np.int64)
+    distances: np.ndarray = np.empty((len(vectors), k), dtype)
+    positions = np.empty((len(vectors), k), np.int64)
     distinct = _by_cell(rows, np.flatnonzero(firsts == np.arange(len(firsts))))
     places = np.empty(len(firsts), np.int64)
     places[distinct] = np.arange(len(distinct))

@@ -54,7 +54,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         """Index the rows of `X`. `y` is ignored."""
         self._settings()
         metric = Metric.named(self.metric)
-        vars(self).pop("n_samples_fit_", None)  # a failure leaves no old index under new columns
+        self.__dict__.pop("n_samples_fit_", None)  # a failure leaves no old index under new columns
         vectors = self._checked(X, metric, is_fitting=True)
         self._rows = Selection([in_memory(vectors, metric, thread_count(self.n_jobs))], 0)
         self.n_samples_fit_ = self._n_features_out = len(vectors)
@@ -89,7 +89,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
     def kneighbors_graph(self, X: Any = None, n_neighbors: int | None = None, mode: str = "connectivity") -> Any:
         """`kneighbors` as a CSR matrix."""
         check_choice("mode", mode, _MODES)
-        return self._graph(*self.kneighbors(X, n_neighbors), mode)
+        distances, numbers = self.kneighbors(X, n_neighbors)
+        return self._graph(distances, numbers, mode)
 
     def _settings(self) -> tuple[int, float, int]:
         """The entries in a row of the graph, the recall and the threads."""
