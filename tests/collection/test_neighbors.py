@@ -2,6 +2,7 @@
 
 import re
 
+import awkward_data
 import numpy as np
 import pytest
 from awkward_data import clustered, recall_of, true_distances
@@ -107,6 +108,18 @@ def test_the_cells_find_every_rows_neighbours_at_their_recall(indexed, where):
     assert (ids != allowed[:, None]).all()
     assert recall_of((distances[::9], ids[::9]), among_the_others(metric, allowed, slice(None, None, 9))) > 0.98
     assert metric == "dot" or not distances[(allowed >= 5000) & (allowed < 5040)].any()
+
+
+@pytest.mark.slow
+def test_the_recall_holds_where_most_queries_have_no_row_within_the_distance(tmp_path, monkeypatch):
+    monkeypatch.setattr(vector_search, "CELLS_FROM_ROWS", 4000)
+    monkeypatch.setattr(awkward_data, "N_QUERIES", 3000)
+    rows, queries = awkward_data.word_counts(11_000)
+    with Collection.create(tmp_path) as db:
+        db.add(rows)
+        limit = np.quantile(db.search(queries, 1, recall=1)[0], 0.2)
+        found, true = (db.range_search(queries, distance=limit, recall=recall) for recall in (None, 1))
+    assert sum(len(ids) for _, ids in found) > 0.977 * sum(len(ids) for _, ids in true)
 
 
 def test_near_copies_are_found_across_the_borders_of_cells(indexed):

@@ -25,6 +25,7 @@ HIGHEST_RECALL = MEASURED_RECALLS[-1]
 _BATCH_QUERIES, _BATCH_BYTES = 1024, 2**26
 _CACHED_BYTES, _CACHED_QUERIES = 2**22, 48  # a small index stays in the cache anyway, and so do few queries
 _QUERIES_FOR_A_THREAD = 8
+_FEWER_IN_A_RANGE = 16
 _ROW_TYPES = {np.dtype(name): number for number, name in enumerate(ROW_TYPES)}
 
 # Room for few queries is kept with the codebook. Of the larger, the process keeps the last that each thread has used.
@@ -85,11 +86,13 @@ class CellScan:
         are_alike: bool = False,
     ) -> Hits:
         """Distances and rows, nearest first, for finite queries. At least k rows are `allowed`."""
+        rule = self.rule(k, recall, n_allowed)
+        if limits.is_range:  # far fewer than k rows may be within it, and the rule for so few may be the wider one
+            for_few = self.rule(max(k // _FEWER_IN_A_RANGE, 1), recall, n_allowed)
+            rule = (*map(max, rule[:2], for_few[:2]), *rule[2:])
         if len(queries) != 1:
-            return self.run(queries, k, self.rule(k, recall, n_allowed), allowed, n_jobs, _NO_TRACE, limits, are_alike)[
-                :2
-            ]
-        return self.one(k, self.rule(k, recall, n_allowed), allowed, limits, queries)
+            return self.run(queries, k, rule, allowed, n_jobs, _NO_TRACE, limits, are_alike)[:2]
+        return self.one(k, rule, allowed, limits, queries)
 
     def one(self, k: int, rule: tuple, allowed: np.ndarray | None, limits: Limits, query: np.ndarray) -> Hits:
         found = np.empty((1, k)), np.empty((1, k), np.int64)
