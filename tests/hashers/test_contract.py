@@ -32,7 +32,9 @@ def fitted(method):
     return small_hasher(method).fit(rows())
 
 
-@every_method
+@pytest.mark.parametrize(
+    "method", [pytest.param(name, marks=() if name in ("itq", "ksh") else pytest.mark.slow) for name in evohash.METHODS]
+)
 def test_scikit_learn_estimator_checks(method):
     differences = {"check_fit2d_predict1d": "one vector is a batch of one"}
     check_estimator(small_hasher(method, n_bits=2, n_jobs=1), expected_failed_checks=differences, on_skip=None)
