@@ -37,16 +37,17 @@ class Pruning(RankECE):
     """Starts with all the terms of one leaf. Each pass drops the same share of them, and adds none."""
 
     def _first_code(self, tuner: Any, directions: np.ndarray, team: Any) -> list[Any]:
-        self._all = one_leaf_terms(np.arange(len(directions))).trees()
+        every = one_leaf_terms(np.arange(len(directions))).trees()
+        self.n_first_terms_ = len(every)
         code = super()._first_code(tuner, directions, team)
         held = [{int(term.operands[0]) for term in formula.terms[1:]} for formula in code]
         return [
-            formula.with_terms([term for term in self._all if len(term.opcodes) > 1 or term.operands[0] not in own])
+            formula.with_terms([term for term in every if len(term.opcodes) > 1 or term.operands[0] not in own])
             for formula, own in zip(code, held, strict=True)
         ]
 
     def _terms_kept(self, turn: int) -> int:
-        return round(np.geomspace(len(self._all), self._n_terms, self.n_passes + 1)[turn])
+        return round(np.geomspace(self.n_first_terms_, self._n_terms, self.n_passes + 1)[turn])
 
     def _new_terms(self, rest: Any, count: int, rng: np.random.Generator) -> list[Forest]:
         return []

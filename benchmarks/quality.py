@@ -13,6 +13,7 @@ from common import Split, fitted, split_of
 import evohash
 from evohash.hashers.base import LinearHasher
 from evohash.hashers.traits import CODE_RANKS, prepare_queries
+from evohash.learning.axes import principal_axes
 from evohash.search.indexes import nearest
 from evohash.search.queries import Queries
 from evohash.search.segments import Selection
@@ -50,17 +51,22 @@ def rank_hash() -> None:
 
 
 @cache
-def whole_itq(name: str, seed: int) -> np.ndarray:
+def most_itq_bits(name: str) -> int:
     base = split_of(name).base
-    return evohash.ITQ(base.shape[1], random_state=seed).fit(base).directions_
+    return len(principal_axes(base - base.mean(axis=0), base.shape[1])[0])
+
+
+@cache
+def whole_itq(name: str, seed: int) -> np.ndarray:
+    return evohash.ITQ(most_itq_bits(name), random_state=seed).fit(split_of(name).base).directions_
 
 
 def itq_of(name: str, n_bits: int) -> Any:
-    """ITQ has at most a bit for each dimension. Beyond that, several stand side by side, each from its own seed."""
-    base = split_of(name).base
-    if n_bits <= base.shape[1]:
+    """ITQ has at most a bit for each independent dimension. Beyond that, several stand side by side, each from its own seed."""
+    base, most = split_of(name).base, most_itq_bits(name)
+    if n_bits <= most:
         return evohash.ITQ(n_bits, random_state=0).fit(base)
-    directions = np.hstack([whole_itq(name, seed) for seed in range(-(-n_bits // base.shape[1]))])[:, :n_bits]
+    directions = np.hstack([whole_itq(name, seed) for seed in range(-(-n_bits // most))])[:, :n_bits]
 
     class StackedITQ(LinearHasher):
         def _learn(self, train: Any, rng: Any) -> None:
