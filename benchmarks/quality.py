@@ -62,7 +62,7 @@ def whole_itq(name: str, seed: int) -> np.ndarray:
 
 
 def itq_of(name: str, n_bits: int) -> Any:
-    """ITQ has at most a bit for each independent dimension. Beyond that, several stand side by side, each from its own seed."""
+    """ITQ has at most a bit for each principal axis. Beyond that, several of other seeds stand side by side."""
     base, most = split_of(name).base, most_itq_bits(name)
     if n_bits <= most:
         return evohash.ITQ(n_bits, random_state=0).fit(base)
