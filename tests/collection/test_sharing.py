@@ -37,7 +37,8 @@ def test_a_short_run_of_kills_full_disks_and_failed_writes(start):
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0 or "strace may not trace" in run.stderr, run.stderr
     kills, full_disks = (ast.literal_eval(line.partition(": ")[2]) for line in run.stdout.splitlines()[:2])
-    assert sum(kills.values()) == 10 and len(full_disks) == 8
+    assert sum(kills.values()) == 10
+    assert len(full_disks) == (7 if start == "format-1" else 8)  # that format has no fields to remove by
 
 
 @pytest.mark.slow

@@ -90,7 +90,8 @@ def test_the_score_counts_a_shared_label():
 @pytest.mark.slow
 @pytest.mark.parametrize("method", [name for name, kind in evohash.METHODS.items() if uses_labels(kind())])
 def test_every_learner_gains_from_them(method):
-    larger = {"rank-hash": {"n_steps": 150}, "ece": {"n_generations": 6}, "rbpl-ece": {"n_generations": 6}}
+    larger = {"rank-hash": {"n_steps": 150}, "rank-ece": {"n_steps": 150}}
+    larger |= {"ece": {"n_generations": 6}, "rbpl-ece": {"n_generations": 6}}
     gains = []
     for seed in range(3):
         (rows, table), hasher = tagged_rows(seed), small_hasher(method, n_bits=4, **larger.get(method, {}))
