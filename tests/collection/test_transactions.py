@@ -123,6 +123,7 @@ def test_a_task_is_not_drawn_into_the_transaction_of_another(db):
     async def first():
         with db.transaction():
             db.remove("a")
+            await asyncio.sleep(0)  # a thread that ends at once would give the second task no turn
             with pytest.raises(ValueError, match="Do not await"):
                 await asyncio.to_thread(db.remove, "c")
 
