@@ -1,7 +1,7 @@
 """Quality and speed of search by keywords, beside a plain FTS5 query: keywords.py [COPIES]
 
 It needs the NPL test collection (Vaswani and Cameron) as Terrier distributes it, gzipped, in the folder `npl` of
-EVOHASH_TEST_DATA. The first run embeds it with MiniLM, and needs onnxruntime, tokenizers and huggingface_hub.
+EVOHASH_TEST_DATA. The first run embeds it with MiniLM, and needs the packages that make_data.py lists.
 With COPIES, the abstracts are stored so many times over, and only the times mean anything.
 """
 
