@@ -76,6 +76,7 @@ def test_labels_beyond_the_limit_are_not_dropped_in_silence(monkeypatch):
         evohash.SSH(4).fit(*tagged_rows(0))
 
 
+@pytest.mark.slow
 def test_the_score_counts_a_shared_label():
     rows, table = tagged_rows(0, 60)
     hasher = evohash.LSH(4096, random_state=0).fit(rows)

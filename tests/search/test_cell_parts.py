@@ -261,6 +261,7 @@ def test_an_outlier_does_not_inflate_its_cells_spread():
     assert kmeans.spreads(cells, squares, 4) == pytest.approx([3, 0, 1.08, 0])
 
 
+@pytest.mark.slow
 def test_building_an_index_holds_no_sample_of_the_rows(monkeypatch):
     monkeypatch.setattr("evohash.search.cells.codebook.MOST_BITS", 192)
     monkeypatch.setattr("evohash.search.cells.index._BATCH_BYTES", 2**20)
