@@ -8,14 +8,14 @@ import evohash
 from evohash.cli import options
 from evohash.cli.fields import Show, Where, filter_of, shown_fields, with_fields
 from evohash.cli.output import plain, print_rows, say
-from evohash.cli.search import COLUMNS, HITS_PER_BLOCK, Recall
+from evohash.cli.search import COLUMNS, HITS_PER_BLOCK
 from evohash.runtime.parameters import ArgumentError, check_number
 
 
 def neighbors(
     collection: options.CollectionPath,
     k: Annotated[int, Option("-k", metavar="N", min=1, help="Neighbours for each row.")] = 10,
-    recall: Recall = None,
+    recall: options.Recall = None,
     where: Where = None,
     show: Show = None,
     format: options.OutputFormat = options.Format.table,

@@ -52,6 +52,16 @@ CollectionPath = Annotated[Path, Argument(metavar="COLLECTION", help="A folder m
 Ids = Annotated[list[str] | None, Argument(metavar="ID", help="Ids of stored rows.", show_default=False)]
 ListedIds = Annotated[Path | None, Option("--ids", metavar="FILE", help="A file of ids, one a line.")]
 
+Recall = Annotated[
+    float | None,
+    Option(
+        "--recall",
+        metavar="SHARE",
+        help="The share of the true nearest rows to find. Lower is quicker, and 1 is an exact search.",
+        show_default="0.99",
+    ),
+]
+
 Key = Annotated[str | None, _reading("--key", metavar="NAME", help="The array, or the columns, that hold the vectors.")]
 IdColumn = Annotated[
     str | None,

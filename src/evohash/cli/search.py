@@ -26,15 +26,6 @@ VALUES_PER_BLOCK = 1 << 22
 QUERIES_WORTH_A_PROGRESS_BAR = 200
 
 Hits = tuple[Any, Any]  # one query's distances and ids
-Recall = Annotated[
-    float | None,
-    Option(
-        "--recall",
-        metavar="SHARE",
-        help="The share of the true nearest rows to find. Lower is quicker, and 1 is an exact search.",
-        show_default="0.99",
-    ),
-]
 
 
 def search(
@@ -54,7 +45,7 @@ def search(
     k: Annotated[
         int | None, Option("-k", metavar="N", min=1, help="Neighbours for each query.", show_default=str(DEFAULT_K))
     ] = None,
-    recall: Recall = None,
+    recall: options.Recall = None,
     distance: Annotated[
         float | None,
         Option("--distance", metavar="D", help="Instead of the k nearest, every row within this distance."),
